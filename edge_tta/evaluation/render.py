@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -61,8 +61,15 @@ class Studio:
         self.fit = preprocessing.fit
         self.recipe = repr([stamp(file) for file in files])
         self._size = preprocessing.size
-        self._frost = [read_image(file) for file in files]
+        self.frost = [read_image(file) for file in files]
         self._view = functools.lru_cache(maxsize=4)(self._read_view)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A sweep sends studios to other processes, and a cache can't travel."""
+        return {name: value for name, value in vars(self).items() if name != "_view"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _view=functools.lru_cache(maxsize=4)(self._read_view))
 
     def render(self, shot: Shot) -> np.ndarray:
         if shot.file is None:
@@ -84,7 +91,7 @@ class Studio:
     ) -> np.ndarray:
         if not damage.severity:
             return picture
-        return apply_shift(picture, *damage, random, frost=self._frost)
+        return apply_shift(picture, *damage, random, frost=self.frost)
 
     def _read_view(self, file: Path, number: int, take: int) -> np.ndarray:
         image = read_image(file)
