@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from . import runtime
 from .builder import shape_of
 from .depth import count_lower_sites
 from .gradients import differentiate
+from .memory_plan import Plan, list_plans
 from .moments import build_moments
 from .passes.expose_head import Head, expose_head
 from .passes.feed_affine import feed_affine
@@ -22,6 +24,8 @@ from .passes.fold_constants import fold_constants
 from .passes.folded_sites import add_folded_sites
 from .passes.integer_convolutions import count_convolutions, find_integer_sites, fuse_integer_sites
 from .passes.limit_sites import limit_sites
+from .passes.mask_early import mask_early
+from .passes.scale_weights import scale_weights
 from .passes.single_image import single_image
 from .passes.spell_norms import spell_norms
 from .passes.tidy import tidy
@@ -31,6 +35,8 @@ from .passes.unpack_sequences import unpack_sequences
 from .passes.widen_floats import widen_floats
 from .quantisation import is_quantised
 from .recompute import Recomputation
+
+BACKWARD_PASSES = (scale_weights, mask_early)
 
 _ROLES = ("affine", "logits", "feature", "moments")
 _ROLE_OF_NAME = {
@@ -51,10 +57,16 @@ class Compiled:
     limited_by: tuple[str, ...]
 
 
-def compile_graphs(graph: ir.Graph, batch: np.ndarray, layout: str, folder: Path) -> Compiled:
+def compile_graphs(
+    graph: ir.Graph,
+    batch: np.ndarray,
+    layout: str,
+    folder: Path,
+    choose: Callable[[Iterator[Plan]], Plan] = next,
+) -> Compiled:
     """Rewrite `graph` into the forward graph, derive the others, and write them to `folder`.
 
-    `batch` is what the source takes: one image, or copies of it.
+    `batch` is what the source takes: one image, or copies of it. `choose` picks a memory plan.
     """
     precision = _standardise(graph, batch, layout)
     head = expose_head(graph)
@@ -63,17 +75,19 @@ def compile_graphs(graph: ir.Graph, batch: np.ndarray, layout: str, folder: Path
     lower_sites = count_lower_sites(graph, sites)
     pieces = feed_affine(graph, sites)
 
+    backward, needed = differentiate(graph, graph.outputs, pieces, "edge_tta/affine_gradient")
+    plan = choose(list_plans(graph, needed))
     integer_sites = find_integer_sites(sites)
-    recomputation = Recomputation(graph, integer_sites)
-    readers = {
-        "backward": differentiate(graph, graph.outputs, pieces, "edge_tta/affine_gradient"),
-        "moments": build_moments(graph, [recomputation.sampled(site) for site in sites]),
-    }
-    saved = [value for each in readers.values() for value in recomputation.rewire(*each)]
+    recomputation = Recomputation(graph, integer_sites, plan.recomputed)
+    sampled = [recomputation.sampled(site) for site in sites]
+    moments, measured = build_moments(graph, sampled, plan.recomputed)
+    saved = recomputation.rewire(backward, needed) + recomputation.rewire(moments, measured)
+    for tune in BACKWARD_PASSES:
+        tune(backward)
     graph.outputs.extend(value for value in dict.fromkeys(saved) if value not in graph.inputs)
     fuse_integer_sites(graph, list(integer_sites.values()))
 
-    graphs = {"forward": graph, **{name: reader for name, (reader, _) in readers.items()}}
+    graphs = {"forward": graph, "backward": backward, "moments": moments}
     image_name = str(graph.inputs[0].name)
     return Compiled(
         {

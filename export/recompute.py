@@ -1,9 +1,9 @@
-"""Let a quantised model's forward pass save integers only.
+"""Lets the backward and moments graphs compute for themselves what the forward graph doesn't save.
 
-Saving a float next to a quantiser would undo the fusion that makes INT8 fast. So a graph that reads
-such a value computes it for itself:
+In a float model, the memory plan says which values those are. A quantised model saves integers
+only, since saving a float next to a quantiser would undo the fusion that makes INT8 fast. There:
 
-1. A dequantised value, from its integers.
+1. A dequantised value comes from its integers.
 2. An integer convolution's float result, for gradients, from its quantised output. That is wrong
    only where the output saturates, and there the gradient is zero.
 3. The same result for statistics, which must see past the saturation, by running the convolution
@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -22,10 +22,8 @@ import onnx_ir as ir
 from .builder import (
     Builder,
     attribute,
-    attributes_of,
     constant_of,
     made_by,
-    replace,
     shape_of,
     shaped,
 )
@@ -36,8 +34,13 @@ from .quantisation import IntegerConv
 
 
 class Recomputation:
-    def __init__(self, forward: ir.Graph, sites: Mapping[ir.Value, IntegerSite]) -> None:
-        self.sites = sites
+    def __init__(
+        self,
+        forward: ir.Graph,
+        sites: Mapping[ir.Value, IntegerSite],
+        planned: Container[ir.Value],
+    ) -> None:
+        self.sites, self.planned = sites, planned
         self.samples: dict[ir.Value, IntegerConv] = {}
         self._builder = Builder(forward, "saved")
         self._channels_last: dict[ir.Value, ir.Value] = {}
@@ -58,8 +61,8 @@ class Recomputation:
         names = {value.name for value in saved}
         reader.inputs[:] = [value for value in reader.inputs if value.name not in names]
         loader = _Loader(reader, self)
-        for value in saved:
-            replace(inputs[value.name], loader.load(value))
+        for value in reversed(saved):  # earliest first, which keeps the recursion shallow
+            inputs[value.name].replace_all_uses_with(loader.load(value))
         return loader.saved
 
     def channels_last(self, integers: ir.Value) -> ir.Value:
@@ -77,6 +80,7 @@ class _Loader(Builder):
         self.saved: list[ir.Value] = []
         self._plan = plan
         self._loaded: dict[ir.Value, ir.Value] = {}
+        self._repeated: dict[ir.Node, Sequence[ir.Value]] = {}
 
     def load(self, value: ir.Value) -> ir.Value:
         if value not in self._loaded:
@@ -90,14 +94,22 @@ class _Loader(Builder):
             return self._sample(self._plan.samples[value])
         if value in self._plan.sites:
             return self._recover(self._plan.sites[value])
-        if node := made_by(value, "DequantizeLinear"):
-            operands = [each and self.load(each) for each in node.inputs]
-            return self.op(node.op_type, *operands, **attributes_of(node))
+        node = value.producer()
+        if node and (value in self._plan.planned or node.op_type == "DequantizeLinear"):
+            return self._repeat(node)[node.outputs.index(value)]
         is_planes = value.dtype == ir.DataType.UINT8 and len(shape_of(value)) == 4
         if self._plan.sites and is_planes and made_by(value, "QuantizeLinear"):
             return self._as_planes(self.load(self._plan.channels_last(value)))
         self.saved.append(value)
         return self.input(str(value.name), shape_of(value), value.dtype)
+
+    def _repeat(self, node: ir.Node) -> Sequence[ir.Value]:
+        if node not in self._repeated:
+            operands = [each and self.load(each) for each in node.inputs]
+            self._repeated[node] = self.node(
+                node.op_type, *operands, outputs=len(node.outputs), **node.attributes
+            )
+        return self._repeated[node]
 
     def _recover(self, site: IntegerSite) -> ir.Value:
         integers = self.load(site.conv.quantiser.outputs[0])

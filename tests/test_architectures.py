@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import timm
 import torch
@@ -65,16 +66,23 @@ def agree_at_kinks(module, model, frame):
     such choice moves the gradient by more than the tolerance, as it does between PyTorch's own
     float32 and float64.
     """
-    workspace = model._engine.borrow()
-    workspace.show(frame)
-    workspace.forward(model._source.affine)
-    graph = onnx.load(model._engine.bundle.folder / "forward.onnx", load_external_data=False).graph
-    saved = {"Relu": lambda node: node.output[0], "HardSwish": lambda node: node.input[0]}
-    names = (saved[node.op_type](node) for node in graph.node if node.op_type in saved)
+    folder, settings = model._engine.bundle.folder, model._source.manifest.preprocessing
+    forward = onnx.load(folder / "forward.onnx", load_external_data=False)
+    names = [node.input[0] for node in forward.graph.node if node.op_type in ("Relu", "HardSwish")]
+    shown = {output.name for output in forward.graph.output}
+    forward.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in shown)
+    onnx.save(forward, folder / "kinks.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "kinks.onnx", options)
+    image, affine = (each.name for each in forward.graph.input)
+    feed = {image: settings.normalise(frame), affine: model._source.affine.read()}
+    values = iter(session.run(names, feed))
+    (folder / "kinks.onnx").unlink()
 
     def nudge(layer, inputs):
         (x,) = inputs
-        ours = torch.from_numpy(workspace._buffers[next(names)].read()).reshape(x.shape)
+        ours = torch.from_numpy(next(values)).reshape(x.shape)
         is_relu = isinstance(layer, nn.ReLU)
         disputed = (ours > 0) != (x > 0) if is_relu else (ours.abs() < 3) != (x.abs() < 3)
         assert ((x - ours)[disputed].abs() < 1e-4).all()

@@ -25,10 +25,10 @@ def floats(*shape):
     return np.random.default_rng(1).normal(size=shape).astype(np.float32)
 
 
-def case(op, oracle, *inputs, outputs=1, use=0, positive=False, **attributes):
+def case(op, oracle, *inputs, outputs=1, use=0, positive=False, ties=False, **attributes):
     """An input is a shape, which gets a gradient, or else a constant. Oracles get all of them."""
     spec = {"op": op, "inputs": inputs, "outputs": outputs, "use": use, "attributes": attributes}
-    CASES.append(pytest.param(spec, oracle, positive, id=f"{op}-{len(CASES)}"))
+    CASES.append(pytest.param(spec, oracle, positive, ties, id=f"{op}-{len(CASES)}"))
 
 
 X = (2, 3, 5)
@@ -39,6 +39,8 @@ for shapes in [(X, X), (X, (5,)), ((3, 1), X), ((2, 1, 5), (1, 3, 1)), (X, ())]:
     case("Mul", torch.mul, *shapes)
     case("Div", torch.div, *shapes, positive=True)
 case("Mul", torch.mul, X, floats(3, 1))
+case("Mul", torch.mul, (1, 2, 25, 24), (2, 1, 1))  # rows long enough for dot products
+case("Mul", torch.mul, (600, 2), (2,))
 case("Sum", lambda a, b, c: a + b + c, X, (5,), X)
 case("Neg", torch.neg, X)
 case("Pow", torch.pow, X, np.float32(2))
@@ -62,6 +64,7 @@ case("Relu", F.relu, X)
 case("LeakyRelu", lambda x: F.leaky_relu(x, 0.2), X, alpha=0.2)
 case("Clip", torch.clamp, X, np.float32(0), np.float32(2))
 case("Clip", torch.clamp, X, np.float32(-1))
+case("Clip", torch.clamp, X, np.float32(-3e38), np.float32(1))
 case("Sigmoid", torch.sigmoid, X)
 case("Tanh", torch.tanh, X)
 case("HardSigmoid", F.hardsigmoid, X, alpha=1 / 6)
@@ -124,6 +127,9 @@ for kernel, stride, padding, dilation, groups in [
     ((1, 1), (1, 1), (1, 1, 1, 1), 1, 1),
     ((1, 1), (2, 2), (0, 0, 0, 0), 1, 1),
     ((3, 3), (2, 2), (1, 1, 1, 1), 1, 4),
+    ((5, 5), (2, 2), (2, 2, 2, 2), 1, 4),
+    ((3, 2), (3, 2), (0, 1, 2, 0), 2, 4),
+    ((1, 1), (2, 2), (0, 0, 0, 0), 1, 4),
     ((3, 2), (1, 1), (0, 1, 2, 0), 2, 2),
     ((5, 3), (3, 2), (0, 0, 1, 2), 1, 1),
     ((3, 3), (2, 1), (2, 2, 2, 2), 2, 1),
@@ -158,6 +164,16 @@ for ceil in (0, 1):
     for padded in (0, 1):
         oracle = torch.nn.AvgPool2d(3, 2, 1, bool(ceil), bool(padded))
         case("AveragePool", oracle, IMAGE, count_include_pad=padded, **pool)
+for kernel, stride, pad, dilation, shape in [
+    ((3, 3), (2, 2), (1, 1), (1, 1), IMAGE),
+    ((2, 2), (2, 2), (0, 0), (1, 1), IMAGE),
+    ((5, 3), (1, 1), (2, 1), (1, 1), IMAGE),
+    ((2, 3), (3, 1), (1, 1), (1, 2), IMAGE),
+    ((3,), (2,), (1,), (1,), X),
+]:
+    oracle = getattr(torch.nn, f"MaxPool{len(kernel)}d")(kernel, stride, pad, dilation)
+    pool = {"kernel_shape": kernel, "strides": stride, "pads": pad * 2, "dilations": dilation}
+    case("MaxPool", oracle, shape, ties=True, **pool)
 case("AveragePool", torch.nn.AvgPool2d(2), IMAGE, kernel_shape=[2, 2], strides=[2, 2])
 case("GlobalAveragePool", lambda x: x.mean((2, 3), keepdim=True), IMAGE)
 case("ReduceMean", lambda x, _: x.mean((0, 2)), X, ints(0, -1), keepdims=0)
@@ -173,7 +189,7 @@ case("ReduceMin", lambda x, _: x.amin(1, keepdim=True), X, ints(1))
 case("Softmax", lambda x: x.softmax(-1), X)
 case("Softmax", lambda x: x.softmax(1), X, axis=1)
 case("LogSoftmax", lambda x: x.log_softmax(-1), X)
-for shape in (IMAGE, (2, 4)):
+for shape in (IMAGE, (2, 4), (1, 4, 25, 24), (2, 4, 600)):
     neutral = np.zeros(4, np.float32), np.ones(4, np.float32)
     oracle = lambda x, a, b, *_: (x.movedim(1, -1) * a + b).movedim(-1, 1)  # noqa: E731
     case("BatchNormalization", oracle, shape, (4,), (4,), *neutral, epsilon=0.0)
@@ -208,11 +224,12 @@ def single_node_graph(folder, op, inputs, outputs, use, attributes):
     return graph, graph.outputs[use], wanted, start
 
 
-@pytest.mark.parametrize(("spec", "oracle", "positive"), CASES)
-def test_rule_matches_autograd(spec, oracle, positive, tmp_path):
+@pytest.mark.parametrize(("spec", "oracle", "positive", "ties"), CASES)
+def test_rule_matches_autograd(spec, oracle, positive, ties, tmp_path):
     graph, output, wanted, size = single_node_graph(tmp_path, **spec)
     random = np.random.default_rng(0)
     x = (random.uniform(0.5, 2, size) if positive else random.normal(0, 2.5, size)).astype("f")
+    x = np.sign(x) if ties else x
     dy = random.normal(size=output.shape.numpy()).astype(np.float32)
 
     backward, saved = differentiate(graph, [output], wanted, "gradient")

@@ -11,18 +11,18 @@ from .context import Backward, Request
 
 
 def relu(b: Backward, r: Request) -> ir.Value:
-    return b.op("Mul", r.dy, b.is_positive(r.output()))
+    return b.op("Mul", r.dy, b.step(r.output()))
 
 
 def leaky_relu(b: Backward, r: Request) -> ir.Value:
     alpha = r.attribute("alpha", 0.01)
-    slope = b.op("Add", b.op("Mul", b.is_positive(r.input()), 1.0 - alpha), alpha)
+    slope = b.op("Add", b.op("Mul", b.step(r.input()), 1.0 - alpha), alpha)
     return b.op("Mul", r.dy, slope)
 
 
 def prelu(b: Backward, r: Request) -> ir.Value:
     alpha = r.constant(1)
-    slope = b.op("Add", b.op("Mul", b.is_positive(r.input()), np.asarray(1 - alpha)), alpha)
+    slope = b.op("Add", b.op("Mul", b.step(r.input()), np.asarray(1 - alpha)), alpha)
     return b.op("Mul", r.dy, slope)
 
 
@@ -68,7 +68,7 @@ def hard_sigmoid(b: Backward, r: Request) -> ir.Value:
 def hard_swish(b: Backward, r: Request) -> ir.Value:
     x = r.input()
     gate = b.op("HardSigmoid", x, alpha=1 / 6, beta=0.5)
-    ramp = b.op("Mul", b.op("Mul", x, 1 / 6), b.is_between(gate, 0.0, 1.0))
+    ramp = b.op("Mul", b.op("Mul", x, 1 / 6), b.is_between(x, -3.0, 3.0))
     return b.op("Mul", r.dy, b.op("Add", gate, ramp))
 
 
@@ -96,7 +96,7 @@ def _exponential_unit(b: Backward, r: Request, alpha: float, gamma: float) -> ir
     """The slope is gamma above 0, and y + gamma alpha below."""
     y = r.output()
     below = b.op("Add", y, gamma * alpha)
-    slope = b.op("Add", below, b.op("Mul", b.is_positive(y), b.op("Sub", gamma, below)))
+    slope = b.op("Add", below, b.op("Mul", b.step(y), b.op("Sub", gamma, below)))
     return b.op("Mul", r.dy, slope)
 
 

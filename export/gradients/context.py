@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import Builder, attribute, constant_of, empty_graph, operand, shape_of
+from ..builder import Builder, attribute, constant_of, empty_graph, made_by, operand, shape_of
+
+STEEP = 2.0**100  # a power of two, so that multiplying by it rounds nothing
+LARGEST_BOUND = 2.0**20
 
 
 class NoRule(Exception):
@@ -39,13 +42,25 @@ class Backward(Builder):
             self._imported[value] = imported
         return self._imported[value]
 
-    def is_positive(self, x: ir.Value) -> ir.Value:
-        # A step made from HardSigmoid: vectorised on every provider, unlike Sign, Greater or Where.
-        return self.op("HardSigmoid", x, alpha=1e30, beta=0.0)
+    def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
+        earlier = made_by(value, "Reshape")
+        return super().reshape(operand(earlier, 0) if earlier else value, shape)
+
+    def step(self, x: ir.Value, above: float = 0.0, below: float | None = None) -> ir.Value:
+        """1 where x is above a bound, or else below one, and 0 elsewhere.
+
+        HardSigmoid takes one vectorised pass on every provider, unlike Sign, Greater or Where.
+        This is the one place that needs the range of float32.
+        """
+        alpha, bound = (STEEP, above) if below is None else (-STEEP, below)
+        if abs(bound) > LARGEST_BOUND:
+            x, bound = self.op("Sub", x, float(bound)), 0.0
+        return self.op("HardSigmoid", x, alpha=alpha, beta=-alpha * bound + 0.0)
 
     def is_between(self, x: ir.Value, low: float, high: float) -> ir.Value:
-        margin = self.op("Min", self.op("Sub", x, float(low)), self.op("Sub", float(high), x))
-        return self.is_positive(margin)
+        if low == -high:
+            return self.step(self.op("Abs", x), below=high)
+        return self.op("Mul", self.step(x, above=low), self.step(x, below=high))
 
     def scatter(self, values: ir.Value, positions: ir.Value, shape: Sequence[int]) -> ir.Value:
         """Zeros of this shape, with each value added at its flat position."""
@@ -55,11 +70,14 @@ class Backward(Builder):
 
     def unbroadcast(self, gradient: ir.Value, full: Sequence[int], to: Sequence[int]) -> ir.Value:
         """Sum a gradient of shape `full` over the axes along which `to` was broadcast."""
-        padded = [1] * (len(full) - len(to)) + list(to)
-        axes = [axis for axis, size in enumerate(padded) if size != full[axis]]
-        if axes:
+        if axes := broadcast_axes(full, to):
             gradient = self.op("ReduceSum", gradient, axes)
         return gradient if len(full) == len(to) else self.reshape(gradient, to)
+
+
+def broadcast_axes(full: Sequence[int], shape: Sequence[int]) -> list[int]:
+    padded = [1] * (len(full) - len(shape)) + list(shape)
+    return [axis for axis, size in enumerate(padded) if size != full[axis]]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import optional_constant
-from .context import Backward, NoRule, Request
+from ..builder import optional_constant, shape_of
+from ..sums import sum_of_products
+from .context import Backward, NoRule, Request, broadcast_axes
 
 
 def add(b: Backward, r: Request) -> ir.Value:
@@ -19,7 +20,11 @@ def subtract(b: Backward, r: Request) -> ir.Value:
 
 
 def multiply(b: Backward, r: Request) -> ir.Value:
-    return r.unbroadcast(b.op("Mul", r.dy, r.input(1 - r.index)))
+    other, full = r.input(1 - r.index), r.output_shape
+    axes = broadcast_axes(full, r.input_shape)
+    if axes and shape_of(r.node.inputs[1 - r.index]) == full:
+        return b.reshape(sum_of_products(b, r.dy, other, full, axes), r.input_shape)
+    return r.unbroadcast(b.op("Mul", r.dy, other))
 
 
 def divide(b: Backward, r: Request) -> ir.Value:
@@ -58,7 +63,7 @@ def logarithm(b: Backward, r: Request) -> ir.Value:
 
 def absolute(b: Backward, r: Request) -> ir.Value:
     x = r.input()
-    return b.op("Mul", r.dy, b.op("Sub", b.is_positive(x), b.is_positive(b.op("Neg", x))))
+    return b.op("Mul", r.dy, b.op("Sub", b.step(x), b.step(x, below=0.0)))
 
 
 def extreme(b: Backward, r: Request) -> ir.Value:
@@ -68,9 +73,9 @@ def extreme(b: Backward, r: Request) -> ir.Value:
     own, other = r.input(r.index), r.input(1 - r.index)
     high, low = (own, other) if r.node.op_type == "Max" else (other, own)
     if r.index == 0 and optional_constant(r.node, 1) is None:
-        wins = b.op("Sub", 1.0, b.is_positive(b.op("Sub", low, high)))
+        wins = b.op("Sub", 1.0, b.step(b.op("Sub", low, high)))
     else:
-        wins = b.is_positive(b.op("Sub", high, low))
+        wins = b.step(b.op("Sub", high, low))
     return r.unbroadcast(b.op("Mul", r.dy, wins))
 
 

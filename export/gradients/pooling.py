@@ -1,4 +1,4 @@
-"""Gradient rules for pooling."""
+"""Gradient rules for pooling that averages."""
 
 from __future__ import annotations
 
@@ -8,16 +8,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import attributes_of
 from .context import Backward, Request
 from .windows import Window, spread
-
-
-def max_pool(b: Backward, r: Request) -> ir.Value:
-    # Pooling again here keeps the slow form with indices out of the forward pass.
-    _, winners = b.node("MaxPool", r.input(), outputs=2, **attributes_of(r.node, "storage_order"))
-    # Not MaxUnpool: it overwrites, and a pixel that wins several windows needs their sum.
-    return b.scatter(r.dy, winners, r.input_shape)
 
 
 def average_pool(b: Backward, r: Request) -> ir.Value:

@@ -6,6 +6,7 @@ import math
 
 import onnx_ir as ir
 
+from ..sums import sum_of_products
 from .context import Backward, Request
 
 
@@ -31,7 +32,7 @@ def reduce_l2(b: Backward, r: Request) -> ir.Value:
 def reduce_extreme(b: Backward, r: Request) -> ir.Value:
     """Values that tie for the largest, or the smallest, share the gradient."""
     distance = b.op("Abs", b.op("Sub", r.input(), _broadcast_back(b, r, r.output())))
-    wins = b.op("Sub", 1.0, b.is_positive(distance))
+    wins = b.op("Sub", 1.0, b.step(distance))
     share = b.op("Div", wins, b.op("ReduceSum", wins, _reduced_axes(r)))
     return b.op("Mul", _broadcast_back(b, r, r.dy), share)
 
@@ -54,8 +55,10 @@ def batch_normalization(b: Backward, r: Request) -> ir.Value:
     if r.index == 0:
         zeros, ones = r.input(3), r.input(4)
         return b.op("BatchNormalization", r.dy, r.input(1), zeros, zeros, ones, epsilon=0.0)
-    terms = b.op("Mul", r.dy, r.input(0)) if r.index == 1 else r.dy
-    return b.op("ReduceSum", terms, [0, *range(2, len(r.output_shape))], keepdims=0)
+    axes = [0, *range(2, len(r.output_shape))]
+    if r.index == 2:
+        return b.op("ReduceSum", r.dy, axes, keepdims=0)
+    return b.reshape(sum_of_products(b, r.dy, r.input(0), r.output_shape, axes), r.input_shape)
 
 
 def layer_normalization(b: Backward, r: Request) -> ir.Value:

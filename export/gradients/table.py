@@ -2,6 +2,7 @@
 
 from . import activations, elementwise, layout, linear, pooling, probed, quantised, reductions
 from .context import Rule
+from .max_pool import max_pool
 
 RULES: dict[str, Rule] = {
     "Add": elementwise.add,
@@ -59,7 +60,7 @@ RULES: dict[str, Rule] = {
     "MatMul": linear.matmul,
     "Einsum": linear.einsum,
     "Attention": linear.attention,
-    "MaxPool": pooling.max_pool,
+    "MaxPool": max_pool,
     "AveragePool": pooling.average_pool,
     "GlobalAveragePool": pooling.global_average_pool,
     "GlobalMaxPool": reductions.reduce_extreme,

@@ -12,8 +12,10 @@ import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
 
-from ..builder import data_inputs, descendants, operator_name, shape_of
+from ..builder import data_inputs, descendants, operator_name, shape_of, shaped
+from ..passes.tidy import tidy
 from .context import Backward, NoRule, Request
+from .max_pool import pooled_first_site
 from .table import RULES
 
 
@@ -37,7 +39,11 @@ def differentiate(
         for value, size in zip(wanted, sizes, strict=True)
     ]
     backward.output(backward.op("Concat", *pieces, axis=0), name, [sum(sizes)])
-    return backward.graph, backward.saved
+    tidy(backward.graph)
+    read = {value.name for value in backward.graph.inputs if value.uses()}
+    unread = {value.name for value in backward.saved} - read
+    backward.graph.inputs[:] = [v for v in backward.graph.inputs if v.name not in unread]
+    return backward.graph, [value for value in backward.saved if value.name in read]
 
 
 def find_obstacles(
@@ -77,7 +83,11 @@ class _Walk:
             needed = on_path.intersection(data_inputs(node))
             if not needed or self._terms.keys().isdisjoint(node.outputs):
                 continue
-            if node in exempt or not self._apply_rule(node, needed):
+            dy = self.total(node.outputs[0]) if node.op_type == "MaxPool" else None
+            if dy and (gradients := pooled_first_site(backward, node, dy, on_path)):
+                for value, gradient in gradients.items():
+                    self._terms[value].append(gradient)
+            elif node in exempt or not self._apply_rule(node, needed):
                 for value in needed:  # a placeholder lets the walk go on, and list the rest
                     self._terms[value].append(backward.graph.inputs[0])
 
@@ -96,7 +106,7 @@ class _Walk:
             for index, value in enumerate(node.inputs):
                 request = Request(self.backward, node, index, output_gradients)
                 if value in needed and (gradient := RULES[name](self.backward, request)):
-                    self._terms[value].append(gradient)
+                    self._terms[value].append(shaped(gradient, shape_of(value)))
         except NoRule as form:
             self.obstacles[node] = f"{name} {form}"
         return node not in self.obstacles

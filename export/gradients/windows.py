@@ -21,6 +21,7 @@ class Window:
     span: np.ndarray  # the kernel's reach, dilation included
     before: np.ndarray  # padding ahead of the input
     after: np.ndarray  # how far the last window reaches past the input; negative if it stops short
+    counts: np.ndarray  # of windows
 
     @classmethod
     def of(cls, node: ir.Node, kernel: Sequence[int]) -> Window:
@@ -34,7 +35,7 @@ class Window:
         before = {"SAME_UPPER": same // 2, "SAME_LOWER": same - same // 2}.get(
             attribute(node, "auto_pad"), np.array(attribute(node, "pads", [0] * axes)[:axes])
         )
-        return cls(strides, dilations, span, before, overhang - before)
+        return cls(strides, dilations, span, before, overhang - before, np.array(counts))
 
 
 def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: Window) -> ir.Value:
@@ -44,6 +45,12 @@ def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: 
     if (window.strides == 1).all() and (pads >= 0).all():
         # Conv with flipped weights is the same maths as ConvTranspose, and much better optimised.
         return b.op("Conv", dy, _flip(weights, groups), pads=pads.tolist(), **shared)
+    if weights.shape[1] == 1 and groups > 1 and weights.ndim == 4:
+        # A depthwise ConvTranspose is so slow that it pays to convolve mostly zeros.
+        pads[2:] -= window.strides - 1
+        if (pads >= 0).all():
+            spaced = _spaced(b, dy, window)
+            return b.op("Conv", spaced, _flip(weights, groups), pads=pads.tolist(), **shared)
     return b.op(
         "ConvTranspose",
         dy,
@@ -53,6 +60,22 @@ def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: 
         output_padding=np.maximum(-window.after, 0).tolist(),
         **shared,
     )
+
+
+def _spaced(b: Backward, dy: ir.Value, window: Window) -> ir.Value:
+    """Each value at the top left of a cell of zeros that is as large as the strides."""
+    enlarged = b.op(
+        "Resize",
+        dy,
+        None,
+        np.array([1, 1, *window.strides], np.float32),
+        mode="nearest",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+    corners = np.zeros(window.counts * window.strides, np.float32)
+    corners[:: window.strides[0], :: window.strides[1]] = 1
+    return b.op("Mul", enlarged, corners)
 
 
 def _flip(weights: np.ndarray, groups: int) -> np.ndarray:

@@ -1,0 +1,109 @@
+"""What makes the graphs fast or lean must leave their results as they are."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+import edge_tta
+from edge_tta.export import pipeline
+from edge_tta.kernels import Buffer
+from support import (
+    assert_close_to_largest,
+    export_module,
+    flatten,
+    norm_layers,
+    randomise_norms,
+    tensor_of,
+    theta_tensors,
+)
+
+SIDE = 48
+FRAME = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), np.uint8)
+DIRECTION = np.linspace(-1, 1, 5, dtype=np.float32)
+
+
+class Block(nn.Sequential):
+    def __init__(self, activation):
+        super().__init__(
+            *(nn.Conv2d(4, 16, 1), nn.BatchNorm2d(16), activation()),
+            *(nn.Conv2d(16, 16, 3, 1, 1, groups=16), nn.BatchNorm2d(16), activation()),
+            *(nn.Conv2d(16, 4, 1), nn.BatchNorm2d(4)),
+        )
+
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+@pytest.fixture(scope="module")
+def net():
+    torch.manual_seed(0)
+    module = nn.Sequential(
+        *(nn.Conv2d(3, 4, 3, 1, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+        *map(Block, (nn.ReLU, nn.Hardswish, nn.ReLU6, nn.SiLU, nn.GELU)),
+        *(nn.Conv2d(4, 4, 3, 2, 1, groups=4), nn.GroupNorm(2, 4), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(144, 5)),
+    )
+    randomise_norms(module)
+    for layer in norm_layers(module):
+        layer.weight.data[::2] *= -1  # which turns a pool's largest input into its smallest
+        layer.eps = 1e-12  # so that the affine is theta
+    return module.eval()
+
+
+@pytest.fixture(scope="module")
+def expected(net):
+    seen = []
+    layers = [layer for layer in norm_layers(net) if isinstance(layer, nn.BatchNorm2d)]
+    hooks = [layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])) for layer in layers]
+    logits = net(tensor_of(FRAME))[0]
+    for hook in hooks:
+        hook.remove()
+    gradients = torch.autograd.grad(logits @ torch.from_numpy(DIRECTION), theta_tensors(net))
+    moments = [flatten([x.pow(power).mean((0, 2, 3)) for x in seen]) for power in (1, 2)]
+    return gradients, np.stack(moments)
+
+
+def check(bundle, expected):
+    """Each tensor by itself, as a large one would hide an error in a small one."""
+    model, (gradients, moments) = edge_tta.load(bundle, threads=1), expected
+    workspace = model._engine.borrow()
+    workspace.show(FRAME)
+    workspace.forward(model._source.affine)
+    gradient = torch.from_numpy(workspace.backward(Buffer.of(DIRECTION)).read())
+    for ours, theirs in zip(gradient.split([len(g) for g in gradients]), gradients, strict=True):
+        assert_close_to_largest(ours.numpy(), theirs.numpy(), 1e-4)
+    ours = workspace.moments().read().reshape(2, -1)[:, : moments.shape[1]]
+    np.testing.assert_allclose(ours, moments, rtol=1e-4, atol=1e-5)
+    return model._source.manifest
+
+
+def operators(bundle):
+    graph = onnx.load(bundle / "backward.onnx", load_external_data=False).graph
+    return Counter(node.op_type for node in graph.node)
+
+
+@pytest.fixture(scope="module")
+def tuned(net, tmp_path_factory):
+    return export_module(net, tmp_path_factory.mktemp("tuned") / "tuned.tta", size=SIDE)
+
+
+def test_the_tuned_graphs_match_autograd_and_use_what_every_provider_has(tuned, expected):
+    check(tuned, expected)
+    assert not operators(tuned).keys() & {"Sign", "MaxUnpool", "ScatterElements", "Shape"}
+    graph = onnx.load(tuned / "backward.onnx", load_external_data=False).graph
+    assert [len(node.output) for node in graph.node if node.op_type == "MaxPool"] == [1]
+
+
+@pytest.mark.parametrize("left_out", pipeline.BACKWARD_PASSES)
+def test_a_pass_changes_the_graph_and_not_the_gradient(
+    left_out, net, tuned, expected, tmp_path, monkeypatch
+):
+    others = [each for each in pipeline.BACKWARD_PASSES if each is not left_out]
+    monkeypatch.setattr(pipeline, "BACKWARD_PASSES", others)
+    bundle = export_module(net, tmp_path / "model.tta", size=SIDE)
+    check(bundle, expected)
+    assert operators(bundle) != operators(tuned)
