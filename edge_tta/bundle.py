@@ -110,7 +110,7 @@ def _manifest_data(folder: Path) -> dict[str, Any] | None:
 
 def _file_names(manifest: Manifest) -> list[str]:
     graphs = manifest.graphs.values()
-    return [ARRAYS, *(name for graph in graphs for name in graph.files)]
+    return [ARRAYS, *dict.fromkeys(name for graph in graphs for name in graph.files)]
 
 
 def _inconsistency(manifest: Manifest, arrays: dict[str, np.ndarray]) -> str | None:

@@ -18,7 +18,7 @@ from .builder import constant_of, descendants, shape_of
 from .quantisation import is_quantised
 
 ELEMENTWISE = (
-    *("BatchNormalization", "Relu", "Clip", "HardSigmoid", "HardSwish", "Sigmoid", "Erf"),
+    *("BatchNormalization", "Relu", "Clip", "HardSigmoid", "Sigmoid", "Erf"),
     *("Add", "Sub", "Mul", "Div", "Reshape"),
 )
 MOST_STEPS = 2

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from .builder import Builder, empty_graph, shape_of
 from .passes.find_sites import FoundSite
-from .sums import sum_of_products
+from .sums import sum_of_products, summed
 
 
 def build_moments(
@@ -34,9 +34,9 @@ def build_moments(
     # ONNX Runtime starts from a file's last output. So the first site goes last, and each value is
     # summed, and freed, as soon as it is made.
     early = Builder(forward, "moments/early")
-    summed = {id(s): _sums(early, s.input, s) for s in reversed(sites) if s.input in unsaved}
+    ready = {id(s): _sums(early, s.input, s) for s in reversed(sites) if s.input in unsaved}
     pairs = [
-        [read(each) for each in summed[id(site)]]
+        [read(each) for each in ready[id(site)]]
         if site.input in unsaved
         else _sums(builder, read(site.input), site)
         for site in sites
@@ -56,5 +56,7 @@ def _sums(b: Builder, x: ir.Value, site: FoundSite) -> list[ir.Value]:
     axes = [axis for axis, size in enumerate(padded) if size == 1]
     if not axes:
         x, shape, axes = b.reshape(x, [1, channels]), (1, channels), [0]
-    sums = b.op("ReduceSum", x, axes), sum_of_products(b, x, x, shape, axes)
-    return [b.reshape(each, [channels]) for each in sums]
+    return [
+        summed(b, x, shape, axes, [channels]),
+        sum_of_products(b, x, x, shape, axes, [channels]),
+    ]

@@ -14,6 +14,7 @@ from edge_tta.manifest import Graph, Site, Tensor
 from . import runtime
 from .builder import shape_of
 from .depth import count_lower_sites
+from .frozen import write_frozen
 from .gradients import differentiate
 from .memory_plan import Plan, list_plans
 from .moments import build_moments
@@ -25,9 +26,11 @@ from .passes.folded_sites import add_folded_sites
 from .passes.integer_convolutions import count_convolutions, find_integer_sites, fuse_integer_sites
 from .passes.limit_sites import limit_sites
 from .passes.mask_early import mask_early
+from .passes.merge_steps import merge_steps
 from .passes.scale_weights import scale_weights
 from .passes.single_image import single_image
 from .passes.spell_norms import spell_norms
+from .passes.sum_promptly import sum_promptly
 from .passes.tidy import tidy
 from .passes.tidy_quantisers import tidy_quantisers
 from .passes.unfuse import unfuse
@@ -36,7 +39,7 @@ from .passes.widen_floats import widen_floats
 from .quantisation import is_quantised
 from .recompute import Recomputation
 
-BACKWARD_PASSES = (scale_weights, mask_early)
+BACKWARD_PASSES = (scale_weights, mask_early, merge_steps, sum_promptly)
 
 _ROLES = ("affine", "logits", "feature", "moments")
 _ROLE_OF_NAME = {
@@ -83,17 +86,20 @@ def compile_graphs(
     moments, measured = build_moments(graph, sampled, plan.recomputed)
     saved = recomputation.rewire(backward, needed) + recomputation.rewire(moments, measured)
     for tune in BACKWARD_PASSES:
+        tidy(backward)
         tune(backward)
     graph.outputs.extend(value for value in dict.fromkeys(saved) if value not in graph.inputs)
     fuse_integer_sites(graph, list(integer_sites.values()))
 
     graphs = {"forward": graph, "backward": backward, "moments": moments}
     image_name = str(graph.inputs[0].name)
+    written = {
+        name: _write(each, folder / f"{name}.onnx", image_name, layout)
+        for name, each in graphs.items()
+    }
+    written["frozen"] = write_frozen(folder, written["forward"], sites)
     return Compiled(
-        {
-            name: _write(each, folder / f"{name}.onnx", image_name, layout)
-            for name, each in graphs.items()
-        },
+        written,
         tuple(
             Site(site.name, site.kind, site.scale.size, site.epsilon, top=index >= lower_sites)
             for index, site in enumerate(sites)

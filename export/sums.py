@@ -7,16 +7,27 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from .builder import Builder
+from .builder import Builder, shape_of, shaped
 
 # Each product in a batched MatMul costs as much to start as this many values take to sum.
 SHORTEST_DOT = 500
 
 
+Sizes = Sequence[int]
+
+
+def summed(b: Builder, x: ir.Value, shape: Sizes, axes: Sizes, result: Sizes) -> ir.Value:
+    """Over these axes of a tensor of this shape, in the shape `result`."""
+    kept = [size for axis, size in enumerate(shape) if axis not in axes]
+    same_rank = len(result) == len(shape)
+    total = b.op("ReduceSum", x, axes, keepdims=int(same_rank))
+    return shaped(total, result) if same_rank or kept == list(result) else b.reshape(total, result)
+
+
 def sum_of_products(
-    b: Builder, x: ir.Value, y: ir.Value, shape: Sequence[int], axes: Sequence[int]
+    b: Builder, x: ir.Value, y: ir.Value, shape: Sizes, axes: Sizes, result: Sizes
 ) -> ir.Value:
-    """Of two tensors of this shape. The result has a value for each position on the other axes.
+    """The same for the product of two such tensors.
 
     Long rows become dot products, which write no product tensor. Even Mul and ReduceSum take half
     the time of ReduceSumSquare, which is not vectorised.
@@ -24,8 +35,8 @@ def sum_of_products(
     length = math.prod(shape[axis] for axis in axes)
     last_kept = max((a for a, size in enumerate(shape) if size > 1 and a not in axes), default=-1)
     if length < SHORTEST_DOT or math.prod(shape[last_kept + 1 :]) != length:
-        return b.op("ReduceSum", b.op("Mul", x, y), axes)
-    rows = [math.prod(shape) // length, 1, length]
+        return summed(b, b.op("Mul", x, y), shape, axes, result)
+    rows = b.reshape(x, [math.prod(shape) // length, 1, length])
+    others = rows if y is x else b.reshape(y, shape_of(rows))
     # ONNX Runtime merges the Transpose into the MatMul. A Reshape to columns is 15 times slower.
-    columns = b.op("Transpose", b.reshape(y, rows), perm=[0, 2, 1])
-    return b.op("MatMul", b.reshape(x, rows), columns)
+    return b.reshape(b.op("MatMul", rows, b.op("Transpose", others, perm=[0, 2, 1])), result)

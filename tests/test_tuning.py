@@ -26,12 +26,20 @@ FRAME = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), np.uint8)
 DIRECTION = np.linspace(-1, 1, 5, dtype=np.float32)
 
 
+class Excite(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.AdaptiveAvgPool2d(1), nn.Conv2d(16, 16, 1), nn.Hardsigmoid())
+
+    def forward(self, x):
+        return x * super().forward(x)
+
+
 class Block(nn.Sequential):
     def __init__(self, activation):
         super().__init__(
             *(nn.Conv2d(4, 16, 1), nn.BatchNorm2d(16), activation()),
             *(nn.Conv2d(16, 16, 3, 1, 1, groups=16), nn.BatchNorm2d(16), activation()),
-            *(nn.Conv2d(16, 4, 1), nn.BatchNorm2d(4)),
+            *(Excite(), nn.Conv2d(16, 4, 1), nn.BatchNorm2d(4)),
         )
 
     def forward(self, x):

@@ -66,10 +66,10 @@ def hard_sigmoid(b: Backward, r: Request) -> ir.Value:
 
 
 def hard_swish(b: Backward, r: Request) -> ir.Value:
-    x = r.input()
-    gate = b.op("HardSigmoid", x, alpha=1 / 6, beta=0.5)
-    ramp = b.op("Mul", b.op("Mul", x, 1 / 6), b.is_between(x, -3.0, 3.0))
-    return b.op("Mul", r.dy, b.op("Add", gate, ramp))
+    """The slope is x / 3 + 1 / 2, but jumps to 0 below -3 and to 1 above 3: a threshold each."""
+    shortfall = b.op("Add", b.op("Mul", r.input(), -1 / 3), 0.5)
+    slope = b.op("Sub", 1.0, b.op("ThresholdedRelu", shortfall, alpha=-0.5))
+    return b.op("Mul", r.dy, b.op("ThresholdedRelu", slope, alpha=-0.5))
 
 
 def erf(b: Backward, r: Request) -> ir.Value:

@@ -12,9 +12,6 @@ import onnx_ir as ir
 
 from ..builder import Builder, attribute, constant_of, empty_graph, made_by, operand, shape_of
 
-STEEP = 2.0**100  # a power of two, so that multiplying by it rounds nothing
-LARGEST_BOUND = 2.0**20
-
 
 class NoRule(Exception):
     """A rule doesn't cover this form of its operator. The message says which form."""
@@ -49,17 +46,12 @@ class Backward(Builder):
     def step(self, x: ir.Value, above: float = 0.0, below: float | None = None) -> ir.Value:
         """1 where x is above a bound, or else below one, and 0 elsewhere.
 
-        HardSigmoid takes one vectorised pass on every provider, unlike Sign, Greater or Where.
-        This is the one place that needs the range of float32.
+        On a CPU, a product with this takes a seventh of the time of Where, which isn't vectorised.
         """
-        alpha, bound = (STEEP, above) if below is None else (-STEEP, below)
-        if abs(bound) > LARGEST_BOUND:
-            x, bound = self.op("Sub", x, float(bound)), 0.0
-        return self.op("HardSigmoid", x, alpha=alpha, beta=-alpha * bound + 0.0)
+        comparison, bound = ("Greater", above) if below is None else ("Less", below)
+        return self.op("Cast", self.op(comparison, x, float(bound)), to=ir.DataType.FLOAT)
 
     def is_between(self, x: ir.Value, low: float, high: float) -> ir.Value:
-        if low == -high:
-            return self.step(self.op("Abs", x), below=high)
         return self.op("Mul", self.step(x, above=low), self.step(x, below=high))
 
     def scatter(self, values: ir.Value, positions: ir.Value, shape: Sequence[int]) -> ir.Value:

@@ -23,7 +23,7 @@ def multiply(b: Backward, r: Request) -> ir.Value:
     other, full = r.input(1 - r.index), r.output_shape
     axes = broadcast_axes(full, r.input_shape)
     if axes and shape_of(r.node.inputs[1 - r.index]) == full:
-        return b.reshape(sum_of_products(b, r.dy, other, full, axes), r.input_shape)
+        return sum_of_products(b, r.dy, other, full, axes, r.input_shape)
     return r.unbroadcast(b.op("Mul", r.dy, other))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..builder import attribute, attributes_of, made_by, only_user, operand, shape_of
-from ..sums import sum_of_products
+from ..sums import sum_of_products, summed
 from .context import Backward, Request
 from .windows import Window
 
@@ -65,8 +65,10 @@ def pooled_first_site(
     winners = b.op("Mul", largest, sign)
     output = b.op("BatchNormalization", winners, scale, shift, zeros, ones, epsilon=0.0)
     gradient, axes = b.op("Mul", dy, b.step(output)), [0, *range(2, len(shape))]
-    sums = sum_of_products(b, gradient, winners, shape, axes), b.op("ReduceSum", gradient, axes)
-    return {operand(site, 1 + i): b.reshape(each, shape[1:2]) for i, each in enumerate(sums)}
+    return {
+        operand(site, 1): sum_of_products(b, gradient, winners, shape, axes, shape[1:2]),
+        operand(site, 2): summed(b, gradient, shape, axes, shape[1:2]),
+    }
 
 
 def _first_winners(

@@ -8,6 +8,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from ..builder import shaped
 from .context import Backward, Request
 from .windows import Window, spread
 
@@ -23,7 +24,7 @@ def average_pool(b: Backward, r: Request) -> ir.Value:
 
 def global_average_pool(b: Backward, r: Request) -> ir.Value:
     share = 1 / math.prod(r.input_shape[2:])
-    return b.op("Expand", b.op("Mul", r.dy, share), r.input_shape)
+    return b.op("Expand", shaped(b.op("Mul", r.dy, share), r.output_shape), r.input_shape)
 
 
 def local_response_normalization(b: Backward, r: Request) -> ir.Value:

@@ -6,6 +6,7 @@ import math
 
 import onnx_ir as ir
 
+from ..builder import shaped
 from ..sums import sum_of_products
 from .context import Backward, Request
 
@@ -16,7 +17,7 @@ def reduce_sum(b: Backward, r: Request) -> ir.Value:
 
 def reduce_mean(b: Backward, r: Request) -> ir.Value:
     share = math.prod(r.output_shape) / math.prod(r.input_shape)
-    return _broadcast_back(b, r, b.op("Mul", r.dy, share))
+    return _broadcast_back(b, r, shaped(b.op("Mul", r.dy, share), r.output_shape))
 
 
 def reduce_sum_square(b: Backward, r: Request) -> ir.Value:
@@ -58,7 +59,7 @@ def batch_normalization(b: Backward, r: Request) -> ir.Value:
     axes = [0, *range(2, len(r.output_shape))]
     if r.index == 2:
         return b.op("ReduceSum", r.dy, axes, keepdims=0)
-    return b.reshape(sum_of_products(b, r.dy, r.input(0), r.output_shape, axes), r.input_shape)
+    return sum_of_products(b, r.dy, r.input(0), r.output_shape, axes, r.input_shape)
 
 
 def layer_normalization(b: Backward, r: Request) -> ir.Value:

@@ -5,13 +5,14 @@ The ReLU is there because the memory plan recomputes its output. It stays if oth
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
-from ..builder import attribute, only_user
+from ..builder import constant_of, only_user
 
 
 def mask_early(backward: ir.Graph) -> None:
     for node in backward:
-        mask = only_user(node.outputs[0], "HardSigmoid") if node.op_type == "Relu" else None
-        if mask and attribute(mask, "beta") == 0 and attribute(mask, "alpha") > 0:
+        mask = only_user(node.outputs[0], "Greater") if node.op_type == "Relu" else None
+        if mask and np.all(constant_of(mask.inputs[1]) == 0):
             mask.replace_input_with(0, node.inputs[0])
