@@ -76,15 +76,14 @@ class Preprocessing:
         check_frame(frame)
         cover_height, cover_width = (math.floor(side / self.crop + 1e-6) for side in self.size)
         if self.stretch:
-            return _centre(self._resize(frame, cover_height, cover_width), *self.size)
+            return self._resize_and_crop(frame, cover_height, cover_width)
         zoom = max(cover_height / frame.shape[0], cover_width / frame.shape[1])
         # A thin strip would grow huge; all but its middle is cropped away in any case.
         frame = _centre(
             frame, math.ceil(3 * cover_height / zoom), math.ceil(3 * cover_width / zoom)
         )
-        # Resize, then crop: the order that the models were evaluated with.
         height, width = (math.floor(side * zoom + 1e-6) for side in frame.shape[:2])
-        return _centre(self._resize(frame, height, width), *self.size)
+        return self._resize_and_crop(frame, height, width)
 
     def normalise(
         self, picture: np.ndarray, layout: str | None = "NCHW", dtype: str = "float32"
@@ -105,11 +104,40 @@ class Preprocessing:
         values = values.astype(dtype, copy=False)
         return (values.transpose(1, 2, 0) if layout in ("NHWC", "HWC") else values)[None]
 
+    def _resize_and_crop(self, frame: np.ndarray, height: int, width: int) -> np.ndarray:
+        """In the order that the models were evaluated with, or as good as."""
+        if frame.shape[0] < 2 * height or frame.shape[1] < 2 * width:
+            return _centre(self._resize(frame, height, width), *self.size)
+        # Cropping first reads under half of a 1080p frame, and moves edges by 1/4 pixel at most.
+        rows = _kept(frame.shape[0], height, self.height)
+        frame = frame[rows, _kept(frame.shape[1], width, self.width)]
+        while frame.shape[0] >= 4 * self.height and frame.shape[1] >= 4 * self.width:
+            frame = _halve(frame)
+        return self._resize(frame, *self.size)
+
     def _resize(self, frame: np.ndarray, height: int, width: int) -> np.ndarray:
         # INTER_AREA antialiases only when neither side grows, so shrink first and enlarge after.
         shrunk = min(width, frame.shape[1]), min(height, frame.shape[0])
-        picture = cv2.resize(frame, shrunk, interpolation=cv2.INTER_AREA)
-        return cv2.resize(picture, (width, height), interpolation=_ENLARGE[self.interpolation])
+        picture = frame
+        if shrunk != frame.shape[1::-1] or shrunk == (width, height):  # the caller gets a copy
+            picture = cv2.resize(frame, shrunk, interpolation=cv2.INTER_AREA)
+        if shrunk != (width, height):
+            enlarge = _ENLARGE[self.interpolation]
+            picture = cv2.resize(picture, (width, height), interpolation=enlarge)
+        return picture
+
+
+def _kept(length: int, resized: int, cropped: int) -> slice:
+    """The pixels along one side that end up in the crop."""
+    start, scale = round((resized - cropped) / 2), length / resized
+    return slice(round(start * scale), round((start + cropped) * scale))
+
+
+def _halve(frame: np.ndarray) -> np.ndarray:
+    """OpenCV has a vectorised path for a factor of exactly 2."""
+    height, width = frame.shape[0] // 2, frame.shape[1] // 2
+    even = frame[: 2 * height, : 2 * width]
+    return cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
 
 
 def _centre(frame: np.ndarray, height: int, width: int) -> np.ndarray:
