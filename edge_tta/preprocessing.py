@@ -11,6 +11,7 @@ import numpy as np
 from edge_tta.errors import EdgeTTAError
 
 MAX_SIDE = 4096
+_MARGIN = 16  # resized pixels beyond a crop, at most
 _ENLARGE = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 
 
@@ -108,12 +109,15 @@ class Preprocessing:
         """In the order that the models were evaluated with, or as good as."""
         if frame.shape[0] < 2 * height or frame.shape[1] < 2 * width:
             return _centre(self._resize(frame, height, width), *self.size)
-        # Cropping first reads under half of a 1080p frame, and moves edges by 1/4 pixel at most.
-        rows = _kept(frame.shape[0], height, self.height)
-        frame = frame[rows, _kept(frame.shape[1], width, self.width)]
-        while frame.shape[0] >= 4 * self.height and frame.shape[1] >= 4 * self.width:
-            frame = _halve(frame)
-        return self._resize(frame, *self.size)
+        # Cropping first reads about half of a 1080p frame.
+        shrinkage = min(frame.shape[0] // height, frame.shape[1] // width)
+        halvings = shrinkage.bit_length() - 2  # which leaves a factor of 2 to 4
+        rows, height, top = _span(frame.shape[0], height, self.height, 1 << halvings)
+        columns, width, left = _span(frame.shape[1], width, self.width, 1 << halvings)
+        frame = frame[rows, columns]
+        for _ in range(halvings):  # OpenCV has a vectorised path for a factor of exactly 2
+            frame = cv2.resize(frame, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return self._resize(frame, height, width)[top : top + self.height, left : left + self.width]
 
     def _resize(self, frame: np.ndarray, height: int, width: int) -> np.ndarray:
         # INTER_AREA antialiases only when neither side grows, so shrink first and enlarge after.
@@ -127,17 +131,18 @@ class Preprocessing:
         return picture
 
 
-def _kept(length: int, resized: int, cropped: int) -> slice:
-    """The pixels along one side that end up in the crop."""
-    start, scale = round((resized - cropped) / 2), length / resized
-    return slice(round(start * scale), round((start + cropped) * scale))
-
-
-def _halve(frame: np.ndarray) -> np.ndarray:
-    """OpenCV has a vectorised path for a factor of exactly 2."""
-    height, width = frame.shape[0] // 2, frame.shape[1] // 2
-    even = frame[: 2 * height, : 2 * width]
-    return cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
+def _span(length: int, resized: int, cropped: int, multiple: int) -> tuple[slice, int, int]:
+    """A `multiple` of pixels along one side that cover the crop, their resized length, and the
+    crop's place in that. They end where the two grids of pixels meet best, so nothing moves.
+    """
+    scale, first = length / resized, round((resized - cropped) / 2)
+    starts = range(first, max(first - _MARGIN, -1), -1)
+    start = min(starts, key=lambda edge: abs(math.remainder(edge * scale, 1)))
+    begin = round(start * scale)
+    stops = range(first + cropped, min(first + cropped + _MARGIN, resized + 1))
+    stop = min(stops, key=lambda edge: abs(math.remainder(edge * scale - begin, multiple)))
+    count = min(round((stop * scale - begin) / multiple), (length - begin) // multiple)
+    return slice(begin, begin + multiple * count), stop - start, first - start
 
 
 def _centre(frame: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -18,7 +18,9 @@ def settings(crop=0.875, size=(224, 224)):
     )
 
 
-@pytest.mark.parametrize("size", [(1920, 1080), (300, 451), (227, 227), (100, 80)])
+@pytest.mark.parametrize(
+    "size", [(1920, 1080), (2161, 3841), (1280, 720), (300, 451), (227, 227), (100, 80)]
+)
 @pytest.mark.parametrize("crop", [0.875, 0.95, None])
 def test_matches_the_pipeline_that_models_are_evaluated_with(size, crop):
     photo = PIL.Image.fromarray(skimage.data.astronaut()).resize(size)
@@ -34,7 +36,7 @@ def test_matches_the_pipeline_that_models_are_evaluated_with(size, crop):
     assert np.abs(actual - expected).mean() < 0.03  # under two grey levels; the filters differ
 
 
-@pytest.mark.parametrize("shape", [(1003, 1003), (100, 1003)])
+@pytest.mark.parametrize("shape", [(1003, 1003), (1080, 1920), (100, 1003)])
 def test_shrinking_is_antialiased(shape):
     stripes = np.zeros((*shape, 3), np.uint8)
     stripes[:, ::2] = 255
@@ -43,12 +45,18 @@ def test_shrinking_is_antialiased(shape):
 
 def test_any_frame_gives_a_picture_of_the_models_size():
     random = np.random.default_rng(0)
-    shapes = [(1, 1), (1, 50_000), (50_000, 1), *random.integers(1, 700, (100, 2))]
+    shapes = [(1, 1), (1, 50_000), (50_000, 1), *random.integers(1, 700, (300, 2))]
     for height, width in shapes:
         size = tuple(random.integers(1, 300, 2).tolist())
         crop = random.choice([None, 1.0, 0.875, float(random.uniform(0.5, 1))])
         picture = settings(crop, size).fit(np.full((height, width, 3), 77, np.uint8))
         assert picture.shape == (*size, 3) and (picture == 77).all()
+
+
+@pytest.mark.parametrize("side", [224, 256, 1080])
+def test_a_picture_never_shares_the_frames_memory(side):
+    frame = np.zeros((side, side, 3), np.uint8)
+    assert not any(np.shares_memory(settings(crop).fit(frame), frame) for crop in (1.0, 0.875))
 
 
 def test_views_read_like_their_copies():
