@@ -23,7 +23,7 @@ from torch import nn
 import edge_tta
 from edge_tta.bundle import Bundle
 from edge_tta.export import export
-from edge_tta.kernels import Buffer
+from edge_tta.kernels import Buffer, NewGradient
 from machine import describe_machine
 
 SIDE, CLASSES, TOLERANCE = 64, 10, 1e-3
@@ -111,7 +111,7 @@ def ours(model: edge_tta.Model, frame: np.ndarray, seed: np.ndarray) -> list[np.
     workspace.show(frame)
     logits, gradient = workspace.forward(source.affine).read(), source.zeros()
     of_affine = workspace.backward(Buffer.of(seed))
-    source.kernels.accumulate(of_affine, source.statistics, source.channels, gradient, gradient)
+    source.kernels.stage(source.norms, None, NewGradient(of_affine, gradient, gradient))
     model._engine.give_back(workspace)
     return [logits, gradient.read()]
 

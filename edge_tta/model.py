@@ -10,7 +10,7 @@ from edge_tta.adapter import Adapter
 from edge_tta.bundle import Bundle
 from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError, missing_extra
-from edge_tta.kernels import Kernels, NumpyKernels
+from edge_tta.kernels import HOST, Kernels, NumpyKernels
 from edge_tta.methods.options import Options
 from edge_tta.methods.parameters import SourceParameters
 
@@ -71,12 +71,12 @@ def _kernels(name: str) -> Kernels:
     if name != "triton":
         return NumpyKernels()
     try:
-        from edge_tta.kernels import triton_backend, triton_launch
+        from edge_tta.kernels import triton_backend, triton_interpreter
     except ImportError as error:
         raise missing_extra("triton", 'kernels="triton"', error) from error
-    if not triton_launch.is_interpreted():
+    if not triton_interpreter.is_interpreted():
         raise EdgeTTAError(
             "This release runs its Triton kernels only in Triton's interpreter. Set "
             'TRITON_INTERPRET=1 before Triton is imported, or use kernels="numpy".'
         )
-    return triton_backend.TritonKernels(triton_launch.interpret)
+    return triton_backend.TritonKernels(triton_interpreter.launch, HOST)

@@ -13,7 +13,7 @@ import numpy as np
 
 from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError
-from edge_tta.kernels import Buffer, NumpyKernels
+from edge_tta.kernels import Buffer, NewGradient, NumpyKernels
 from edge_tta.methods.fisher import FisherEstimate
 from edge_tta.methods.levels import contrast
 from edge_tta.methods.parameters import SourceParameters
@@ -63,7 +63,7 @@ def calibrate(
     for done, frame in enumerate(frames.images, 1):
         workspace.show(picture := manifest.preprocessing.fit(frame))
         workspace.forward(source.affine)
-        if probe.measure(workspace, source.statistics):
+        if probe.measure(workspace, source.norms):
             batches[count // BATCH] += workspace.buffer("affine_gradient").read()
             moments += workspace.moments().read()
             contrasts.append(contrast(picture))
@@ -94,13 +94,8 @@ def _fisher(source: SourceParameters, batches: dict[int, np.ndarray], count: int
     for number, gradient in batches.items():
         size = min(BATCH, count - number * BATCH)
         if size >= SHORTEST_LAST_BATCH or number == 0:
-            source.kernels.accumulate(
-                Buffer.of(gradient),
-                source.statistics,
-                source.channels,
-                source.zeros(),
-                fisher.group_sum,
-            )
+            new = NewGradient(Buffer.of(gradient), source.zeros(), fisher.group_sum)
+            source.kernels.stage(source.norms, None, new)
             fisher.in_group = size
             fisher.close_group()
     return fisher.values.read()

@@ -1,4 +1,4 @@
-"""Flat arrays that stay at one address, so kernels and ONNX Runtime can both bind them."""
+"""Flat arrays that kernels and ONNX Runtime both reach by address, and where they come from."""
 
 from __future__ import annotations
 
@@ -7,33 +7,22 @@ from numpy.typing import ArrayLike, DTypeLike
 
 
 class Buffer:
-    """Memory that the loop treats as opaque: it copies whole buffers and leaves maths to kernels.
+    """Memory that the loop treats as opaque: it moves whole buffers and leaves maths to kernels.
 
-    Only a kernel back end may touch `host`.
+    This kind lies in the host's memory. Only a kernel back end may touch `host`.
     """
 
     def __init__(self, host: np.ndarray) -> None:
         self.host = host
+        self.size, self.dtype, self.address = host.size, host.dtype, host.ctypes.data
 
-    @classmethod
-    def zeros(cls, size: int, dtype: DTypeLike = np.float32) -> Buffer:
-        return cls(np.zeros(size, dtype))
+    @staticmethod
+    def zeros(size: int, dtype: DTypeLike = np.float32) -> Buffer:
+        return HOST.zeros(size, dtype)
 
-    @classmethod
-    def of(cls, values: ArrayLike, dtype: DTypeLike = np.float32) -> Buffer:
-        return cls(np.array(values, dtype).ravel())
-
-    @property
-    def size(self) -> int:
-        return self.host.size
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.host.dtype
-
-    @property
-    def address(self) -> int:
-        return self.host.ctypes.data
+    @staticmethod
+    def of(values: ArrayLike, dtype: DTypeLike = np.float32) -> Buffer:
+        return HOST.of(values, dtype)
 
     def rows(self, count: int) -> list[Buffer]:
         """Views of `count` equal parts."""
@@ -46,7 +35,31 @@ class Buffer:
         self.host.reshape(values.shape)[...] = values
 
     def copy_from(self, other: Buffer) -> None:
-        self.host[:] = other.host
+        self.write(other.host if type(other) is Buffer else other.read())
 
     def clear(self) -> None:
         self.host.fill(0)
+
+    def swap(self, other: Buffer) -> None:
+        """Trade memory with a buffer of the same kind and size. Views and bindings don't follow."""
+        self.__dict__, other.__dict__ = other.__dict__, self.__dict__
+
+
+class Memory:
+    """Makes buffers on the host. A subclass makes them on a GPU."""
+
+    def zeros(self, size: int, dtype: DTypeLike = np.float32) -> Buffer:
+        return Buffer(np.zeros(size, dtype))
+
+    def of(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Buffer:
+        array = np.asarray(values, dtype)
+        buffer = self.zeros(array.size, dtype)
+        buffer.write(array)
+        return buffer
+
+    def report(self, size: int) -> Buffer:
+        """A small buffer that a kernel writes for the host to read."""
+        return self.zeros(size)
+
+
+HOST = Memory()

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .buffer import Buffer
+from .buffer import Buffer, Memory
 
 LARGEST = 1e18
 """Larger magnitudes count as non-finite, because their squares come close to float32's limit."""
@@ -109,6 +109,39 @@ class Channels:
     epsilon: Buffer  # [C]
 
 
+class Norms(NamedTuple):
+    """The statistics that theta is folded with. Both sets are [2, C]: mean and variance."""
+
+    channels: Channels
+    statistics: Buffer
+    stored: Buffer
+    share: float = 1.0  # of the way from `stored` to `statistics`
+
+
+class NewMoments(NamedTuple):
+    """A frame's share of the statistics. A channel without statistics keeps the ones it has."""
+
+    moments: Buffer  # [2, C]: mean and mean square
+    rate: float
+    next_statistics: Buffer
+
+
+class NewGradient(NamedTuple):
+    """A gradient for the folded affine, to be carried back to theta and added to `total`."""
+
+    affine_gradient: Buffer
+    total: Buffer
+    next_total: Buffer
+
+
+class Average(NamedTuple):
+    """Moves `average` by `rate` towards `values`."""
+
+    average: Buffer
+    values: Buffer
+    rate: float
+
+
 @dataclass(frozen=True)
 class Recovery:
     """ASR's knowledge recovery: every buffer is [P]."""
@@ -143,10 +176,12 @@ class UpdateRule:
     fold_rate: float = 0.0  # if set, move fisher and anchor towards the sums, and clear the sums
     fold_scale: float = 0.0  # one over the number of groups in the sums
     keep: int = -1  # if not -1, theta[keep:] returns to theta0 and all momentum is cleared
+    average: Average | None = None  # EATA's m, which would otherwise need a launch of its own
 
 
 class Kernels(Protocol):
     name: str
+    memory: Memory  # where its buffers must come from
 
     def score(
         self,
@@ -160,31 +195,11 @@ class Kernels(Protocol):
     ) -> Score:
         """Softmax, entropy, both filters, weight, loss gradient, concentration and the answer."""
 
-    def accumulate(
-        self,
-        affine_gradient: Buffer,
-        statistics: Buffer,
-        channels: Channels,
-        total: Buffer,
-        next_total: Buffer,
-    ) -> bool:
-        """Carry a gradient from the folded affine back to theta, and add it to `total`."""
+    def stage(self, norms: Norms, moments: NewMoments | None, gradient: NewGradient | None) -> bool:
+        """What a frame adds to the statistics and to a sum of gradients, and if it is finite."""
 
-    def refold(
-        self,
-        theta: Buffer,
-        statistics: Buffer,
-        moments: Buffer,
-        rate: float,
-        channels: Channels,
-        next_statistics: Buffer,
-        next_affine: Buffer,
-    ) -> bool:
-        """Move the statistics towards a frame's moments, then fold them and theta into an affine.
-
-        `statistics` is [2, C]: mean and variance. `moments` is [2, C]: mean and mean square, and
-        is not read when `rate` is 0. A channel without statistics keeps the ones it has.
-        """
+    def fold(self, theta: Buffer, norms: Norms, affine: Buffer) -> None:
+        """Fold statistics and theta into the affine that the forward graph takes."""
 
     def drift(
         self,
@@ -195,8 +210,11 @@ class Kernels(Protocol):
         next_history: Buffer,
         report: Buffer,
         rule: DriftRule,
-    ) -> Drift:
-        """Follow x = weights (mean - origin), over the first D channels of `moments`."""
+    ) -> None:
+        """Follow x = weights (mean - origin), over the first D channels of `moments`.
+
+        `Drift.parse` reads the report. Reading it after a `score` costs a GPU no second wait.
+        """
 
     def update(
         self,
@@ -205,8 +223,10 @@ class Kernels(Protocol):
         velocity: Buffer,
         gradient_sum: Buffer,
         rule: UpdateRule,
+        norms: Norms,
+        affine: Buffer,
     ) -> None:
-        """Penalties, momentum step, ASR's sums and selective reset. Clears `gradient_sum`."""
+        """Penalties, momentum step, ASR's sums, selective reset and `fold`. Clears the sum."""
 
     def perturb(
         self, theta: Buffer, gradient: Buffer, adapted: int, radius: float, perturbed: Buffer

@@ -8,14 +8,15 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from .buffer import Buffer
+from .buffer import HOST, Buffer
 from .interface import (
     LARGEST,
     SCORE_SCALARS,
     TINY,
-    Channels,
-    Drift,
     DriftRule,
+    NewGradient,
+    NewMoments,
+    Norms,
     Score,
     ScoreRule,
     UpdateRule,
@@ -50,8 +51,40 @@ def _dot(left: np.ndarray, right: np.ndarray) -> float:
     return float((left * right).sum())
 
 
+def _in_use(norms: Norms) -> np.ndarray:
+    statistics = norms.statistics.host
+    if norms.share < 1:
+        statistics = statistics + (1 - norms.share) * (norms.stored.host - statistics)
+    return statistics.reshape(2, -1)
+
+
+def _stage_moments(norms: Norms, new: NewMoments) -> bool:
+    new.next_statistics.copy_from(norms.statistics)
+    mean, variance = new.next_statistics.host.reshape(2, -1)
+    frame_mean, frame_square = new.moments.host.reshape(2, -1)
+    frame_variance = np.maximum(frame_square - frame_mean * frame_mean, 0)
+    drift = frame_mean - mean
+    # Equal to averaging mean squares, without their cancellation building up over time.
+    step = new.rate * (frame_variance - variance + (1 - new.rate) * drift * drift)
+    streams = norms.channels.epsilon.host > 0
+    np.add(variance, step, out=variance, where=streams)
+    np.add(mean, new.rate * drift, out=mean, where=streams)
+    return _finite(new.next_statistics.host)
+
+
+def _stage_gradient(norms: Norms, new: NewGradient) -> bool:
+    scale_at, shift_at = norms.channels.scale_at.host, norms.channels.shift_at.host
+    mean, variance = _in_use(norms)
+    gradient = new.affine_gradient.read()
+    centred = gradient[scale_at] - mean * gradient[shift_at]
+    gradient[scale_at] = centred / np.sqrt(variance + norms.channels.epsilon.host)
+    np.add(new.total.host, gradient, out=new.next_total.host)
+    return _finite(new.next_total.host)
+
+
 class NumpyKernels:
     name = "numpy"
+    memory = HOST
 
     def score(
         self,
@@ -110,49 +143,17 @@ class NumpyKernels:
         return Score.parse(report.read())
 
     @_quietly
-    def accumulate(
-        self,
-        affine_gradient: Buffer,
-        statistics: Buffer,
-        channels: Channels,
-        total: Buffer,
-        next_total: Buffer,
-    ) -> bool:
-        scale_at, shift_at = channels.scale_at.host, channels.shift_at.host
-        mean, variance = statistics.host.reshape(2, -1)
-        gradient = affine_gradient.read()
-        centred = gradient[scale_at] - mean * gradient[shift_at]
-        gradient[scale_at] = centred / np.sqrt(variance + channels.epsilon.host)
-        np.add(total.host, gradient, out=next_total.host)
-        return _finite(next_total.host)
+    def stage(self, norms: Norms, moments: NewMoments | None, gradient: NewGradient | None) -> bool:
+        finite = moments is None or _stage_moments(norms, moments)
+        return (gradient is None or _stage_gradient(norms, gradient)) and finite
 
     @_quietly
-    def refold(
-        self,
-        theta: Buffer,
-        statistics: Buffer,
-        moments: Buffer,
-        rate: float,
-        channels: Channels,
-        next_statistics: Buffer,
-        next_affine: Buffer,
-    ) -> bool:
-        scale_at, shift_at = channels.scale_at.host, channels.shift_at.host
-        next_statistics.copy_from(statistics)
-        mean, variance = next_statistics.host.reshape(2, -1)
-        if rate > 0:
-            frame_mean, frame_square = moments.host.reshape(2, -1)
-            frame_variance = np.maximum(frame_square - frame_mean * frame_mean, 0)
-            drift = frame_mean - mean
-            # Equal to averaging mean squares, without their cancellation building up over time.
-            step = rate * (frame_variance - variance + (1 - rate) * drift * drift)
-            streams = channels.epsilon.host > 0
-            np.add(variance, step, out=variance, where=streams)
-            np.add(mean, rate * drift, out=mean, where=streams)
-        scale = theta.host[scale_at] / np.sqrt(variance + channels.epsilon.host)
-        next_affine.host[scale_at] = scale
-        next_affine.host[shift_at] = theta.host[shift_at] - mean * scale
-        return _finite(next_statistics.host, next_affine.host)
+    def fold(self, theta: Buffer, norms: Norms, affine: Buffer) -> None:
+        scale_at, shift_at = norms.channels.scale_at.host, norms.channels.shift_at.host
+        mean, variance = _in_use(norms)
+        scale = theta.host[scale_at] / np.sqrt(variance + norms.channels.epsilon.host)
+        affine.host[scale_at] = scale
+        affine.host[shift_at] = theta.host[shift_at] - mean * scale
 
     @_quietly
     def drift(
@@ -164,7 +165,7 @@ class NumpyKernels:
         next_history: Buffer,
         report: Buffer,
         rule: DriftRule,
-    ) -> Drift:
+    ) -> None:
         x = weights.host * (moments.host[: origin.size] - origin.host)
         length = _dot(x, x)
         x /= max(length / rule.largest, 1) ** 0.5
@@ -177,7 +178,6 @@ class NumpyKernels:
         slow += rule.slow_rate * (x - slow)
         distances = (_dot(each, each) for each in (x, step, surprise, middling, fast - slow))
         report.host[:] = length < LARGEST, *distances
-        return Drift.parse(report.read())
 
     @_quietly
     def update(
@@ -187,6 +187,8 @@ class NumpyKernels:
         velocity: Buffer,
         gradient_sum: Buffer,
         rule: UpdateRule,
+        norms: Norms,
+        affine: Buffer,
     ) -> None:
         values, recovery = theta.host, rule.recovery
         gradient = rule.gradient_scale * gradient_sum.host
@@ -225,6 +227,9 @@ class NumpyKernels:
         if rule.keep >= 0:
             values[rule.keep :] = theta0.host[rule.keep :]
             velocity.clear()
+        if rule.average is not None:
+            self.blend(*rule.average, 1.0, square=False)
+        self.fold(theta, norms, affine)
 
     def perturb(
         self, theta: Buffer, gradient: Buffer, adapted: int, radius: float, perturbed: Buffer

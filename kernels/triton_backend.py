@@ -1,27 +1,56 @@
-"""The kernel interface over the Triton programs: their arguments and grids."""
+"""The kernel interface over the Triton programs: their arguments and grids. Needs no Triton."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import threading
+from typing import Protocol
 
-import triton
+from .buffer import Buffer, Memory
+from .interface import (
+    DriftRule,
+    NewGradient,
+    NewMoments,
+    Norms,
+    Score,
+    ScoreRule,
+    UpdateRule,
+)
 
-from . import triton_programs as programs
-from .buffer import Buffer
-from .interface import Channels, Drift, DriftRule, Score, ScoreRule, UpdateRule
+BLOCK = 256
+WIDE_BLOCK = 4096  # for a program that walks a whole vector
+NULL = 0
 
-BLOCK = 1024
 
-Launch = Callable[[Any, int, Mapping[str, Any]], None]
-"""Runs a program over a grid of that size, with arguments by name."""
+class Launch(Protocol):
+    def __call__(self, name: str, block: int, grid: int, *arguments: float) -> None:
+        """Run a program. The arguments are in its order, with an address for each pointer."""
+
+
+def variants(classes: int) -> list[tuple[str, int]]:
+    """Each program that a model can launch, with its block. These are what export compiles."""
+    return [
+        ("score", whole(classes)),
+        *((name, BLOCK) for name in ("stage", "fold", "update", "blend")),
+        *((name, WIDE_BLOCK) for name in ("drift", "perturb")),
+    ]
+
+
+def whole(size: int) -> int:
+    """A block that holds `size` values. Heads of up to 1,024 classes share one."""
+    return max(1 << (size - 1).bit_length(), 1024)
+
+
+def blocks(size: int, block: int = BLOCK) -> int:
+    return -(-size // block)
 
 
 class TritonKernels:
     name = "triton"
 
-    def __init__(self, launch: Launch) -> None:
-        self._launch = launch
+    def __init__(self, launch: Launch, memory: Memory) -> None:
+        self.launch, self.memory = launch, memory
+        self._spoiled = memory.report(1)
+        self._staging = threading.Lock()  # streams share `_spoiled`
 
     def score(
         self,
@@ -33,56 +62,29 @@ class TritonKernels:
         report: Buffer,
         rule: ScoreRule,
     ) -> Score:
-        arguments = {
-            "logits": logits,
-            "reference_logits": reference_logits,
-            "history": history,
-            "next_history": next_history,
-            "logits_gradient": logits_gradient,
-            "report": report,
-            "classes": logits.size,
-            "BLOCK": triton.next_power_of_2(logits.size),
-        }
-        self._launch(programs.score, 1, {**arguments, **vars(rule)})
+        buffers = logits, reference_logits, history, next_history, logits_gradient, report
+        arguments = *_addresses(*buffers), logits.size, *vars(rule).values()
+        self.launch("score", whole(logits.size), 1, *arguments)
         return Score.parse(report.read())
 
-    def accumulate(
-        self,
-        affine_gradient: Buffer,
-        statistics: Buffer,
-        channels: Channels,
-        total: Buffer,
-        next_total: Buffer,
-    ) -> bool:
-        return self._over_channels(
-            programs.accumulate,
-            channels,
-            affine_gradient=affine_gradient,
-            statistics=statistics,
-            total=total,
-            next_total=next_total,
+    def stage(self, norms: Norms, moments: NewMoments | None, gradient: NewGradient | None) -> bool:
+        of_moments = (
+            (True, moments.moments.address, moments.rate, moments.next_statistics.address)
+            if moments
+            else (False, NULL, 0.0, NULL)
         )
+        of_gradient = (True, *_addresses(*gradient)) if gradient else (False, NULL, NULL, NULL)
+        arguments = *_norms(norms), *of_moments, *of_gradient, self._spoiled.address
+        with self._staging:
+            self.launch("stage", BLOCK, blocks(norms.channels.epsilon.size), *arguments)
+            spoiled = self._spoiled.read()[0]
+            if spoiled:
+                self._spoiled.clear()
+        return not spoiled
 
-    def refold(
-        self,
-        theta: Buffer,
-        statistics: Buffer,
-        moments: Buffer,
-        rate: float,
-        channels: Channels,
-        next_statistics: Buffer,
-        next_affine: Buffer,
-    ) -> bool:
-        return self._over_channels(
-            programs.refold,
-            channels,
-            theta=theta,
-            statistics=statistics,
-            moments=moments,
-            rate=rate,
-            next_statistics=next_statistics,
-            next_affine=next_affine,
-        )
+    def fold(self, theta: Buffer, norms: Norms, affine: Buffer) -> None:
+        grid = blocks(norms.channels.epsilon.size)
+        self.launch("fold", BLOCK, grid, *_norms(norms), theta.address, affine.address)
 
     def drift(
         self,
@@ -93,20 +95,9 @@ class TritonKernels:
         next_history: Buffer,
         report: Buffer,
         rule: DriftRule,
-    ) -> Drift:
-        arguments = {
-            "moments": moments,
-            "origin": origin,
-            "weights": weights,
-            "history": history,
-            "next_history": next_history,
-            "report": report,
-            "size": origin.size,
-            "BLOCKS": triton.cdiv(origin.size, BLOCK),
-            "BLOCK": BLOCK,
-        }
-        self._launch(programs.drift, 1, {**arguments, **vars(rule)})
-        return Drift.parse(report.read())
+    ) -> None:
+        addresses = _addresses(moments, origin, weights, history, next_history, report)
+        self.launch("drift", WIDE_BLOCK, 1, *addresses, origin.size, *vars(rule).values())
 
     def update(
         self,
@@ -115,66 +106,45 @@ class TritonKernels:
         velocity: Buffer,
         gradient_sum: Buffer,
         rule: UpdateRule,
+        norms: Norms,
+        affine: Buffer,
     ) -> None:
-        recovery = rule.recovery
-        # theta0 stands in for absent arrays, which the program then never touches.
-        self._over_values(
-            programs.update,
-            theta.size,
-            **{**vars(rule), "fisher": rule.fisher or theta0},
-            theta=theta,
-            theta0=theta0,
-            velocity=velocity,
-            gradient_sum=gradient_sum,
-            has_fisher=rule.fisher is not None,
-            has_recovery=recovery is not None,
-            group_gradient=recovery.group_gradient if recovery else theta0,
-            square_sum=recovery.square_sum if recovery else theta0,
-            theta_sum=recovery.theta_sum if recovery else theta0,
-            recovery_fisher=recovery.fisher if recovery else theta0,
-            anchor=recovery.anchor if recovery else theta0,
+        recovery, average = rule.recovery, rule.average
+        averaged = average.average.size if average else 0
+        self.launch(
+            "update",
+            BLOCK,
+            blocks(max(norms.channels.epsilon.size, averaged)),
+            *_norms(norms),
+            *_addresses(affine, theta, theta0, velocity, gradient_sum),
+            rule.fisher.address if rule.fisher else NULL,
+            *(_addresses(*vars(recovery).values()) if recovery else [NULL] * 5),
+            *(rule.fisher is not None, recovery is not None, rule.adapted),
+            *(rule.gradient_scale, rule.fisher_weight, rule.track, rule.recovery_weight),
+            *(rule.step, rule.lr, rule.momentum, rule.nesterov),
+            *(rule.group_scale, rule.fold_rate, rule.fold_scale, rule.keep),
+            *((*_addresses(*average[:2]), average.rate) if average else (NULL, NULL, 0.0)),
+            averaged,
         )
 
     def perturb(
         self, theta: Buffer, gradient: Buffer, adapted: int, radius: float, perturbed: Buffer
     ) -> None:
-        self._over_values(
-            programs.perturb,
-            theta.size,
-            theta=theta,
-            gradient=gradient,
-            perturbed=perturbed,
-            adapted=adapted,
-            radius=radius,
-            BLOCKS=triton.cdiv(theta.size, BLOCK),
-        )
+        arguments = *_addresses(theta, gradient, perturbed), theta.size, adapted, radius
+        self.launch("perturb", WIDE_BLOCK, blocks(theta.size, WIDE_BLOCK), *arguments)
 
     def blend(
         self, average: Buffer, values: Buffer, rate: float, scale: float, square: bool
     ) -> None:
-        self._over_values(
-            programs.blend,
-            average.size,
-            average=average,
-            values=values,
-            rate=rate,
-            scale=scale,
-            square=square,
-        )
+        arguments = average.address, values.address, average.size, rate, scale, square
+        self.launch("blend", BLOCK, blocks(average.size), *arguments)
 
-    def _over_values(self, program: Any, size: int, **arguments: Any) -> None:
-        self._launch(program, triton.cdiv(size, BLOCK), {**arguments, "size": size, "BLOCK": BLOCK})
 
-    def _over_channels(self, program: Any, channels: Channels, **arguments: Any) -> bool:
-        count = channels.epsilon.size
-        finite = Buffer.zeros(triton.cdiv(count, BLOCK), "int32")
-        layout = {
-            "scale_positions": channels.scale_at,
-            "shift_positions": channels.shift_at,
-            "epsilons": channels.epsilon,
-            "channels": count,
-        }
-        self._launch(
-            program, finite.size, {**arguments, **layout, "finite": finite, "BLOCK": BLOCK}
-        )
-        return bool(finite.read().all())
+def _addresses(*buffers: Buffer) -> list[int]:
+    return [buffer.address for buffer in buffers]
+
+
+def _norms(norms: Norms) -> tuple[float, ...]:
+    channels = norms.channels
+    addresses = _addresses(*vars(channels).values(), norms.statistics, norms.stored)
+    return *addresses, channels.epsilon.size, norms.share

@@ -1,7 +1,8 @@
 """The kernels in Triton. `interface.Kernels` says what each computes.
 
 Every choice is a run-time argument, so one compiled kernel serves all methods. Annotations give
-the entry point's types. Loop bounds are constexpr, as the interpreter requires.
+the entry point's types, and BLOCK is the one constant. Loops are `while`, since the interpreter
+can't run `for` to a run-time bound. A change here needs a new `cubins.ABI`.
 """
 
 # No `from __future__ import annotations`: Triton reads these annotations as objects.
@@ -120,78 +121,122 @@ def score(
 
 
 @triton.jit
-def accumulate(
-    affine_gradient: Floats,  # [P]
-    statistics: Floats,  # [2, C]
-    scale_positions: Ints,  # [C]
-    shift_positions: Ints,  # [C]
-    epsilons: Floats,  # [C]
-    total: Floats,  # [P]
-    next_total: Floats,  # [P]
-    finite: Ints,  # one for each program
-    channels: tl.int32,
-    BLOCK: tl.constexpr,
-) -> None:
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    inside = at < channels
-    scale_at = tl.load(scale_positions + at, inside, 0)
-    shift_at = tl.load(shift_positions + at, inside, 0)
-    mean = tl.load(statistics + at, inside, 0.0)
-    variance = tl.load(statistics + channels + at, inside, 1.0)
-    deviation = tl.sqrt(variance + tl.load(epsilons + at, inside, 0.0))
-
-    shift = tl.load(affine_gradient + shift_at, inside, 0.0)
-    scale = (tl.load(affine_gradient + scale_at, inside, 0.0) - mean * shift) / deviation
-    scale += tl.load(total + scale_at, inside, 0.0)
-    shift += tl.load(total + shift_at, inside, 0.0)
-    tl.store(next_total + scale_at, scale, inside)
-    tl.store(next_total + shift_at, shift, inside)
-    good = (tl.abs(scale) < LARGEST) & (tl.abs(shift) < LARGEST)
-    tl.store(finite + tl.program_id(0), tl.min(good.to(tl.int32)))
+def _in_use(
+    statistics: tl.tensor, stored: tl.tensor, share: tl.tensor, at: tl.tensor, inside: tl.tensor
+) -> tl.tensor:
+    values = tl.load(statistics + at, inside, 1.0)
+    if share < 1:
+        values += (1 - share) * (tl.load(stored + at, inside, 1.0) - values)
+    return values
 
 
 @triton.jit
-def refold(
-    theta: Floats,  # [P]
-    statistics: Floats,  # [2, C]
-    moments: Floats,  # [2, C]
+def _store_affine(
+    affine: tl.tensor,
+    scale_at: tl.tensor,
+    shift_at: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    mean: tl.tensor,
+    deviation: tl.tensor,
+    inside: tl.tensor,
+) -> None:
+    tl.store(affine + scale_at, scale / deviation, inside)
+    tl.store(affine + shift_at, shift - mean * (scale / deviation), inside)
+
+
+@triton.jit
+def _channels(
+    scale_positions: tl.tensor,
+    shift_positions: tl.tensor,
+    epsilons: tl.tensor,
+    statistics: tl.tensor,
+    stored: tl.tensor,
+    channels: tl.tensor,
+    share: tl.tensor,
+    at: tl.tensor,
+) -> tuple[tl.tensor, ...]:
+    """Where these channels lie in theta, and their means and deviations."""
+    inside = at < channels
+    mean = _in_use(statistics, stored, share, at, inside)
+    variance = _in_use(statistics, stored, share, channels + at, inside)
+    deviation = tl.sqrt(variance + tl.load(epsilons + at, inside, 0.0))
+    scale_at = tl.load(scale_positions + at, inside, 0)
+    return scale_at, tl.load(shift_positions + at, inside, 0), mean, deviation
+
+
+@triton.jit
+def stage(
     scale_positions: Ints,  # [C]
     shift_positions: Ints,  # [C]
     epsilons: Floats,  # [C]
-    next_statistics: Floats,  # [2, C]
-    next_affine: Floats,  # [P]
-    finite: Ints,  # one for each program
+    statistics: Floats,  # [2, C]
+    stored: Floats,  # [2, C]
     channels: tl.int32,
+    share: tl.float32,
+    has_moments: tl.int32,
+    moments: Floats,  # [2, C]
     rate: tl.float32,
+    next_statistics: Floats,  # [2, C]
+    has_gradient: tl.int32,
+    affine_gradient: Floats,  # these three are [P]
+    total: Floats,
+    next_total: Floats,
+    spoiled: Floats,  # [1]: set by any program that finds a value which is not finite
     BLOCK: tl.constexpr,
 ) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = at < channels
-    mean = tl.load(statistics + at, inside, 0.0)
-    variance = tl.load(statistics + channels + at, inside, 1.0)
-    epsilon = tl.load(epsilons + at, inside, 0.0)
-    if rate > 0:
+    good = inside
+    if has_moments != 0:
+        mean = tl.load(statistics + at, inside, 0.0)
+        variance = tl.load(statistics + channels + at, inside, 1.0)
+        streams = tl.load(epsilons + at, inside, 0.0) > 0
         # Moments of 0 and 1 hold a channel without statistics where it is.
-        frame_mean = tl.load(moments + at, epsilon > 0, 0.0)
-        frame_square = tl.load(moments + channels + at, epsilon > 0, 1.0)
-        frame_variance = frame_square - frame_mean * frame_mean
+        frame_mean = tl.load(moments + at, streams, 0.0)
+        frame_variance = tl.load(moments + channels + at, streams, 1.0) - frame_mean * frame_mean
         frame_variance = tl.where(frame_variance < 0, 0.0, frame_variance)  # maximum would hide NaN
         drift = frame_mean - mean
         variance += rate * (frame_variance - variance + (1 - rate) * drift * drift)
         mean += rate * drift
-    tl.store(next_statistics + at, mean, inside)
-    tl.store(next_statistics + channels + at, variance, inside)
+        tl.store(next_statistics + at, mean, inside)
+        tl.store(next_statistics + channels + at, variance, inside)
+        good &= (tl.abs(mean) < LARGEST) & (tl.abs(variance) < LARGEST)
+    if has_gradient != 0:
+        scale_at, shift_at, centre, deviation = _channels(
+            scale_positions, shift_positions, epsilons, statistics, stored, channels, share, at
+        )
+        shift = tl.load(affine_gradient + shift_at, inside, 0.0)
+        scale = (tl.load(affine_gradient + scale_at, inside, 0.0) - centre * shift) / deviation
+        scale += tl.load(total + scale_at, inside, 0.0)
+        shift += tl.load(total + shift_at, inside, 0.0)
+        tl.store(next_total + scale_at, scale, inside)
+        tl.store(next_total + shift_at, shift, inside)
+        good &= (tl.abs(scale) < LARGEST) & (tl.abs(shift) < LARGEST)
+    if tl.max((good != inside).to(tl.int32)) != 0:
+        tl.store(spoiled, 1.0)
 
-    scale_at = tl.load(scale_positions + at, inside, 0)
-    shift_at = tl.load(shift_positions + at, inside, 0)
-    deviation = tl.sqrt(variance + epsilon)
-    scale = tl.load(theta + scale_at, inside, 0.0) / deviation
-    shift = tl.load(theta + shift_at, inside, 0.0) - mean * scale
-    tl.store(next_affine + scale_at, scale, inside)
-    tl.store(next_affine + shift_at, shift, inside)
-    good = (tl.abs(mean) < LARGEST) & (variance < LARGEST)
-    good &= (tl.abs(scale) < LARGEST) & (tl.abs(shift) < LARGEST)
-    tl.store(finite + tl.program_id(0), tl.min(good.to(tl.int32)))
+
+@triton.jit
+def fold(
+    scale_positions: Ints,  # these seven are as in `stage`
+    shift_positions: Ints,
+    epsilons: Floats,
+    statistics: Floats,
+    stored: Floats,
+    channels: tl.int32,
+    share: tl.float32,
+    theta: Floats,  # [P]
+    affine: Floats,  # [P]
+    BLOCK: tl.constexpr,
+) -> None:
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = at < channels
+    scale_at, shift_at, mean, deviation = _channels(
+        scale_positions, shift_positions, epsilons, statistics, stored, channels, share, at
+    )
+    scale, shift = tl.load(theta + scale_at, inside, 0.0), tl.load(theta + shift_at, inside, 0.0)
+    _store_affine(affine, scale_at, shift_at, scale, shift, mean, deviation, inside)
 
 
 @triton.jit
@@ -215,20 +260,22 @@ def drift(
     fast_rate: tl.float32,
     middling_rate: tl.float32,
     slow_rate: tl.float32,
-    BLOCKS: tl.constexpr,  # one program walks them all, since every result is a sum over D
-    BLOCK: tl.constexpr,
+    BLOCK: tl.constexpr,  # one program walks all blocks, since every result is a sum over D
 ) -> None:
     lanes = tl.arange(0, BLOCK)
     squares = tl.full([BLOCK], 0.0, tl.float32)
     step, surprise, distance, change = squares, squares, squares, squares
-    for block in range(BLOCKS):
-        at = block * BLOCK + lanes
-        x = _deviation(moments, origin, weights, at, at < size)
+    start = 0
+    while start < size:
+        x = _deviation(moments, origin, weights, start + lanes, start + lanes < size)
         squares += x * x
+        start += BLOCK
     length = tl.sum(squares)
 
-    for block in range(BLOCKS):
-        at = block * BLOCK + lanes
+    start = 0
+    while start < size:
+        at = start + lanes
+        start += BLOCK
         inside = at < size
         x = _deviation(moments, origin, weights, at, inside)
         x /= tl.sqrt(tl.maximum(length / largest, 1.0))
@@ -257,8 +304,33 @@ def drift(
 
 
 @triton.jit
+def _blend(
+    average: tl.tensor,
+    values: tl.tensor,
+    at: tl.tensor,
+    size: tl.tensor,
+    rate: tl.tensor,
+    scale: tl.tensor,
+    square: tl.tensor,
+) -> None:
+    target = scale * tl.load(values + at, at < size, 0.0)
+    if square != 0:
+        target *= target
+    current = tl.load(average + at, at < size, 0.0)
+    tl.store(average + at, current + rate * (target - current), at < size)
+
+
+@triton.jit
 def update(
-    theta: Floats,  # every array is [P]
+    scale_positions: Ints,  # these seven are as in `stage`
+    shift_positions: Ints,
+    epsilons: Floats,
+    statistics: Floats,
+    stored: Floats,
+    channels: tl.int32,
+    share: tl.float32,
+    affine: Floats,  # these eleven are [P]
+    theta: Floats,
     theta0: Floats,
     velocity: Floats,
     gradient_sum: Floats,
@@ -268,7 +340,6 @@ def update(
     theta_sum: Floats,
     recovery_fisher: Floats,
     anchor: Floats,
-    size: tl.int32,
     has_fisher: tl.int32,
     has_recovery: tl.int32,
     adapted: tl.int32,
@@ -284,10 +355,20 @@ def update(
     fold_rate: tl.float32,
     fold_scale: tl.float32,
     keep: tl.int32,
+    average: Floats,  # these two are [average_size]
+    average_values: Floats,
+    average_rate: tl.float32,
+    average_size: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    inside = at < size
+    channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    _blend(average, average_values, channel, average_size, average_rate, 1.0, 0)
+    scale_at, shift_at, mean, deviation = _channels(
+        scale_positions, shift_positions, epsilons, statistics, stored, channels, share, channel
+    )
+    # A channel's scale and shift side by side, so that the program that steps them can fold them.
+    at = tl.join(scale_at, shift_at)
+    inside = tl.broadcast_to((channel < channels)[:, None], at.shape)
     values = tl.load(theta + at, inside, 0.0)
     source = tl.load(theta0 + at, inside, 0.0)
     speed = tl.load(velocity + at, inside, 0.0)
@@ -311,13 +392,13 @@ def update(
         if group_scale > 0:
             squares += (group_scale * group) * (group_scale * group)
             thetas += values
-            group = tl.full([BLOCK], 0.0, tl.float32)
+            group = tl.full(at.shape, 0.0, tl.float32)
         if fold_rate > 0:
             importance += fold_rate * (fold_scale * squares - importance)
             tl.store(recovery_fisher + at, importance, inside)
             tl.store(anchor + at, target + fold_rate * (fold_scale * thetas - target), inside)
-            squares = tl.full([BLOCK], 0.0, tl.float32)
-            thetas = tl.full([BLOCK], 0.0, tl.float32)
+            squares = tl.full(at.shape, 0.0, tl.float32)
+            thetas = tl.full(at.shape, 0.0, tl.float32)
         tl.store(group_gradient + at, group, inside)
         tl.store(square_sum + at, squares, inside)
         tl.store(theta_sum + at, thetas, inside)
@@ -332,9 +413,11 @@ def update(
         speed = tl.where(safe, next_speed, speed)
     if keep >= 0:
         values = tl.where(at < keep, values, source)
-        speed = tl.full([BLOCK], 0.0, tl.float32)
+        speed = tl.full(at.shape, 0.0, tl.float32)
     tl.store(theta + at, values, inside)
     tl.store(velocity + at, speed, inside)
+    scale, shift = tl.split(values)
+    _store_affine(affine, scale_at, shift_at, scale, shift, mean, deviation, channel < channels)
 
 
 @triton.jit
@@ -345,15 +428,16 @@ def perturb(
     size: tl.int32,
     adapted: tl.int32,
     radius: tl.float32,
-    BLOCKS: tl.constexpr,  # the size of the grid
     BLOCK: tl.constexpr,
 ) -> None:
     # Each program sums the whole norm itself: the vector is small, and that saves a launch.
     lanes = tl.arange(0, BLOCK)
     squares = tl.full([BLOCK], 0.0, tl.float32)
-    for block in range(BLOCKS):
-        part = tl.load(gradient + block * BLOCK + lanes, block * BLOCK + lanes < adapted, 0.0)
+    start = 0
+    while start < adapted:
+        part = tl.load(gradient + start + lanes, start + lanes < adapted, 0.0)
         squares += part * part
+        start += BLOCK
     scale = radius / (tl.sqrt(tl.sum(squares)) + TINY)
 
     at = tl.program_id(0) * BLOCK + lanes
@@ -372,8 +456,4 @@ def blend(
     BLOCK: tl.constexpr,
 ) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    target = scale * tl.load(values + at, at < size, 0.0)
-    if square != 0:
-        target *= target
-    current = tl.load(average + at, at < size, 0.0)
-    tl.store(average + at, current + rate * (target - current), at < size)
+    _blend(average, values, at, size, rate, scale, square)

@@ -7,9 +7,16 @@ import pytest
 import torch
 
 import edge_tta
+from edge_tta.model import _kernels
 from support import export_module, tiny_net
 
 torch.set_num_threads(1)  # the suite runs one worker on each core
+
+
+@pytest.fixture(scope="session", params=["numpy", "triton"])
+def kernels(request):
+    """Each back end. Their buffers come from `kernels.memory`, since it may be a GPU's."""
+    return _kernels(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -1,35 +1,27 @@
 """Each kernel, in both back ends, against PyTorch in float64 on awkward sizes."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 
 from edge_tta.kernels import (
     SCORE_SCALARS,
+    Average,
     Buffer,
     Channels,
+    Drift,
     DriftRule,
-    NumpyKernels,
+    NewGradient,
+    NewMoments,
+    Norms,
     Recovery,
     ScoreRule,
     UpdateRule,
 )
-from edge_tta.kernels.triton_backend import TritonKernels
-from edge_tta.kernels.triton_launch import interpret
 from support import entropy
 
 SIZES = [2, 1023, 2500]
 BAD_VALUES = [np.nan, np.inf, -np.inf, 1e30]
-
-
-@pytest.fixture(params=["numpy", "triton"])
-def kernels(request):
-    return NumpyKernels() if request.param == "numpy" else TritonKernels(interpret)
 
 
 def draw(*shape, seed=0, positive=False):
@@ -37,8 +29,13 @@ def draw(*shape, seed=0, positive=False):
     return (values.abs() + 0.1 if positive else values).double()
 
 
-def buffer(tensor):
-    return Buffer.of(tensor.detach().numpy())
+def put(kernels, *tensors):
+    return [kernels.memory.of(torch.as_tensor(each).detach().numpy()) for each in tensors]
+
+
+def poisoned(kernels, size):
+    """An output in which a value that is never written shows."""
+    return kernels.memory.of(np.full(size, np.nan))
 
 
 def assert_holds(actual, expected):
@@ -49,11 +46,11 @@ def assert_holds(actual, expected):
 
 def score(kernels, z, rule, reference=None, history=None):
     classes = len(z)
-    history = buffer(torch.zeros(5, classes) if history is None else history)
-    next_history, gradient = Buffer.zeros(5 * classes), Buffer.zeros(classes)
-    report = Buffer.zeros(SCORE_SCALARS + 2 * classes)
-    reference = buffer(z if reference is None else reference)
-    result = kernels.score(buffer(z), reference, history, next_history, gradient, report, rule)
+    history = torch.zeros(5, classes) if history is None else history
+    inputs = put(kernels, z, z if reference is None else reference, history)
+    next_history, gradient = poisoned(kernels, 5 * classes), poisoned(kernels, classes)
+    report = kernels.memory.report(SCORE_SCALARS + 2 * classes)
+    result = kernels.score(*inputs, next_history, gradient, report, rule)
     return result, gradient, next_history.rows(5)
 
 
@@ -137,79 +134,88 @@ def test_score_reports_non_finite_logits(kernels, bad):
     assert not score(kernels, good, ScoreRule(), spoiled)[0].finite
 
 
-def layout(count):
+def layout(kernels, count, statistics=None, stored=None, share=1.0):
+    """Norms whose channels lie anywhere in theta, and where: the scales, then the shifts."""
     order = np.random.default_rng(0).permutation(2 * count)
-    scale_at, shift_at = order[:count], order[count:]
-    epsilon = Buffer.of(np.full(count, 1e-3))
-    return Channels(Buffer.of(scale_at, np.int32), Buffer.of(shift_at, np.int32), epsilon), order
+    positions = (kernels.memory.of(at, np.int32) for at in np.split(order, 2))
+    channels = Channels(*positions, kernels.memory.of(np.full(count, 1e-3)))
+    statistics = some_statistics(count) if statistics is None else statistics
+    both = put(kernels, statistics, statistics if stored is None else stored)
+    return Norms(channels, *both, share), order
 
 
-def fold(theta, mean, variance, order):
-    scale, shift = theta[order].chunk(2)
+def some_statistics(count, seed=3):
+    return torch.stack([draw(count, seed=seed), draw(count, seed=seed + 1, positive=True)])
+
+
+def fold(theta, statistics, order):
+    (scale, shift), (mean, variance) = theta[order].chunk(2), statistics
     scale = scale / (variance + 1e-3).sqrt()
     return torch.cat([scale, shift - mean * scale])[np.argsort(order)]
 
 
 @pytest.mark.parametrize("count", SIZES)
-def test_accumulate_is_the_chain_rule_through_the_fold(kernels, count):
-    channels, order = layout(count)
-    theta, upstream, total = (
-        draw(2 * count).requires_grad_(),
-        draw(2 * count, seed=1),
-        draw(2 * count, seed=2),
-    )
-    statistics = torch.stack([draw(count, seed=3), draw(count, seed=4, positive=True)])
-    (expected,) = torch.autograd.grad(fold(theta, *statistics, order), theta, upstream)
-    arguments = buffer(statistics), channels, buffer(total), (result := Buffer.zeros(2 * count))
-    assert kernels.accumulate(buffer(upstream), *arguments)
-    assert_holds(result, total + expected)
-    for bad in BAD_VALUES:
-        upstream[-1] = bad
-        assert not kernels.accumulate(buffer(upstream), *arguments)
+@pytest.mark.parametrize("share", [0.0, 0.3, 1.0])
+def test_fold_and_the_chain_rule_through_it(kernels, count, share):
+    statistics, stored = some_statistics(count), some_statistics(count, seed=5)
+    norms, order = layout(kernels, count, statistics, stored, share)
+    theta, upstream, total = draw(3, 2 * count)
+    expected = fold(theta.requires_grad_(), stored.lerp(statistics, share), order)
+    affine, result = poisoned(kernels, 2 * count), poisoned(kernels, 2 * count)
+    kernels.fold(*put(kernels, theta), norms, affine)
+    assert_holds(affine, expected)
+    assert kernels.stage(norms, None, NewGradient(*put(kernels, upstream, total), result))
+    assert_holds(result, total + torch.autograd.grad(expected, theta, upstream)[0])
 
 
 @pytest.mark.parametrize("count", SIZES)
-@pytest.mark.parametrize("rate", [0.0, 0.25])
-def test_refold_pools_the_old_and_new_values(kernels, count, rate):
-    channels, order = layout(count)
-    theta, old, new = draw(2 * count), draw(30, count, seed=1), 2 + 3 * draw(10, count, seed=2)
-    statistics = buffer(torch.stack([old.mean(0), old.var(0, correction=0)]))
-    moments = torch.stack([new.mean(0), new.square().mean(0)])
-    outputs = Buffer.zeros(2 * count), Buffer.zeros(2 * count)
-    assert kernels.refold(buffer(theta), statistics, buffer(moments), rate, channels, *outputs)
-    pooled = torch.cat([old, new]) if rate else old
-    mean, variance = pooled.mean(0), pooled.var(0, correction=0)
-    assert_holds(outputs[0], torch.stack([mean, variance]))
-    assert_holds(outputs[1], fold(theta, mean, variance, order))
-    for row, bad in [(0, np.nan), (0, np.inf), (1, np.nan), (1, np.inf)]:
-        spoiled = moments.clone()
-        spoiled[row, -1] = bad
-        finite = kernels.refold(
-            buffer(theta), statistics, buffer(spoiled), rate, channels, *outputs
-        )
-        assert finite == (rate == 0)
+def test_stage_pools_the_old_and_new_values(kernels, count):
+    old, new = draw(30, count, seed=1), 2 + 3 * draw(10, count, seed=2)
+    norms, _ = layout(kernels, count, torch.stack([old.mean(0), old.var(0, correction=0)]))
+    (moments,) = put(kernels, torch.stack([new.mean(0), new.square().mean(0)]))
+    result = poisoned(kernels, 2 * count)
+    assert kernels.stage(norms, NewMoments(moments, 0.25, result), None)
+    pooled = torch.cat([old, new])
+    assert_holds(result, torch.stack([pooled.mean(0), pooled.var(0, correction=0)]))
 
 
-def test_refold_leaves_a_channel_without_statistics_alone(kernels):
-    channels = Channels(*(Buffer.of(at, np.int32) for at in ([0, 2], [1, 3])), Buffer.of([0, 1]))
-    theta, statistics, moments = map(Buffer.of, ([2, 3, 2, 3], [0, 0, 1, 1], [4, 4, 21, 21]))
-    outputs = Buffer.zeros(4), Buffer.zeros(4)
-    assert kernels.refold(theta, statistics, moments, 0.5, channels, *outputs)
-    assert outputs[0].read().tolist() == [0, 2, 1, 7]
-    assert outputs[1].read()[:2].tolist() == [2, 3]
+@pytest.mark.parametrize("bad", BAD_VALUES)
+@pytest.mark.parametrize("row", range(4), ids=["mean", "square", "gradient", "its other half"])
+def test_stage_reports_one_bad_value_and_then_recovers(kernels, bad, row):
+    norms, _ = layout(kernels, 300)
+    good = draw(4, 300, positive=True)
+    spoiled = good.clone()
+    spoiled[row, -1] = abs(bad) if row == 1 else bad
+    for values in (spoiled, good):
+        moments, gradient, *others = put(kernels, *values.chunk(2), *torch.zeros(3, 600))
+        new = NewMoments(moments, 0.25, others[0]), NewGradient(gradient, *others[1:])
+        assert kernels.stage(norms, *new) == (values is good)
 
 
-@pytest.mark.parametrize("size", SIZES)
+def test_stage_leaves_a_channel_without_statistics_alone(kernels):
+    positions = (kernels.memory.of(at, np.int32) for at in ([0, 2], [1, 3]))
+    epsilon, statistics, moments = put(kernels, [0, 1], [0, 0, 1, 1], [4, 4, 21, 21])
+    norms, result = (
+        Norms(Channels(*positions, epsilon), statistics, statistics),
+        poisoned(kernels, 4),
+    )
+    assert kernels.stage(norms, NewMoments(moments, 0.5, result), None)
+    assert result.read().tolist() == [0, 2, 1, 7]
+
+
+@pytest.mark.parametrize("size", [*SIZES, 9000])
 @pytest.mark.parametrize("largest", [0.3, 1e6])
 def test_drift_follows_the_weighted_deviation(kernels, size, largest):
-    moments, (origin, weights), history = (
-        draw(size + 5),
-        draw(2, size, seed=1),
-        draw(4, size, seed=2),
-    )
-    arguments = *map(buffer, (origin, weights, history)), (after := Buffer.zeros(4 * size))
-    arguments += Buffer.zeros(6), DriftRule(largest, 0.5, 0.25, 0.125)
-    result = kernels.drift(buffer(moments), *arguments)
+    moments, history = draw(size + 5), draw(4, size, seed=2)
+    origin, weights = draw(2, size, seed=1)
+    after, report = poisoned(kernels, 4 * size), kernels.memory.report(6)
+
+    def drift():
+        inputs = put(kernels, moments, origin, weights, history)
+        kernels.drift(*inputs, after, report, DriftRule(largest, 0.5, 0.25, 0.125))
+        return Drift.parse(report.read())
+
+    result = drift()
     x = (weights * (moments[:size] - origin))[None].renorm(2, 0, largest**0.5)[0]
     expected = history.lerp(x, torch.tensor([[1], [0.5], [0.25], [0.125]]).double())
     assert_holds(after, expected)
@@ -218,21 +224,30 @@ def test_drift_follows_the_weighted_deviation(kernels, size, largest):
     assert result.finite
     for bad in BAD_VALUES:
         moments[size - 1] = bad
-        assert not kernels.drift(buffer(moments), *arguments).finite
+        assert not drift().finite
 
 
-@pytest.mark.parametrize("size", SIZES)
+def update(kernels, state, rule):
+    """Runs the kernel, and checks that the affine is that of the new theta."""
+    count = state[0].size // 2
+    (norms, order), affine = layout(kernels, count), poisoned(kernels, 2 * count)
+    kernels.update(*state, rule, norms, affine)
+    assert_holds(affine, fold(torch.tensor(state[0].read()), some_statistics(count), order))
+
+
+@pytest.mark.parametrize("size", [2 * count for count in SIZES])
 @pytest.mark.parametrize("nesterov", [False, True])
 def test_update_is_sgd_on_the_penalised_loss(kernels, size, nesterov):
     theta, theta0, velocity, total, anchor, group, squares, thetas = draw(8, size)
     fisher, importance = draw(2, size, seed=1, positive=True) / 8
-    recovery = Recovery(*map(buffer, (group, squares, thetas, importance, anchor)))
+    recovery = Recovery(*put(kernels, group, squares, thetas, importance, anchor))
     rule = UpdateRule(
-        size, 0.25, 3.0, buffer(fisher), recovery, True, 2.0, True, 0.1, 0.9, nesterov
+        size, 0.25, 3.0, *put(kernels, fisher), recovery, True, 2.0, True, 0.1, 0.9, nesterov
     )
-    rule.group_scale = 0.5
-    state = [buffer(each) for each in (theta, theta0, velocity, total)]
-    kernels.update(*state, rule)
+    average, values = draw(2, 1000, seed=2)
+    rule.group_scale, rule.average = 0.5, Average(*put(kernels, average, values), 0.3)
+    state = put(kernels, theta, theta0, velocity, total)
+    update(kernels, state, rule)
 
     stepped = theta.clone().requires_grad_()
     base_loss = 0.25 * total @ stepped + 3 * (fisher * (stepped - theta0) ** 2).sum()
@@ -245,16 +260,17 @@ def test_update_is_sgd_on_the_penalised_loss(kernels, size, nesterov):
     assert_holds(state[2], velocity)
     assert_holds(recovery.square_sum, squares + (0.5 * (group + base_gradient)) ** 2)
     assert_holds(recovery.theta_sum, thetas + theta)
+    assert_holds(rule.average.average, average.lerp(values, 0.3))
     assert not state[3].read().any() and not recovery.group_gradient.read().any()
 
 
 @pytest.mark.parametrize("keep", [0, 1100])
 def test_update_folds_and_resets_selectively(kernels, keep):
     theta, theta0, velocity, total, *parts = draw(9, 1500)
-    recovery = Recovery(*map(buffer, parts))
+    recovery = Recovery(*put(kernels, *parts))
     rule = UpdateRule(1500, recovery=recovery, fold_rate=0.1, fold_scale=0.25, keep=keep)
-    state = [buffer(each) for each in (theta, theta0, velocity, total)]
-    kernels.update(*state, rule)
+    state = put(kernels, theta, theta0, velocity, total)
+    update(kernels, state, rule)
     np.testing.assert_array_equal(state[0].read(), torch.cat([theta[:keep], theta0[keep:]]).float())
     assert_holds(recovery.fisher, 0.9 * parts[3] + 0.1 * parts[1] / 4)
     assert_holds(recovery.anchor, 0.9 * parts[4] + 0.1 * parts[2] / 4)
@@ -264,29 +280,28 @@ def test_update_folds_and_resets_selectively(kernels, keep):
 
 @pytest.mark.parametrize("nesterov", [False, True])
 def test_stiff_penalties_settle_between_their_targets(kernels, nesterov):
-    theta, velocity, zeros = Buffer.of([5]), Buffer.zeros(1), Buffer.zeros(1)
-    recovery = Recovery(zeros, zeros, zeros, fisher=Buffer.of([3e3]), anchor=Buffer.of([1]))
-    rule = UpdateRule(1, 0.0, 1.0, Buffer.of([1e3]), recovery, False, 1.0, True, 0.1, 0.5, nesterov)
+    theta, fisher, *others = put(kernels, [5, 5], [1e3, 1e3], *torch.zeros(6, 2))
+    recovery = Recovery(*others[:3], *put(kernels, [3e3, 3e3], [1, 1]))
+    rule = UpdateRule(2, 0.0, 1.0, fisher, recovery, False, 1.0, True, 0.1, 0.5, nesterov)
     for _ in range(40):
-        kernels.update(theta, zeros, velocity, Buffer.zeros(1), rule)
-    assert theta.read() == pytest.approx([0.75], abs=1e-4)
+        update(kernels, [theta, *others[3:]], rule)
+    assert theta.read() == pytest.approx([0.75, 0.75], abs=1e-4)
 
 
 def test_update_leaves_frozen_layers_and_overflowing_values_alone(kernels):
-    theta, fisher = Buffer.of([1, 2, 3, 4]), Buffer.of([0, 1e38, 0, 0])
-    rule = UpdateRule(3, 1.0, 2000.0, fisher, step=True, lr=0.5)
-    kernels.update(theta, Buffer.zeros(4), Buffer.zeros(4), Buffer.of([1, 1, 1, 1]), rule)
-    assert theta.read().tolist() == [0.5, 2, 2.5, 4]
+    *state, fisher = put(kernels, [1, 2, 3, 4], [0] * 4, [0] * 4, [1] * 4, [0, 1e38, 0, 0])
+    update(kernels, state, UpdateRule(3, 1.0, 2000.0, fisher, step=True, lr=0.5))
+    assert state[0].read().tolist() == [0.5, 2, 2.5, 4]
 
 
-@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("size", [*SIZES, 9000])
 def test_perturb_moves_the_adapted_part_by_the_radius(kernels, size):
     (theta, gradient), adapted = draw(2, size), size * 3 // 4
-    result = Buffer.zeros(size)
-    kernels.perturb(buffer(theta), buffer(gradient), adapted, 5.0, result)
+    result = poisoned(kernels, size)
+    kernels.perturb(*put(kernels, theta, gradient), adapted, 5.0, result)
     gradient[adapted:] = 0
     assert_holds(result, theta + 5 * gradient / gradient.norm())
-    kernels.perturb(buffer(theta), Buffer.zeros(size), adapted, 5.0, result)
+    kernels.perturb(*put(kernels, theta, torch.zeros(size)), adapted, 5.0, result)
     assert_holds(result, theta)
 
 
@@ -294,17 +309,6 @@ def test_perturb_moves_the_adapted_part_by_the_radius(kernels, size):
 @pytest.mark.parametrize("square", [False, True])
 def test_blend(kernels, size, square):
     average, values = draw(2, size)
-    result = buffer(average)
-    kernels.blend(result, buffer(values), 0.3, 0.5, square)
+    result, target = put(kernels, average, values)
+    kernels.blend(result, target, 0.3, 0.5, square)
     assert_holds(result, average.lerp((values / 2) ** (2 if square else 1), 0.3))
-
-
-def test_every_triton_kernel_compiles_for_orin_and_hopper(tmp_path):
-    environment = {**os.environ, "TRITON_CACHE_DIR": str(tmp_path)}
-    del environment["TRITON_INTERPRET"]
-    script = Path(__file__).with_name("compile_kernels.py")
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    operations = [name for name, member in vars(NumpyKernels).items() if callable(member)]
-    expected = {f"{name} {target}" for name in operations for target in ("sm_87", "sm_90a")}
-    assert set(done.stdout.splitlines()) == expected

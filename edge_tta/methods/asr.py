@@ -70,7 +70,7 @@ class AdaptiveSelectiveReset(Part):
             return None
         # The paper's source model normalises as the adapting one does.
         source = self._parameters.source
-        source.fold(source.theta, self._parameters.in_use, self._source_affine)
+        source.kernels.fold(source.theta, self._parameters.norms, self._source_affine)
         return self._source_affine
 
     def prepare(self, rule: ScoreRule) -> None:

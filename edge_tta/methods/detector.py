@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from edge_tta.engine import Workspace
-from edge_tta.kernels import Buffer, Drift, DriftRule
+from edge_tta.kernels import Drift, DriftRule
 
 from .doubt import Doubt
 from .novelty import NoveltyGate
@@ -53,9 +53,11 @@ class ShiftDetector(Part):
         self._parameters, self._source = parameters, parameters.source
         self._novelty, self._doubt, self._gates = novelty, doubt, gates
         self._usual = self._source.usual
-        self._origin, self._weights = _origin_and_weights(self._source)
-        self.history, self._next_history = (Buffer.zeros(4 * self._origin.size) for _ in range(2))
-        self._report = Buffer.zeros(len(Drift._fields))
+        memory = self._source.kernels.memory
+        self._origin, self._weights = map(memory.of, _origin_and_weights(self._source))
+        self.history, self._next_history = (memory.zeros(4 * self._origin.size) for _ in range(2))
+        self._report = memory.report(len(Drift._fields))
+        self._observed = False
         self._seen: Drift | None = None
         self._changed = False
         self.frames = 0  # novel ones, since the last change
@@ -73,13 +75,15 @@ class ShiftDetector(Part):
         return self._gates and not self.shifted
 
     def observe(self, workspace: Workspace) -> None:
-        self._seen = None
         if self._usual is not self._source.usual:
             self._usual = self._source.usual
-            self._origin, self._weights = _origin_and_weights(self._source)
-        if self._novelty.offered and self._source.measured:
+            origin, weights = _origin_and_weights(self._source)
+            self._origin.write(origin)
+            self._weights.write(weights)
+        self._observed = self._novelty.offered and self._source.measured
+        if self._observed:
             rates = (moving_rate(self.frames, 1, 1 / span) for span in (FAST, MIDDLING, SLOW))
-            self._seen = self._source.kernels.drift(
+            self._source.kernels.drift(
                 workspace.moments(),
                 self._origin,
                 self._weights,
@@ -90,6 +94,7 @@ class ShiftDetector(Part):
             )
 
     def stage(self, frame: Frame) -> bool:
+        self._seen = Drift.parse(self._report.read()) if self._observed else None
         return self._seen is None or self._seen.finite
 
     def commit(self, frame: Frame) -> None:
@@ -126,7 +131,7 @@ class ShiftDetector(Part):
         return self.verdict == NONE or nearer_clean or outlier
 
     def _take_in(self, seen: Drift) -> None:
-        self.history.copy_from(self._next_history)
+        self.history.swap(self._next_history)
         if self.frames:
             # From steps between frames, which a change of the input spoils only once.
             rate = moving_rate(self.frames - 1, 1, 1 / MIDDLING)
@@ -149,10 +154,10 @@ class ShiftDetector(Part):
 
 def can_detect(source: SourceParameters) -> bool:
     """Whether anything says what clean images do to the watched layers."""
-    return source.usual is not None and bool(_origin_and_weights(source)[1].read().any())
+    return source.usual is not None and bool(_origin_and_weights(source)[1].any())
 
 
-def _origin_and_weights(source: SourceParameters) -> tuple[Buffer, Buffer]:
+def _origin_and_weights(source: SourceParameters) -> tuple[np.ndarray, np.ndarray]:
     """Each watched site has the same say, however many channels it has."""
     assert source.usual is not None
     sites = source.manifest.sites[: math.ceil(DEPTH * len(source.manifest.sites))]
@@ -162,4 +167,4 @@ def _origin_and_weights(source: SourceParameters) -> tuple[Buffer, Buffer]:
         floor = 0.01 * np.median(variance) + 1e-5  # a dead channel has no deviation to count in
         weights.append(np.nan_to_num(1 / (variance + floor) / variance.size))
     joined = np.concatenate(weights) / max(sum(each.any() for each in weights), 1)
-    return Buffer.of(np.nan_to_num(means[: joined.size])), Buffer.of(np.sqrt(joined))
+    return np.nan_to_num(means[: joined.size]), np.sqrt(joined)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edge_tta.kernels import Buffer
+from edge_tta.kernels import NewMoments, Norms
 
 from .parameters import SourceParameters
 from .part import Cause, Frame, Part, Status
@@ -26,8 +26,8 @@ class FirstFramesStatistics(Part):
 
     def __init__(self, source: SourceParameters) -> None:
         self._source = source
-        self.statistics = Buffer.of(source.statistics.read())
-        self._next_statistics, self._scratch = source.zeros(), source.zeros()
+        self.statistics, self._next_statistics = source.zeros(), source.zeros()
+        self.statistics.copy_from(source.statistics)
         self.frames = 0
         self._just_finished = False
 
@@ -35,21 +35,16 @@ class FirstFramesStatistics(Part):
         return self.frames < FRAMES
 
     def stage(self, frame: Frame) -> bool:
-        source = self._source
-        return not self.idles() or source.kernels.refold(
-            source.theta,
-            self.statistics,
-            frame.workspace.moments(),
-            1 / (self.frames + 1),
-            source.channels,
-            self._next_statistics,
-            self._scratch,
-        )
+        if not self.idles():
+            return True
+        norms = Norms(self._source.channels, self.statistics, self.statistics)
+        new = NewMoments(frame.workspace.moments(), 1 / (self.frames + 1), self._next_statistics)
+        return self._source.kernels.stage(norms, new, None)
 
     def commit(self, frame: Frame) -> None:
         self._just_finished = self.frames == FRAMES - 1 and not frame.repeat
         if self.idles() and not frame.repeat:
-            self.statistics.copy_from(self._next_statistics)
+            self.statistics.swap(self._next_statistics)
             self.frames += 1
             self._hand_over()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edge_tta.engine import Workspace
-from edge_tta.kernels import Buffer, ScoreRule
+from edge_tta.kernels import Buffer, Norms, ScoreRule
 
 from .counters import Counters
 from .gradient_sum import GradientSum
@@ -31,10 +31,10 @@ class FisherEstimate(Part):
         self.values, self.group_sum = source.zeros(), self._sum.total
         self.in_group = self.groups = 0
 
-    def measure(self, workspace: Workspace, statistics: Buffer) -> bool:
+    def measure(self, workspace: Workspace, norms: Norms) -> bool:
         """Stage the gradient of the workspace's last forward pass. False if it is not finite."""
         score = self._scorer.score(workspace.buffer("logits"), ScoreRule(pseudo_label=True))
-        return score.finite and self._sum.stage(workspace, self._scorer.logits_gradient, statistics)
+        return score.finite and self._sum.stage(workspace, self._scorer.logits_gradient, norms)
 
     def include(self) -> None:
         self._sum.commit()
@@ -64,7 +64,7 @@ class FirstFramesFisher(FisherEstimate):
         return self.groups * BATCH >= STREAM_FRAMES
 
     def stage(self, frame: Frame) -> bool:
-        return self._complete or self.measure(frame.workspace, self._parameters.in_use)
+        return self._complete or self.measure(frame.workspace, self._parameters.norms)
 
     def commit(self, frame: Frame) -> None:
         if not self._complete:

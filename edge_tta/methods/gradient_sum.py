@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edge_tta.engine import Workspace
-from edge_tta.kernels import Buffer
+from edge_tta.kernels import Buffer, NewGradient, Norms
 
 from .counters import Counters
 from .parameters import SourceParameters
@@ -14,12 +14,15 @@ class GradientSum:
         self._source, self._counters = source, counters
         self.total, self._next = source.zeros(), source.zeros()
 
-    def stage(self, workspace: Workspace, logits_gradient: Buffer, statistics: Buffer) -> bool:
-        """Run the backward pass. `statistics` are those that the forward pass was folded with."""
+    def backward(self, workspace: Workspace, logits_gradient: Buffer) -> NewGradient:
+        """Run the backward pass. Its result is yet to be staged."""
         gradient = workspace.backward(logits_gradient)
         self._counters.backward_passes += 1
-        kernels, channels = self._source.kernels, self._source.channels
-        return kernels.accumulate(gradient, statistics, channels, self.total, self._next)
+        return NewGradient(gradient, self.total, self._next)
+
+    def stage(self, workspace: Workspace, logits_gradient: Buffer, norms: Norms) -> bool:
+        """`norms` are those that the forward pass was folded with."""
+        return self._source.kernels.stage(norms, None, self.backward(workspace, logits_gradient))
 
     def commit(self) -> None:
-        self.total.copy_from(self._next)
+        self.total.swap(self._next)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_tta.engine import Workspace
-from edge_tta.kernels import Buffer, Score, ScoreRule, UpdateRule
+from edge_tta.kernels import Score, ScoreRule, UpdateRule
 
 from .counters import Counters, Stats
 from .health import Monitor
@@ -38,7 +38,7 @@ class Loop:
         core = [recipe.counters, recipe.monitor, recipe.scorer, recipe.parameters, recipe.window]
         self.parts = [part for part in (*core, *recipe.others) if part is not None]
         self._source = recipe.parameters.source
-        self._reference_logits = Buffer.zeros(self._source.manifest.classes)
+        self._reference_logits = self._source.kernels.memory.zeros(self._source.manifest.classes)
         self._fresh = {part.name: part.state() for part in self.parts if not part.survives_reset}
 
     @property
@@ -64,17 +64,18 @@ class Loop:
 
         # The adapted pass goes last, so that its activations are the ones left for `learn`.
         needs_frozen = idle or self.recipe.window is None or reference is source.affine
-        frozen = self.frozen_score(workspace) if with_frozen or needs_frozen else None
-        if needs_frozen:
-            for part in self.parts:
+        frozen = None
+        if needs_frozen or with_frozen:
+            logits = workspace.forward(source.affine)
+            for part in self.parts if needs_frozen else ():
                 part.observe(workspace)
+            if with_frozen or not reference:
+                frozen = self.recipe.scorer.score(logits, ScoreRule())
         if frozen and needs_frozen and not reference:
             score = frozen
         else:
             if reference:
-                logits = (
-                    workspace.buffer("logits") if needs_frozen else workspace.forward(reference)
-                )
+                logits = logits if needs_frozen else workspace.forward(reference)
                 self._reference_logits.copy_from(logits)
             score = self._adapted_score(picture, workspace, rule, compared=bool(reference))
         counters.frames += 1
@@ -100,6 +101,7 @@ class Loop:
             window.elapsed += 1
             if window.is_due():
                 self._close(window, frame.workspace)
+        self.recipe.parameters.refold()  # here, so that the next answer needn't wait for it
 
     def state(self) -> State:
         return {part.name: part.state() for part in self.parts}
@@ -150,14 +152,8 @@ class Loop:
         closing = Closing(update, workspace)
         for part in self.parts:
             part.plan(closing)
-        if update.step or update.track or update.group_scale:
-            self._source.kernels.update(
-                parameters.theta,
-                self._source.theta,
-                parameters.velocity,
-                window.gradient_sum,
-                update,
-            )
+        if update.step or update.track or update.group_scale or update.average:
+            parameters.update(window.gradient_sum, update)
         for part in self.parts:
             part.finish(closing)
         if closing.full_reset:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from edge_tta.kernels import Kernels, ScoreRule
+from edge_tta.kernels import Average, ScoreRule
 
 from .parameters import Parameters
 from .part import BATCH, Closing, Frame, Part, moving_rate
@@ -33,8 +33,8 @@ class RedundancyFilter(Part):
     name = "redundancy_filter"
     saved = ("in_window", "in_average")
 
-    def __init__(self, scorer: Scorer, kernels: Kernels, limit: float, published: bool) -> None:
-        self._scorer, self._kernels = scorer, kernels
+    def __init__(self, scorer: Scorer, limit: float, published: bool) -> None:
+        self._scorer = scorer
         self._limit, self._published = limit, published
         self.in_window = self.in_average = 0
 
@@ -46,19 +46,21 @@ class RedundancyFilter(Part):
     def commit(self, frame: Frame) -> None:
         self.in_window += frame.score.selected if self._published else frame.score.reliable
 
-    def finish(self, closing: Closing) -> None:
-        average = self._scorer.accepted_average
+    def plan(self, closing: Closing) -> None:
         if self.in_window:
             if self._published:
                 rate = 1 - DECAY if self.in_average else 1.0
             else:
                 floor = 1 - DECAY ** (closing.frames / BATCH)
                 rate = moving_rate(self.in_average, self.in_window, floor)
-            self._kernels.blend(average, self._scorer.window_probabilities, rate, 1.0, False)
+            average, window = self._scorer.accepted_average, self._scorer.window_probabilities
+            closing.update.average = Average(average, window, rate)
             self.in_average += self.in_window
             self.in_window = 0
+
+    def finish(self, closing: Closing) -> None:
         if closing.update.keep >= 0:
-            average.clear()
+            self._scorer.accepted_average.clear()
             self.in_average = 0
 
 

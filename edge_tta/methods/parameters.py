@@ -7,9 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from edge_tta.bundle import Bundle
-from edge_tta.kernels import Buffer, Channels, Kernels
+from edge_tta.engine import Workspace
+from edge_tta.kernels import Buffer, Channels, Kernels, NewGradient, NewMoments, Norms, UpdateRule
 
-from .part import Closing, Frame, Part, moving_rate
+from .part import Frame, Part, moving_rate
 
 SOURCE_WEIGHT = 4  # the stored statistics count as this many frames
 SLOWEST_RATE = 1 / 128
@@ -20,20 +21,21 @@ class SourceParameters:
 
     def __init__(self, bundle: Bundle, kernels: Kernels) -> None:
         self.bundle, self.manifest, self.kernels = bundle, bundle.manifest, kernels
-        sites = bundle.manifest.sites
+        sites, memory = bundle.manifest.sites, kernels.memory
         sizes = [site.channels for site in sites]
         self.tensor_starts: list[int] = [0, *np.cumsum(np.repeat(sizes, 2)).tolist()]
         is_scale = np.repeat(np.tile([True, False], len(sites)), np.repeat(sizes, 2))
         self.channels = Channels(
-            scale_at=Buffer.of(np.flatnonzero(is_scale), np.int32),
-            shift_at=Buffer.of(np.flatnonzero(~is_scale), np.int32),
-            epsilon=Buffer.of(np.repeat([site.epsilon or 0.0 for site in sites], sizes)),
+            scale_at=memory.of(np.flatnonzero(is_scale), np.int32),
+            shift_at=memory.of(np.flatnonzero(~is_scale), np.int32),
+            epsilon=memory.of(np.repeat([site.epsilon or 0.0 for site in sites], sizes)),
         )
-        self.theta = Buffer.of(bundle.arrays["theta0"])
-        self.statistics = Buffer.of(bundle.arrays["statistics"])
-        self.fisher = Buffer.of(bundle.arrays["fisher"]) if "fisher" in bundle.arrays else None
+        self.theta = memory.of(bundle.arrays["theta0"])
+        self.statistics = memory.of(bundle.arrays["statistics"])
+        self.fisher = memory.of(bundle.arrays["fisher"]) if "fisher" in bundle.arrays else None
+        self.norms = Norms(self.channels, self.statistics, self.statistics)
         self.affine = self.zeros()
-        self.fold(self.theta, self.statistics, self.affine)
+        kernels.fold(self.theta, self.norms, self.affine)
 
         self._folded = np.repeat([site.kind == "folded" for site in sites], sizes)
         # What clean images give each channel: its mean and variance, or NaN where nothing says.
@@ -58,10 +60,7 @@ class SourceParameters:
         self.usual, self.measured = np.where(self._folded, measured, self.usual), True
 
     def zeros(self) -> Buffer:
-        return Buffer.zeros(self.theta.size)
-
-    def fold(self, theta: Buffer, statistics: Buffer, affine: Buffer) -> None:
-        self.kernels.refold(theta, statistics, statistics, 0.0, self.channels, statistics, affine)
+        return self.kernels.memory.zeros(self.theta.size)
 
 
 class Parameters(Part):
@@ -72,10 +71,8 @@ class Parameters(Part):
 
     def __init__(self, source: SourceParameters) -> None:
         self.source = source
-        self.theta, self.velocity, self.affine, self._next_affine = (
-            source.zeros() for _ in range(4)
-        )
-        self.statistics, self._next_statistics, self._partial = (source.zeros() for _ in range(3))
+        self.theta, self.velocity, self._affine = (source.zeros() for _ in range(3))
+        self.statistics, self._next_statistics = source.zeros(), source.zeros()
         self.frames = 0
         self.share = 1.0  # of the way from the source's statistics to the stream's
         self.suspended = False  # while a view is in front of the camera that they don't describe
@@ -83,9 +80,15 @@ class Parameters(Part):
         self.return_to_source()
 
     @property
-    def in_use(self) -> Buffer:
-        """The statistics that the affine was folded with."""
-        return self.statistics if self.share_in_use == 1 else self._partial
+    def affine(self) -> Buffer:
+        self.refold()
+        return self._affine
+
+    @property
+    def norms(self) -> Norms:
+        """The statistics that the affine is folded with."""
+        source = self.source
+        return Norms(source.channels, self.statistics, source.statistics, self.share_in_use)
 
     @property
     def share_in_use(self) -> float:
@@ -94,48 +97,43 @@ class Parameters(Part):
     def return_to_source(self) -> None:
         self.theta.copy_from(self.source.theta)
         self.statistics.copy_from(self.source.statistics)
-        self._fold()
+        self._stale = True
 
     def set_share(self, share: float) -> None:
-        if share != self.share:
-            self.share = share
-            self._fold()
+        self._stale |= share != self.share
+        self.share = share
 
     def suspend(self, suspended: bool) -> None:
-        if suspended != self.suspended:
-            self.suspended = suspended
-            self._fold()
+        self._stale |= suspended != self.suspended
+        self.suspended = suspended
 
-    def stage(self, frame: Frame) -> bool:
-        return not self._streams or self.source.kernels.refold(
-            self.theta,
-            self.statistics,
-            frame.workspace.moments(),
-            moving_rate(SOURCE_WEIGHT + self.frames, 1, SLOWEST_RATE),
-            self.source.channels,
-            self._next_statistics,
-            self._next_affine,
-        )
+    def stage_with(self, workspace: Workspace, gradient: NewGradient | None) -> bool:
+        """The window calls this, so that its gradient and the statistics share one launch."""
+        moments = None
+        if self._streams:
+            rate = moving_rate(SOURCE_WEIGHT + self.frames, 1, SLOWEST_RATE)
+            moments = NewMoments(workspace.moments(), rate, self._next_statistics)
+        return not (moments or gradient) or self.source.kernels.stage(self.norms, moments, gradient)
 
     def commit(self, frame: Frame) -> None:
         self.frames += 1
         if self._streams:
-            self.statistics.copy_from(self._next_statistics)
-            self.affine.copy_from(self._next_affine)
-            if self.share_in_use < 1:
-                self._fold()
+            self.statistics.swap(self._next_statistics)
+            self._stale = True
 
-    def finish(self, closing: Closing) -> None:
-        if closing.update.step or closing.update.keep >= 0:
-            self._fold()
+    def update(self, gradient_sum: Buffer, rule: UpdateRule) -> None:
+        source = self.source
+        source.kernels.update(
+            self.theta, source.theta, self.velocity, gradient_sum, rule, self.norms, self._affine
+        )
+        self._stale = False
+
+    def refold(self) -> None:
+        """One launch for all that has changed since the last."""
+        if self._stale:
+            self.source.kernels.fold(self.theta, self.norms, self._affine)
+            self._stale = False
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().restore(arrays)
-        self._fold()
-
-    def _fold(self) -> None:
-        if self.share_in_use < 1:
-            self._partial.copy_from(self.statistics)
-            stored = self.source.statistics
-            self.source.kernels.blend(self._partial, stored, 1 - self.share_in_use, 1.0, False)
-        self.source.fold(self.theta, self.in_use, self.affine)
+        self._stale = True

@@ -53,7 +53,7 @@ class Frame:
     compared: bool  # a reference pass ran, so `score.disagrees` means something
     idle: bool  # only the frozen model ran
     repeat: bool  # it shows a view that was learned from already
-    frozen: Score | None = None  # the source model's answer, if that model ran
+    frozen: Score | None = None  # the source model's answer, if it was scored
 
 
 @dataclass
@@ -133,8 +133,9 @@ class Part:
         """What `arrays` lacks stays as it is. Raises ValueError for an array that doesn't fit."""
         for name in filter(arrays.__contains__, self.saved):
             current, array = getattr(self, name), arrays[name]
-            expected = _as_array(current)
-            if (array.shape, array.dtype) != (expected.shape, expected.dtype):
+            expected = current if isinstance(current, Buffer) else _as_array(current)
+            shape = (expected.size,) if isinstance(current, Buffer) else ()
+            if (array.shape, array.dtype) != (shape, expected.dtype):
                 raise ValueError(f"{self.name}.{name} has the wrong shape or type")
             if isinstance(current, Buffer):
                 current.write(array)

@@ -82,7 +82,7 @@ class _Kit:
         # No prediction's cosine with a uniform m is below 1 / sqrt(K), so the limit must follow K.
         scaled = 0.05 * math.sqrt(1000 / self.classes) if self.classes >= 10 else None
         if limit := self.options.get("eps", scaled):
-            parts.append(RedundancyFilter(self.scorer, self.source.kernels, limit, published))
+            parts.append(RedundancyFilter(self.scorer, limit, published))
         return parts
 
     def fisher_penalty(self) -> list[Part]:

@@ -21,11 +21,13 @@ class Scorer(Part):
     def __init__(self, source: SourceParameters) -> None:
         classes = source.manifest.classes
         self._kernels = source.kernels
-        self._history = Buffer.zeros(len(HistoryRow) * classes)
-        self._next_history = Buffer.zeros(len(HistoryRow) * classes)
-        self._report = Buffer.zeros(SCORE_SCALARS + 2 * classes)
-        self.logits_gradient = Buffer.zeros(classes)
-        rows = self._history.rows(len(HistoryRow))
+        memory = source.kernels.memory
+        self._history = memory.zeros(len(HistoryRow) * classes)
+        self._next_history = memory.zeros(len(HistoryRow) * classes)
+        self._report = memory.report(SCORE_SCALARS + 2 * classes)
+        self.logits_gradient = memory.zeros(classes)
+        self._rows = rows = self._history.rows(len(HistoryRow))
+        self._next_rows = self._next_history.rows(len(HistoryRow))
         self.accepted_average = rows[HistoryRow.ACCEPTED_AVERAGE]
         self.window_probabilities = rows[HistoryRow.WINDOW_PROBABILITIES]
         self.window_logits = rows[HistoryRow.WINDOW_LOGITS]
@@ -44,4 +46,6 @@ class Scorer(Part):
         )
 
     def commit(self, frame: Frame) -> None:
-        self._history.copy_from(self._next_history)
+        self._history.swap(self._next_history)
+        for row, next_row in zip(self._rows, self._next_rows, strict=True):
+            row.swap(next_row)

@@ -40,6 +40,9 @@ class Window(Part):
     def is_due(self) -> bool:
         return self.elapsed >= self._length
 
+    def stage(self, frame: Frame) -> bool:
+        return self._parameters.stage_with(frame.workspace, None)
+
     def commit(self, frame: Frame) -> None:
         self.frames += 1
 
@@ -66,9 +69,10 @@ class PlainStep(Window):
         self.accepted = 0
 
     def stage(self, frame: Frame) -> bool:
-        return not frame.score.selected or self._sum.stage(
-            frame.workspace, self._scorer.logits_gradient, self._parameters.in_use
-        )
+        if not frame.score.selected:
+            return super().stage(frame)
+        gradient = self._sum.backward(frame.workspace, self._scorer.logits_gradient)
+        return self._parameters.stage_with(frame.workspace, gradient)
 
     def commit(self, frame: Frame) -> None:
         super().commit(frame)
@@ -138,7 +142,7 @@ class SharpnessAwareStep(PlainStep):
 
     def _second_pass(self, closing: Closing) -> list[float]:
         parameters, workspace = self._parameters, closing.workspace
-        source, statistics = parameters.source, parameters.in_use
+        source, norms = parameters.source, parameters.norms
         source.kernels.perturb(
             parameters.theta,
             self.gradient_sum,
@@ -146,7 +150,7 @@ class SharpnessAwareStep(PlainStep):
             self._radius,
             self._perturbed,
         )
-        source.fold(self._perturbed, statistics, self._affine)
+        source.kernels.fold(self._perturbed, norms, self._affine)
         self.gradient_sum.clear()
         pictures, self._pictures = self._pictures, []
         entropies = []
@@ -156,9 +160,7 @@ class SharpnessAwareStep(PlainStep):
             score = self._scorer.score(workspace.forward(self._affine), self._rule)
             if score.finite and not score.selected:
                 continue
-            if score.finite and self._sum.stage(
-                workspace, self._scorer.logits_gradient, statistics
-            ):
+            if score.finite and self._sum.stage(workspace, self._scorer.logits_gradient, norms):
                 self._sum.commit()
                 entropies.append(score.entropy)
             else:
