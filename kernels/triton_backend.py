@@ -32,6 +32,9 @@ def variants(classes: int) -> list[tuple[str, int]]:
         ("score", whole(classes)),
         *((name, BLOCK) for name in ("stage", "fold", "update", "blend")),
         *((name, WIDE_BLOCK) for name in ("drift", "perturb")),
+        *((name, whole(classes)) for name in ("appraise", "likelihood_ratio", "cross_entropy")),
+        ("vote", whole(classes)),
+        *((name, BLOCK) for name in ("compare", "contrast", "remember")),
     ]
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import triton_programs
+from . import triton_loss_programs, triton_programs
 
-MODULES = (triton_programs,)
+MODULES = (triton_programs, triton_loss_programs)
 
 
 def find(name: str) -> Any:
