@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import onnxruntime
@@ -73,6 +75,15 @@ class Workspace:
 
     def buffer(self, role: str) -> Buffer:
         return self._buffers[self._roles[role].name]
+
+    @contextmanager
+    def another(self) -> Iterator[Workspace]:
+        """For a pass that must leave this one's activations as they are."""
+        other = self._engine.borrow()
+        try:
+            yield other
+        finally:
+            self._engine.give_back(other)
 
     def show(self, picture: np.ndarray) -> None:
         """Make a picture of the model's size the input of the passes that follow."""

@@ -28,6 +28,7 @@ from .passes.choose_output import choose_output
 from .passes.fix_input import find_input, fix_input
 from .passes.leave_training import leave_training
 from .pipeline import Compiled, compile_graphs
+from .probe import probe_arrays, probe_files
 from .source import Source
 from .verify import verify
 
@@ -48,6 +49,7 @@ def export(
     output: str | None = None,
     labels: str | Path | Sequence[str] | Mapping[Any, Any] | None = None,
     calibrate: str | Path | Iterable[np.ndarray] | None = None,
+    probe: str | Path | None = None,
     all_layers: bool = False,
     progress: Callable[[int, int | None], None] | None = None,
 ) -> Path:
@@ -64,12 +66,15 @@ def export(
         calibrate: about 500 clean, unlabelled images, as a folder or as BGR frames. They give
             EATA's Fisher estimate and a folded model's source statistics, which otherwise come
             from each stream's first frames.
+        probe: a folder of clean images, in a sub-folder for each class if they have labels. The
+            bundle keeps up to 128, by which each stream tracks what it forgets.
         all_layers: make every method adapt every norm layer, whatever its default depth.
         progress: called with the calibration frames done, and their total if it is known.
     """
     choices = settings.user_choices(size, mean, std, crop, bgr)
     names = None if labels is None else read_labels(labels)
     frames = None if calibrate is None else calibration.calibration_frames(calibrate)
+    probed = None if probe is None else probe_files(probe)
     with replacing(Path(path)) as folder:
         engine = _build(_open(model, choices, output), choices, names, all_layers, folder)
         bundle = engine.bundle
@@ -77,6 +82,9 @@ def export(
             arrays, count = calibration.calibrate(engine, frames, progress)
             calibrated = dataclasses.replace(bundle.manifest, calibration_frames=count)
             bundle = Bundle.write(folder, calibrated, arrays)
+        if probed:
+            arrays = bundle.arrays | probe_arrays(engine, probed)
+            bundle = Bundle.write(folder, bundle.manifest, arrays)
     _report(bundle.manifest, path)
     return Path(path)
 

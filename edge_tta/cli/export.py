@@ -35,6 +35,9 @@ def export(
     calibrate: Annotated[
         Path | None, typer.Option(metavar="DIR", help="About 500 clean, unlabelled images.")
     ] = None,
+    probe: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Clean images by which to track forgetting.")
+    ] = None,
     all_layers: Annotated[
         bool, typer.Option("--all-layers", help="Make every method adapt every norm layer.")
     ] = False,
@@ -57,6 +60,7 @@ def export(
             output=output,
             labels=labels,
             calibrate=calibrate,
+            probe=probe,
             all_layers=all_layers,
             progress=report,
         )

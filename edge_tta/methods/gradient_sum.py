@@ -14,9 +14,11 @@ class GradientSum:
         self._source, self._counters = source, counters
         self.total, self._next = source.zeros(), source.zeros()
 
-    def backward(self, workspace: Workspace, logits_gradient: Buffer) -> NewGradient:
+    def backward(
+        self, workspace: Workspace, logits_gradient: Buffer, feature_gradient: Buffer | None = None
+    ) -> NewGradient:
         """Run the backward pass. Its result is yet to be staged."""
-        gradient = workspace.backward(logits_gradient)
+        gradient = workspace.backward(logits_gradient, feature_gradient)
         self._counters.backward_passes += 1
         return NewGradient(gradient, self.total, self._next)
 

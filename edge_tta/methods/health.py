@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from edge_tta.forgetting import Retention
+
 from .part import Cause, Part, Status
 
 KEPT_EVENTS = 32
@@ -29,6 +31,7 @@ class Health:
     active: bool  # whether adaptation shapes the answers
     reason: str  # why it does, or doesn't
     events: tuple[Event, ...]  # the latest, oldest first
+    retention: Retention | None = None  # given a probe set, and a method that takes steps
 
 
 _TEXT = {
@@ -92,5 +95,5 @@ class Monitor(EventLog[Cause]):
             self.note(frame, after.cause)
 
     def snapshot(self, status: Status) -> Health:
-        reason = _TEXT[status.cause][1]
-        return Health(status.shifted, status.drift, _is_active(status), reason, self.events())
+        active, reason = _is_active(status), _TEXT[status.cause][1]
+        return Health(status.shifted, status.drift, active, reason, self.events(), status.retention)

@@ -122,7 +122,10 @@ class Loop:
         if view is not picture:
             workspace.show(view)
         logits = workspace.forward(self.recipe.parameters.affine)
-        return self.recipe.scorer.score(logits, rule, self._reference_logits if compared else None)
+        score = self.recipe.scorer.score(logits, rule, self._reference_logits if compared else None)
+        for part in self.parts if score.finite else ():
+            score = part.answer(logits, score)
+        return score
 
     def _status(self) -> Status:
         status = Status(Cause.NEVER_ADAPTS if self.recipe.window is None else Cause.ALWAYS_ADAPTS)

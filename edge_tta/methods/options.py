@@ -12,6 +12,7 @@ from edge_tta.errors import EdgeTTAError
 
 RESETS = ("none", "periodic", "asr")
 MAX_WINDOW = 1024  # SAR keeps a window's pictures in memory
+MAX_ROWS = 65536  # of AdaContrast's bank and queue
 
 
 class _Range(NamedTuple):
@@ -27,15 +28,18 @@ def _number(description: str, holds: Callable[[Any], bool], kind: type = numbers
     return _Range(description, check)
 
 
+def _whole(least: int, most: int) -> _Range:
+    description = f"a whole number from {least} to {most}"
+    return _number(description, lambda value: least <= value <= most, numbers.Integral)
+
+
 _POSITIVE = _number("a number above 0", lambda value: value > 0)
 _NOT_NEGATIVE = _number("a number, 0 or more", lambda value: value >= 0)
 _SHARE = _number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 _SWITCH = _Range("True or False", lambda value: isinstance(value, bool))
 
 _RANGES = {
-    "window": _number(
-        f"a whole number from 1 to {MAX_WINDOW}", lambda n: 1 <= n <= MAX_WINDOW, numbers.Integral
-    ),
+    "window": _whole(1, MAX_WINDOW),
     "lr": _number("a number above 0 and at most 1", lambda value: 0 < value <= 1),
     "momentum": _number("a number from 0 to below 1", lambda value: 0 <= value < 1),
     "nesterov": _SWITCH,
@@ -52,6 +56,12 @@ _RANGES = {
     "lambda_r": _NOT_NEGATIVE,
     "always": _SWITCH,
     "levels": _SWITCH,
+    "consistency": _SWITCH,
+    "prior_correction": _SWITCH,
+    "reset_anchor": _SWITCH,
+    "bank": _whole(1, MAX_ROWS),
+    "queue": _whole(1, MAX_ROWS),
+    "replay": _whole(0, MAX_WINDOW),
 }
 
 

@@ -128,6 +128,10 @@ class Parameters(Part):
         )
         self._stale = False
 
+    def move_towards(self, anchor: Buffer, rate: float) -> None:
+        self.source.kernels.blend(self.theta, anchor, rate, 1.0, False)
+        self._stale = True
+
     def refold(self) -> None:
         """One launch for all that has changed since the last."""
         if self._stale:

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from edge_tta.engine import Workspace
+from edge_tta.forgetting import Retention
 from edge_tta.kernels import Buffer, Score, ScoreRule, UpdateRule
 
 BATCH = 64
@@ -41,6 +42,7 @@ class Status:
     cause: Cause  # of adapting, or of not doing so
     shifted: bool | None = None
     drift: float | None = None
+    retention: Retention | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,10 @@ class Part:
     def view(self, picture: np.ndarray) -> np.ndarray:
         """The picture as the adapted model should see it."""
         return picture
+
+    def answer(self, logits: Buffer, score: Score) -> Score:
+        """The adapted model's score, with any correction to its answer."""
+        return score
 
     def admits(self, frame: Frame) -> bool:
         """Whether anything should learn from the frame."""

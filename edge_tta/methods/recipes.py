@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from edge_tta.errors import EdgeTTAError
 
+from . import more_recipes
 from .answer import BothModels
 from .asr import AdaptiveSelectiveReset, AsrSettings
 from .counters import Counters
@@ -22,6 +23,7 @@ from .objectives import EntropyFilter, RedundancyFilter, WaitForStatistics
 from .options import Options
 from .parameters import Parameters, SourceParameters
 from .part import BATCH, Part
+from .probe import probe_parts
 from .resets import PeriodicReset, RecoveryReset
 from .scorer import Scorer
 from .steps import CountedStep, Optimiser, PlainStep, SharpnessAwareStep, Window
@@ -54,6 +56,7 @@ class _Kit:
         manifest = self.source.manifest
         skip_top = skip_top and not manifest.all_layers
         adapted = sum(2 * site.channels for site in manifest.sites if not (skip_top and site.top))
+        others = (*others, *probe_parts(self.parameters, self.counters, window, self.options))
         if window is not None and not self.source.measured:
             others = (*others, FirstFramesStatistics(self.source))
         return Recipe(
@@ -185,6 +188,9 @@ METHODS: dict[str, Callable[[_Kit], Recipe]] = {
     "eta": _eta,
     "eata": _eata,
     "sar": _sar,
+    "rdumb": more_recipes.rdumb,
+    "roid": more_recipes.roid,
+    "adacontrast": more_recipes.adacontrast,
     "auto": _auto,
 }
 

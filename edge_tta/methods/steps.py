@@ -106,7 +106,32 @@ class CountedStep(PlainStep):
         closing.update.gradient_scale = 1 / max(closing.accepted, self._length)
 
 
-class SharpnessAwareStep(PlainStep):
+class PictureStep(PlainStep):
+    """Keeps pictures until its window closes, to run them again then."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        counters: Counters,
+        length: int,
+        scorer: Scorer,
+        optimiser: Optimiser,
+    ) -> None:
+        super().__init__(parameters, counters, length, scorer, optimiser)
+        self._picture_shape = (*parameters.source.manifest.preprocessing.size, 3)
+        self.pictures: list[np.ndarray] = []
+
+    def state(self) -> dict[str, np.ndarray]:
+        pictures = np.array(self.pictures, np.uint8).reshape(-1, *self._picture_shape)
+        return {**super().state(), "pictures": pictures}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().restore(arrays)
+        if "pictures" in arrays:
+            self.pictures = list(arrays["pictures"].reshape(-1, *self._picture_shape))
+
+
+class SharpnessAwareStep(PictureStep):
     """SAR's step: the gradient at a theta moved uphill, from the frames that stay reliable there.
 
     The move depends on the whole window, so its accepted pictures are kept until it closes.
@@ -125,16 +150,14 @@ class SharpnessAwareStep(PlainStep):
         super().__init__(parameters, counters, length, scorer, optimiser)
         self._radius, self._rule = radius, ScoreRule(entropy_limit=entropy_limit)
         self._perturbed, self._affine = parameters.source.zeros(), parameters.source.zeros()
-        self._picture_shape = (*parameters.source.manifest.preprocessing.size, 3)
-        self._pictures: list[np.ndarray] = []
 
     def commit(self, frame: Frame) -> None:
         super().commit(frame)
         if frame.score.selected:
-            self._pictures.append(frame.picture)
+            self.pictures.append(frame.picture)
 
     def plan(self, closing: Closing) -> None:
-        if self._pictures:
+        if self.pictures:
             entropies = self._second_pass(closing)
             self.accepted = len(entropies)
             closing.loss = sum(entropies) / max(len(entropies), 1)
@@ -152,7 +175,7 @@ class SharpnessAwareStep(PlainStep):
         )
         source.kernels.fold(self._perturbed, norms, self._affine)
         self.gradient_sum.clear()
-        pictures, self._pictures = self._pictures, []
+        pictures, self.pictures = self.pictures, []
         entropies = []
         for picture in pictures:
             workspace.show(picture)
@@ -166,12 +189,3 @@ class SharpnessAwareStep(PlainStep):
             else:
                 self._counters.skipped_frames += 1
         return entropies
-
-    def state(self) -> dict[str, np.ndarray]:
-        pictures = np.array(self._pictures, np.uint8).reshape(-1, *self._picture_shape)
-        return {**super().state(), "pictures": pictures}
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        super().restore(arrays)
-        if "pictures" in arrays:
-            self._pictures = list(arrays["pictures"].reshape(-1, *self._picture_shape))

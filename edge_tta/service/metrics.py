@@ -36,6 +36,11 @@ _HELP = {
     "last_frame_timestamp_seconds": "When the last frame was answered",
     "last_save_timestamp_seconds": "When the state was last saved",
 }
+_RETENTION = {
+    "probe_score": ("scores", "How well the probe set is still known, from 0 to 1"),
+    "probe_source_score": ("source", "How well the frozen model knows the probe set"),
+    "probe_trend": ("trend", "The change in a probe score for each round"),
+}
 
 
 class Metrics(Collector):
@@ -66,12 +71,22 @@ class Metrics(Collector):
                 if (value := values.get(name)) is not None:
                     family.add_metric([source], value)
             yield family
+        yield from self._retention()
         failures = CounterMetricFamily(
             "edge_tta_write_failures_total", "Writes that failed", labels=["output"]
         )
         for output, troubles in self._troubles.items():
             failures.add_metric([output], sum(trouble.failures for trouble in troubles))
         yield failures
+
+    def _retention(self) -> Iterator[Metric]:
+        for name, (field, text) in _RETENTION.items():
+            family = GaugeMetricFamily(f"edge_tta_{name}", text, labels=["source", "score"])
+            for channel in self._channels:
+                if retention := channel.stats.health.retention:
+                    for score, value in getattr(retention, field).items():
+                        family.add_metric([_valid(channel.name), score], value)
+            yield family
 
 
 def _read(channel: Channel) -> dict[str, float | None]:

@@ -71,6 +71,12 @@ def summary(channel: Channel, compared: bool) -> Iterator[str]:
         f"  Adaptation {'active' if health.active else 'not active'}: {health.reason} "
         f"(active on {share(channel.active)} of this run)."
     )
+    if kept := health.retention:
+        yield (
+            f"  Log-TLR on the probe set: {kept.scores['log_tlr']:.3f}, against "
+            f"{kept.source['log_tlr']:.3f} frozen (trend {kept.trend['log_tlr']:+.3f}, "
+            f"rounds {kept.rounds})."
+        )
     if compared:
         yield (
             f"  The frozen and adapted answers differed on {channel.differing} frames "
