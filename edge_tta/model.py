@@ -49,6 +49,10 @@ def load(
     path: str | Path, device: str = "auto", kernels: str = "auto", threads: int | None = None
 ) -> Model:
     """Open a bundle. `threads` limits ONNX Runtime, which otherwise uses every core."""
+    return open_model(Bundle.read(path), device, kernels, threads)
+
+
+def open_model(bundle: Bundle, device: str, kernels: str, threads: int | None) -> Model:
     if device not in DEVICES:
         raise EdgeTTAError(f"Unknown device {device!r}. Choose from {', '.join(DEVICES)}.")
     if device not in ("auto", "cpu"):
@@ -60,7 +64,7 @@ def load(
             f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}."
         )
     backend = _kernels(kernels)
-    engine = Engine(Bundle.read(path), threads)
+    engine = Engine(bundle, threads)
     engine.session("forward")
     return Model(engine, backend)
 

@@ -11,12 +11,14 @@ import scipy.stats
 
 from edge_tta import EdgeTTAError
 from edge_tta.bundle import Bundle
-from edge_tta.evaluation import images, metrics, runs
+from edge_tta.evaluation import images, metrics, records, runs
 from edge_tta.evaluation.classes import Classes
 from edge_tta.evaluation.recording import Recording
 from edge_tta.evaluation.render import Damage, Studio
 from edge_tta.evaluation.streams import STREAMS, image_trials, plan_shots
 from edge_tta.evaluation.study import Study
+from edge_tta.evaluation.sweep import Workers
+from labelled import write_labelled
 from support import cli, contents, frames, write_images, write_video
 
 ANIMALS = Classes(["tabby, tabby cat", "Crane", "crane", "sea lion", "café au lait", "lion, cat"])
@@ -26,11 +28,7 @@ FOG, NOISE = Damage("fog", 3), Damage("gaussian_noise", 5)
 
 @pytest.fixture(scope="module")
 def folder(batch_model, tmp_path_factory):
-    """Labelled by the frozen model, which is therefore always right on clean frames."""
-    root, frozen = tmp_path_factory.mktemp("labelled"), batch_model.adapter("frozen")
-    for number, frame in enumerate(frames(200)):
-        write_images(root / str(frozen(frame).index), [frame], f"{number}.png")
-    return root
+    return write_labelled(tmp_path_factory.mktemp("labelled"), batch_model, frames(200))
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +64,10 @@ def test_the_command_reports_what_a_plain_loop_finds(batch_bundle, batch_model, 
         (auto["adapted"], batch_model.adapter()),
         (eta["adapted"], batch_model.adapter("eta", lr=1e-3, window=8)),
     ]:
-        right = np.array([camera(frame).index for frame in trial.frames(0)]) == trial.labels
+        results = [camera(frame) for frame in trial.frames(0)]
+        right = np.array([result.index for result in results]) == trial.labels
+        true = [each.probabilities[at] for each, at in zip(results, trial.labels, strict=True)]
+        assert scores["forgetting"]["ctl"] == pytest.approx(np.mean(true), abs=1e-5)
         assert scores["accuracy"] == pytest.approx(100 * right.mean())
     assert cv2.imread(str(tmp_path / "shuffled-colour_cast-5.png")).std() > 10
 
@@ -75,6 +76,8 @@ def test_a_stopped_run_carries_on_to_the_same_result(
     batch_bundle, samples, studio, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(runs, "CHECKPOINT_SECONDS", 0)
+    for module in (runs, records):
+        monkeypatch.setattr(module, "PAGE_FRAMES", 15)  # one stop is inside a page, one between
     trials = list(image_trials("held", samples, [NOISE], studio, 60, 1))
     methods = [runs.Method.parse(text) for text in ("auto:always=True", "sar:window=7")]
 
@@ -86,7 +89,7 @@ def test_a_stopped_run_carries_on_to_the_same_result(
             if done == stop_at:
                 raise KeyboardInterrupt
 
-        return Study(Bundle.read(batch_bundle), tmp_path / name, 1).run(
+        return Study(Bundle.read(batch_bundle), tmp_path / name, Workers(threads=1)).run(
             trials, methods, progress
         ), seen
 
@@ -103,7 +106,8 @@ def test_a_stopped_run_carries_on_to_the_same_result(
 def test_a_stream_gives_the_same_frames_from_any_position(name, samples, studio):
     trial = next(image_trials(name, samples, [NOISE, FOG], studio, 45, 1))
     start = len(trial.labels) - 45
-    assert (trial.labels[:start] == -1).all() and (trial.labels[start:] >= 0).all()
+    assert (trial.labels[:start] == -1).all()
+    assert (trial.labels[start:] >= 0).all() or STREAMS[name].examines
     pictures = list(trial.frames(start))
     np.testing.assert_array_equal(list(trial.frames(start + 30)), pictures[30:])
     assert len({picture.tobytes() for picture in pictures}) == 45
@@ -179,7 +183,14 @@ def test_linked_class_folders_count_and_earlier_plots_do_not(tmp_path):
 
 def test_scores_match_a_case_worked_by_hand():
     confidence = np.array([0.95, 1.0, 0.55, 0.55])
-    scores = metrics.score(np.array([0, 0, 0, 7]), np.array([0, 1, 0, 7]), confidence)
+    answers = {"index": np.array([0, 1, 0, 7]), "confidence": confidence}
+    answers |= {
+        "rank": np.array([1, 10, 1, 1]),
+        "log_probability": np.log([0.95, 1e-9, 0.55, 0.55]),
+    }
+    scores = metrics.score(np.array([0, 0, 0, 7]), answers, 10)
+    assert scores.forgetting["log_tlr"] == pytest.approx(3 / 4)
+    assert scores.forgetting_by_class[0]["ctl"] == pytest.approx(1.5 / 3)
     assert (scores.accuracy, scores.confident_errors) == (75, 25)
     assert scores.recall == pytest.approx({0: 200 / 3, 7: 100})
     assert scores.mean_recall == pytest.approx(250 / 3)

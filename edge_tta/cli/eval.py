@@ -1,22 +1,27 @@
 """edge-tta eval"""
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from edge_tta.bundle import Bundle
 from edge_tta.errors import EdgeTTAError
-from edge_tta.evaluation import images
+from edge_tta.evaluation import ccc, images
 from edge_tta.evaluation.classes import Classes
+from edge_tta.evaluation.imagenet_c import Release
 from edge_tta.evaluation.metrics import Comparison
 from edge_tta.evaluation.recording import Recording
 from edge_tta.evaluation.render import Damage, Studio
 from edge_tta.evaluation.runs import Method
-from edge_tta.evaluation.streams import STREAMS, image_trials
+from edge_tta.evaluation.streams import STREAMS, image_trials, stream_kind
 from edge_tta.evaluation.study import Study
+from edge_tta.evaluation.sweep import Workers
+from edge_tta.evaluation.trial import Trial
 from edge_tta.model import MAX_THREADS
 from edge_tta.shifts import CAMERA_FAULTS, IMAGENET_C, SHIFTS
 from edge_tta.sources import read_image
@@ -26,6 +31,8 @@ from . import options, terminal
 log = logging.getLogger("edge_tta")
 
 MAX_FRAMES = 2_000_000
+MAX_CCC_FRAMES = 100_000_000  # it keeps no plan of each frame
+STREAM_HELP = f"From {', '.join([*STREAMS, *ccc.LEVELS])}. Default: shuffled."
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 SHIFT_SETS = {"imagenet-c": IMAGENET_C, "camera": CAMERA_FAULTS}
 SHIFT_HELP = (
@@ -40,7 +47,7 @@ def evaluate(
         Path,
         typer.Argument(
             help="A folder with a sub-folder for each class, a CSV file with the columns file and "
-            "label, or a video."
+            "label, a video, or ImageNet-C as it was released."
         ),
     ],
     output: Annotated[
@@ -62,7 +69,7 @@ def evaluate(
     ] = None,
     stream: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME,...", help=f"From {', '.join(STREAMS)}. Default: shuffled."),
+        typer.Option(metavar="NAME,...", help=STREAM_HELP),
     ] = None,
     shift: Annotated[
         list[str] | None, typer.Option(metavar="NAME[:SEVERITY],...", help=SHIFT_HELP)
@@ -73,7 +80,7 @@ def evaluate(
     ] = None,
     frames: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_FRAMES, help="For each stream. Default: each image once."),
+        typer.Option(min=1, max=MAX_CCC_FRAMES, help="For each stream. Default: each image once."),
     ] = None,
     orders: Annotated[int, typer.Option(min=1, max=100, help="Random orders to average.")] = 1,
     seed: Annotated[int, typer.Option(min=0, help="Of the first order.")] = 1,
@@ -82,8 +89,21 @@ def evaluate(
     ] = None,
     as_json: options.Json = False,
     threads: Annotated[
-        int | None, typer.Option(min=1, max=MAX_THREADS, help="Default: every core.")
+        int | None,
+        typer.Option(
+            min=1,
+            max=MAX_THREADS,
+            help="In all; with --ray, for each cell. Default: every core; with --ray, 1.",
+        ),
     ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=1, max=4096, help="Cells that run at once. Default: one for each thread."),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the cells on this Ray cluster.")
+    ] = None,
+    device: options.Device = "auto",
 ) -> None:
     """Measure methods against the frozen model, on labelled images or a recording.
 
@@ -91,10 +111,15 @@ def evaluate(
     """
     methods = [Method.parse(text) for text in dict.fromkeys(method or ["auto"])]
     damages = list(_damages(_listed(shift)))
+    streams = list(dict.fromkeys(_listed(stream) or ["shuffled"]))
+    if frames and frames > MAX_FRAMES and not all(map(ccc.is_level, streams)):
+        raise EdgeTTAError(f"Only CCC can be longer than {MAX_FRAMES} frames. Lower --frames.")
+    for name in itertools.filterfalse(ccc.is_level, streams):
+        stream_kind(name)  # a misspelt one fails before any image is read
     opened = Bundle.read(bundle)
     names = Classes(opened.manifest.labels, classes)
     studio = Studio(opened.manifest.preprocessing, frost)
-    study = Study(opened, output, threads)
+    study = Study(opened, output, Workers(device, threads, jobs, ray))
     if not data.exists():
         raise EdgeTTAError(f"{data} does not exist. Give a labelled folder, a CSV file or a video.")
 
@@ -104,16 +129,29 @@ def evaluate(
                 f"{data} is played as it was recorded. Give --labels a CSV file with the columns "
                 "start, end and label, and leave out --stream, --only and --orders."
             )
-        recording = Recording(data, labels, names)
+        recording = Recording(data.absolute(), labels, names)
         trials = [recording.trial(d, studio, frames) for d in dict.fromkeys(damages or [Damage()])]
     else:
-        samples = _samples(data, labels, names, _listed(only))
-        trials = [
-            trial
-            for name in dict.fromkeys(_listed(stream) or ["shuffled"])
-            for order in range(seed, seed + orders)
-            for trial in image_trials(name, samples, damages, studio, frames, order)
-        ]
+        release = None if labels else Release.find(data, opened.manifest.preprocessing)
+        if release and any(map(ccc.is_level, streams)):
+            raise EdgeTTAError(f"CCC damages clean images, and {data} is ImageNet-C. Give those.")
+        if release:
+            found = release.samples(names, named=classes is not None)
+        else:
+            found = _labelled(data, labels, names)
+        samples = _usable(found, data, names, _listed(only))
+
+        def measure(tables: Sequence[Trial]) -> list[np.ndarray]:
+            with terminal.progress("CCC's accuracy tables") as report:
+                return study.frozen_answers(tables, report)
+
+        trials = []
+        for name, order in itertools.product(streams, range(seed, seed + orders)):
+            if ccc.is_level(name):
+                trials.append(ccc.trial(name, samples, studio, frames, order, measure))
+            else:
+                chosen = damages or (release.damages if release else [])
+                trials += image_trials(name, samples, chosen, release or studio, frames, order)
     with terminal.progress("Frames") as report:
         comparisons = study.run(trials, methods, report)
 
@@ -140,19 +178,17 @@ def _damages(texts: Sequence[str]) -> Iterator[Damage]:
             yield Damage.parse(shift + colon + severity)
 
 
-def _samples(
-    data: Path, labels: Path | None, classes: Classes, only: Sequence[str]
-) -> list[images.Sample]:
+def _labelled(data: Path, labels: Path | None, classes: Classes) -> list[images.Sample]:
     if data.is_file() and labels:
         raise EdgeTTAError(f"{data} holds the labels already. Leave out --labels.")
     if data.is_file():
-        samples = images.from_table(data, classes, data.parent)
-    else:
-        samples = (
-            images.from_table(labels, classes, data)
-            if labels
-            else images.from_folder(data, classes)
-        )
+        return images.from_table(data, classes, data.parent)
+    return images.from_table(labels, classes, data) if labels else images.from_folder(data, classes)
+
+
+def _usable(
+    samples: Sequence[images.Sample], data: Path, classes: Classes, only: Sequence[str]
+) -> list[images.Sample]:
     chosen = classes.select(only)
     samples = [sample for sample in samples if not only or sample.label in chosen]
     if not samples:
@@ -162,7 +198,8 @@ def _samples(
         for done, sample in enumerate(samples, 1):
             read_image(sample.file)
             report(done, len(samples))
-    return samples
+    # A worker on a cluster starts in another folder.
+    return [sample._replace(file=sample.file.absolute()) for sample in samples]
 
 
 def _print_table(comparisons: Sequence[Comparison]) -> None:

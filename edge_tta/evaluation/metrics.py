@@ -8,7 +8,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from .runs import Record
+from edge_tta import forgetting
+
+from .records import Record
 from .trial import UNLABELLED, Trial
 
 FEWEST_GROUPS = 5
@@ -30,6 +32,8 @@ class Scores:
     calibration_error: float
     recall: dict[int, float]  # by class number
     calibration: list[tuple[float, float, int]]  # confidence, accuracy and frames, for each bin
+    forgetting: dict[str, float]  # the six scores, from 0 to 1
+    forgetting_by_class: dict[int, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Comparison:
     adapted: Scores
 
 
-def compare(method: str, runs: Runs) -> Comparison:
+def compare(method: str, runs: Runs, classes: int = 1000) -> Comparison:
     labels = np.concatenate([trial.labels for trial, _ in runs])
     groups = np.concatenate([trial.groups for trial, _ in runs])
     scored = labels != UNLABELLED
@@ -64,6 +68,10 @@ def compare(method: str, runs: Runs) -> Comparison:
 
     def total(name: str) -> int:
         return sum(int(record[name][-1]) for _, record in runs)
+
+    def scores(prefix: str) -> Scores:
+        answers = {name: column(prefix + name) for name in ("index", *forgetting.Standing._fields)}
+        return score(labels[scored], answers, classes)
 
     gains = [gain_by_frame(*run) for run in runs]
     gain, groups = np.concatenate(gains), groups[scored]
@@ -76,7 +84,7 @@ def compare(method: str, runs: Runs) -> Comparison:
         method=method,
         orders=len(runs),
         frames=len(gain),
-        independent=len(set(groups)),
+        independent=len(np.unique(groups)),
         gain=float(gain.mean()),
         interval=interval,
         verdict=verdict(interval),
@@ -87,8 +95,8 @@ def compare(method: str, runs: Runs) -> Comparison:
         forward_passes=total("forward_passes") / len(labels),
         backward_passes=total("backward_passes") / len(labels),
         resets=total("resets"),
-        frozen=score(labels[scored], column("frozen_index"), column("frozen_confidence")),
-        adapted=score(labels[scored], column("index"), column("confidence")),
+        frozen=scores("frozen_"),
+        adapted=scores(""),
     )
 
 
@@ -134,9 +142,11 @@ def verdict(interval: tuple[float, float] | None) -> str:
     return "harms" if interval and interval[1] < 0 else "too little data"
 
 
-def score(labels: np.ndarray, answers: np.ndarray, confidence: np.ndarray) -> Scores:
-    right = answers == labels
-    recall = {int(label): 100 * float(right[labels == label].mean()) for label in np.unique(labels)}
+def score(labels: np.ndarray, answers: Record, classes: int) -> Scores:
+    right, confidence = answers["index"] == labels, answers["confidence"]
+    hits = forgetting.by_class({"recall": 100.0 * right}, labels)
+    recall = {label: means["recall"] for label, means in hits.items()}
+    kept = forgetting.retention(answers["rank"], answers["log_probability"], confidence, classes)
     bins = np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
     calibration = [
         (100 * float(confidence[at].mean()), 100 * float(right[at].mean()), int(at.sum()))
@@ -149,4 +159,6 @@ def score(labels: np.ndarray, answers: np.ndarray, confidence: np.ndarray) -> Sc
         calibration_error=sum(abs(said - got) * n for said, got, n in calibration) / len(labels),
         recall=recall,
         calibration=calibration,
+        forgetting=forgetting.overall(kept),
+        forgetting_by_class=forgetting.by_class(kept, labels),
     )

@@ -1,10 +1,10 @@
-"""One picture for each stream: accuracy over time, recall by class, and calibration."""
+"""One picture for each stream: accuracy and Log-TLR over time, recall by class, calibration."""
 
 from __future__ import annotations
 
 import textwrap
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -12,16 +12,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .metrics import Comparison, Runs, Scores, moving_mean
-from .trial import UNLABELLED
+from edge_tta.forgetting import Standing, retention
+
+from .metrics import Comparison, Scores, moving_mean
+from .records import Record
+from .trial import UNLABELLED, Trial
 
 MOST_CLASSES = 16
+MOST_POINTS = 4000
 FROZEN_COLOUR = "0.45"
 
 
 def draw(
-    path: Path, comparisons: Sequence[Comparison], runs: Mapping[str, Runs], labels: Sequence[str]
+    path: Path,
+    comparisons: Sequence[Comparison],
+    runs: Iterable[tuple[Trial, Record]],
+    labels: Sequence[str],
 ) -> None:
+    """`runs` has the first order of each comparison."""
     first = comparisons[0]
     series = [("frozen", first.frozen, FROZEN_COLOUR)]
     series += [(each.method, each.adapted, f"C{n}") for n, each in enumerate(comparisons)]
@@ -30,32 +38,37 @@ def draw(
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure(figsize=(12, 8), layout="constrained")
         figure.suptitle(textwrap.fill(f"{first.stream}: {first.shift.replace('+', ', ')}", 130))
-        axes = figure.subplot_mosaic("tt;rc")
-        _over_time(axes["t"], runs)
+        axes = figure.subplot_mosaic("tl;rc")
+        methods = (each.method for each in comparisons)
+        _over_time(axes["t"], axes["l"], zip(methods, runs, strict=True), len(labels))
         _recall(axes["r"], series, labels)
         _calibration(axes["c"], series)
         figure.savefig(path, dpi=100)
 
 
-def _over_time(axes: Axes, runs: Mapping[str, Runs]) -> None:
-    trial = next(iter(runs.values()))[0][0]
-    at = np.flatnonzero(trial.labels != UNLABELLED)
-    length = max(1, min(len(at) // 8, 1000))
-
-    def line(answers: np.ndarray, name: str, colour: str) -> None:
-        right = moving_mean(100 * (answers == trial.labels)[at], length)
-        axes.plot(at[length - 1 :], right, color=colour, label=name)
-
-    for number, (method, ((_, record), *_)) in enumerate(runs.items()):
-        if number == 0:
-            line(record["frozen_index"], "frozen", FROZEN_COLOUR)
-        line(record["index"], method, f"C{number}")
+def _over_time(
+    accuracy: Axes, log_tlr: Axes, runs: Iterable[tuple[str, tuple[Trial, Record]]], classes: int
+) -> None:
+    for number, (method, (trial, record)) in enumerate(runs):
+        at = np.flatnonzero(trial.labels != UNLABELLED)
+        length = max(1, min(len(at) // 8, 1000), len(at) // 500)
+        shown = np.s_[:: len(at) // MOST_POINTS + 1]
+        lines = [("frozen_", "frozen", FROZEN_COLOUR)] if number == 0 else []
+        for prefix, name, colour in (*lines, ("", method, f"C{number}")):
+            rank, log_probability, confidence = (record[prefix + key] for key in Standing._fields)
+            kept = retention(rank, log_probability, confidence, classes)["log_tlr"]
+            right = 100 * (record[f"{prefix}index"] == trial.labels)
+            for axes, values in ((accuracy, right), (log_tlr, kept)):
+                means = moving_mean(values[at], length)
+                axes.plot(at[length - 1 :][shown], means[shown], color=colour, label=name)
         resets = np.flatnonzero(np.diff(record["resets"], prepend=0))
         if resets.size:
             heights = np.full(resets.size, 2 + 3 * number)
-            axes.plot(resets, heights, "^", color=f"C{number}", label=f"{method} resets")
-    axes.set(xlabel="frame", ylabel=f"% right of the last {length} labelled frames", ylim=(-2, 102))
-    axes.legend(ncols=4)
+            accuracy.plot(resets, heights, "^", color=f"C{number}", label=f"{method} resets")
+    recent = f"of the last {length} labelled frames"
+    accuracy.set(title="Accuracy", xlabel="frame", ylabel=f"% right {recent}", ylim=(-2, 102))
+    log_tlr.set(title="Log-TLR", xlabel="frame", ylabel=f"mean {recent}", ylim=(-0.02, 1.02))
+    accuracy.legend(ncols=2)
 
 
 def _recall(axes: Axes, series: Sequence[tuple[str, Scores, str]], labels: Sequence[str]) -> None:

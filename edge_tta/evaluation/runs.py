@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import time
 from collections.abc import Callable
@@ -14,31 +15,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from edge_tta import durable
-from edge_tta.adapter import Adapter
+from edge_tta.adapter import Adapter, Result
 from edge_tta.bundle import Bundle
-from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError
-from edge_tta.kernels import NumpyKernels
+from edge_tta.forgetting import Standing
 from edge_tta.methods.options import Options
 from edge_tta.methods.recipes import check_method
-from edge_tta.model import Model
+from edge_tta.model import Model, open_model
 
+from .records import COUNTS, FROZEN, PAGE_FRAMES, Ledger, Record
 from .trial import Trial
 
 CHECKPOINT_SECONDS = 20
-_COUNTS = ("learned_frames", "forward_passes", "backward_passes", "resets")
-_COLUMNS = {
-    **dict.fromkeys(("index", "frozen_index"), np.int32),
-    **dict.fromkeys(("confidence", "frozen_confidence", "shifted"), np.float32),
-    "active": np.bool_,
-    **dict.fromkeys(_COUNTS, np.int32),
-}
-
-Record = dict[str, np.ndarray]
-"""A value for each frame. Counts are running totals, and `shifted` is NaN where it is unknown."""
 
 
 @dataclass(frozen=True)
@@ -61,73 +51,104 @@ class Method:
         return cls(text, name, options)
 
 
+@dataclass(frozen=True)
+class Cell:
+    """One method on one trial."""
+
+    trial: Trial
+    method: Method
+    ledger: Ledger
+    with_frozen: bool  # it also records the frozen model's answers, for every cell of its trial
+
+
 class Runner:
     """Keeps every run in a folder, under a name that changes with anything that would change it."""
 
-    def __init__(self, bundle: Bundle, folder: Path, threads: int | None) -> None:
-        manifest = bundle.manifest
-        # A trial's pictures are cropped already.
-        whole = dataclasses.replace(manifest.preprocessing, crop=1.0)
-        uncropped = dataclasses.replace(manifest, preprocessing=whole)
-        engine = Engine(dataclasses.replace(bundle, manifest=uncropped), threads)
-        self._model, self._folder = Model(engine, NumpyKernels()), folder
-        self._recipe = repr((version("edge-tta"), manifest.to_json()))
+    def __init__(
+        self, bundle: Bundle, folder: Path, threads: int | None, device: str = "auto"
+    ) -> None:
+        self._bundle, self._folder, self._threads, self._device = bundle, folder, threads, device
+        self._recipe = repr((version("edge-tta"), list(FROZEN), bundle.manifest.to_json()))
+
+    def cell(self, trial: Trial, method: Method) -> Cell:
+        recipe = repr((self._recipe, trial.recipe, method.name, sorted(method.options.items())))
+        name = hashlib.sha256(recipe.encode()).hexdigest()[:24]
+        ledger = Ledger(self._folder / name, len(trial.labels))
+        return Cell(trial, method, ledger, method.name == "frozen" or ledger.holds_frozen())
 
     def run(
         self, trial: Trial, method: Method, frozen: Record | None, progress: Callable[[int], None]
     ) -> Record:
-        """`frozen` is an earlier record of this trial, which spares the frozen pass."""
-        recipe = repr((self._recipe, trial.recipe, method.name, sorted(method.options.items())))
-        path = self._folder / f"{hashlib.sha256(recipe.encode()).hexdigest()[:24]}.safetensors"
-        length = len(trial.labels)
-        record, done = _read(path, length)
-        if done == length:
-            return record
-        camera = self._model.adapter(method.name, **method.options)
+        """One run, here and now. `frozen` is an earlier record of this trial, to spare its pass."""
+        cell = self.cell(trial, method)
+        if frozen is None and not cell.ledger.done():
+            cell = dataclasses.replace(cell, with_frozen=True)
+        self.complete(cell, progress)
+        if cell.with_frozen:
+            return cell.ledger.read() | cell.ledger.read(FROZEN)
+        return (
+            frozen or self.run(trial, Method.parse("frozen"), None, progress)
+        ) | cell.ledger.read()
+
+    def complete(self, cell: Cell, progress: Callable[[int], None]) -> None:
+        with durable.sole_writer(cell.ledger.stem):
+            if (done := cell.ledger.done()) < cell.ledger.length:
+                self._play(cell, done, progress)
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        bundle = self._bundle
+        # A trial's pictures are cropped already.
+        whole = dataclasses.replace(bundle.manifest.preprocessing, crop=1.0)
+        uncropped = dataclasses.replace(bundle.manifest, preprocessing=whole)
+        bundle = dataclasses.replace(bundle, manifest=uncropped)
+        return open_model(bundle, self._device, "auto", self._threads)
+
+    def _play(self, cell: Cell, done: int, progress: Callable[[int], None]) -> None:
+        trial, ledger = cell.trial, cell.ledger
+        camera = self._model.adapter(cell.method.name, **cell.method.options)
         if done:
-            camera.load(_state_path(path, done))
-        due = time.monotonic() + CHECKPOINT_SECONDS
+            camera.load(ledger.state(done))
+        page, due = ledger.page_at(done, cell.with_frozen), time.monotonic() + CHECKPOINT_SECONDS
         for position, picture in enumerate(trial.frames(done), done):
-            result = camera(picture, with_frozen=frozen is None)
+            if trial.paused is not None and trial.paused[position]:
+                row = self._examine(camera, picture, trial.labels[position])
+            else:
+                row = _answer(camera(picture, with_frozen=cell.with_frozen), trial.labels[position])
             stats = camera.stats
-            row = {name: getattr(stats, name) for name in _COUNTS}
-            row |= {"index": result.index, "confidence": result.confidence}
+            row |= {name: getattr(stats, name) for name in COUNTS}
             row |= {"shifted": stats.health.shifted, "active": stats.health.active}
-            for name in ("index", "confidence"):
-                known = frozen and frozen[f"frozen_{name}"][position]
-                row[f"frozen_{name}"] = getattr(result.frozen, name) if result.frozen else known
-            for name, value in row.items():
-                record[name][position] = value
+            for name in page.keys() & row:
+                page[name][position % PAGE_FRAMES] = row[name]
             done = position + 1
-            if done == length or time.monotonic() > due:
-                _write(path, record, done, camera)
+            if done == ledger.length or done % PAGE_FRAMES == 0 or time.monotonic() > due:
+                ledger.write(page, done, camera.save)
+                page = ledger.page_at(done, cell.with_frozen)
                 due = time.monotonic() + CHECKPOINT_SECONDS
             progress(done)
-        if done < length:
-            raise EdgeTTAError(f"The frames ran out after {done} of {length}. Check the recording.")
-        return record
+        if done < ledger.length:
+            raise EdgeTTAError(
+                f"The frames ran out after {done} of {ledger.length}. Check the recording."
+            )
+
+    def _examine(self, camera: Adapter, picture: np.ndarray, label: int) -> dict[str, Any]:
+        """Answer with the camera's theta on the source's statistics, and leave the camera be."""
+        engine, parameters = self._model._engine, camera._loop.recipe.parameters
+        source, workspace, row = parameters.source, engine.borrow(), {}
+        affine = source.zeros()
+        source.kernels.fold(parameters.theta, source.norms, affine)
+        workspace.show(picture)
+        for prefix, values in (("", affine), ("frozen_", source.affine)):
+            logits = workspace.forward(values).read()
+            index = logits.argmax() if np.isfinite(logits).all() else -1
+            answer = {"index": index, **Standing.of(logits, label)._asdict()}
+            row |= {prefix + name: value for name, value in answer.items()}
+        engine.give_back(workspace)
+        return row
 
 
-def _state_path(path: Path, done: int) -> Path:
-    return path.with_suffix(f".{done}.state")
-
-
-def _read(path: Path, length: int) -> tuple[Record, int]:
-    if not path.exists():
-        return {name: np.zeros(length, kind) for name, kind in _COLUMNS.items()}, 0
-    try:
-        record = safetensors.numpy.load(path.read_bytes())
-    except safetensors.SafetensorError as error:
-        raise EdgeTTAError(f"{path} is damaged. Delete it, and that run starts again.") from error
-    return record, int(record.pop("done"))
-
-
-def _write(path: Path, record: Record, done: int, camera: Adapter) -> None:
-    """The record names its state, and goes in last: a kill at any point leaves a matching pair."""
-    state = _state_path(path, done)
-    if done < len(record["index"]):
-        camera.save(state)
-    durable.replace(path, safetensors.numpy.save({**record, "done": np.array(done)}))
-    for file in path.parent.glob(f"*{path.stem}.*.state*"):
-        if file != state:
-            file.unlink()
+def _answer(result: Result, label: int, prefix: str = "") -> dict[str, Any]:
+    answer = Standing.of(result.logits, label)._asdict()
+    answer |= {"index": result.index, "confidence": result.confidence}
+    row = {prefix + name: value for name, value in answer.items()}
+    return row | _answer(result.frozen, label, "frozen_") if result.frozen else row

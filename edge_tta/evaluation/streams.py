@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +15,19 @@ from numpy.random import Generator
 from edge_tta.errors import EdgeTTAError
 from edge_tta.shifts import IMAGENET_C
 
+from .ccc import LEVELS
+from .imagenet_c import Release
 from .images import Sample
 from .render import Damage, Shot, Studio
-from .trial import UNLABELLED, Trial, stamp
+from .trial import UNLABELLED, Trial, laps, setting, stamp
 
 HELD_FRAMES = 20
 FEW_CLASSES = 5
 DOMINANT_SHARE = 0.95
 DAYS = 4
 PRELUDE_FRAMES = 5000
+IMBALANCE = 500_000  # SAR's headline setting
+PHASE_FRAMES = 100
 
 Order = Callable[[np.ndarray, int, Generator], Sequence[int] | np.ndarray]
 """Given each image's class, picks that many images."""
@@ -30,13 +36,8 @@ Schedule = Callable[[Sequence[Damage], float, Generator], Damage]
 """The damage at a time from 0 to 1."""
 
 
-def _laps(pool: np.ndarray, count: int, random: Generator) -> np.ndarray:
-    """Every image comes once before any comes twice."""
-    return np.concatenate([random.permutation(pool) for _ in range(count // len(pool) + 1)])[:count]
-
-
 def _shuffled(labels: np.ndarray, count: int, random: Generator) -> np.ndarray:
-    return _laps(np.arange(len(labels)), count, random)
+    return laps(np.arange(len(labels)), count, random)
 
 
 def _by_class(labels: np.ndarray, count: int, random: Generator) -> list[int]:
@@ -50,16 +51,29 @@ def _largest_classes(labels: np.ndarray, count: int, random: Generator) -> list[
 def _few_classes(labels: np.ndarray, count: int, random: Generator) -> np.ndarray:
     classes = min(FEW_CLASSES, (len(set(labels)) + 1) // 2)
     chosen = np.isin(labels, _largest_classes(labels, classes, random))
-    return _laps(np.flatnonzero(chosen), count, random)
+    return laps(np.flatnonzero(chosen), count, random)
 
 
 def _dominant(labels: np.ndarray, count: int, random: Generator) -> np.ndarray:
     usual = labels == _largest_classes(labels, 1, random)[0]
-    picks = _laps(np.flatnonzero(usual), count, random)
+    picks = laps(np.flatnonzero(usual), count, random)
     if not usual.all():
         rare = random.permutation(count)[round(DOMINANT_SHARE * count) :]
-        picks[np.sort(rare)] = _laps(np.flatnonzero(~usual), len(rare), random)
+        picks[np.sort(rare)] = laps(np.flatnonzero(~usual), len(rare), random)
     return picks
+
+
+def _label_shift(
+    labels: np.ndarray, count: int, random: Generator, imbalance: float = IMBALANCE
+) -> np.ndarray:
+    """Each class has a phase in which it is `imbalance` times as likely as any other."""
+    order = np.argsort(labels, kind="stable")
+    _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
+    classes = len(sizes)
+    favoured = random.permutation(classes)[np.arange(count) * classes // count]
+    other = (favoured + random.integers(1, max(classes, 2), count)) % classes
+    drawn = np.where(random.random(count) < imbalance / (imbalance + classes - 1), favoured, other)
+    return order[starts[drawn] + random.integers(sizes[drawn])]
 
 
 def _steady(damages: Sequence[Damage], time: float, random: Generator) -> Damage:
@@ -76,6 +90,11 @@ def _in_turn(damages: Sequence[Damage], time: float, random: Generator) -> Damag
 
 def _then_clean(damages: Sequence[Damage], time: float, random: Generator) -> Damage:
     return damages[0] if time < 0.5 else Damage()
+
+
+def _clean_after_each(damages: Sequence[Damage], time: float, random: Generator) -> Damage:
+    turn, clean = divmod(int(2 * len(damages) * time + 1e-9), 2)
+    return Damage() if clean else damages[turn]
 
 
 def _faded(damage: Damage, share: float) -> Damage:
@@ -99,7 +118,21 @@ class StreamKind:
     prelude: str | None = None  # unscored frames that come first: "black", or one "still"
     all_shifts: bool = False  # one stream has every shift, rather than a stream for each
     default_shifts: Sequence[str] = ("clean",)
+    class_frames: int = 0  # the default length, for each class
+    examines: str | None = None  # only clean frames are scored, while "learning" or "paused"
 
+    def default_frames(self, samples: Sequence[Sample], shifts: int) -> int:
+        if self.class_frames:
+            return self.class_frames * len({sample.label for sample in samples})
+        return len(samples) * (2 * shifts if self.examines else self.hold or 1)
+
+
+_FORGETTING = StreamKind(
+    schedule=_clean_after_each,
+    all_shifts=True,
+    default_shifts=list(IMAGENET_C),
+    examines="learning",
+)
 
 STREAMS = {
     "shuffled": StreamKind(),
@@ -115,12 +148,19 @@ STREAMS = {
     "back-to-clean": StreamKind(schedule=_then_clean, default_shifts=["gaussian_noise"]),
     "after-black": StreamKind(prelude="black"),
     "after-still": StreamKind(prelude="still"),
+    "label-shift": StreamKind(_label_shift, class_frames=PHASE_FRAMES),
+    "forgetting": _FORGETTING,
+    "forgetting-paused": dataclasses.replace(_FORGETTING, examines="paused"),
 }
 
 
 def stream_kind(name: str) -> StreamKind:
+    if name.startswith("label-shift:"):
+        order = functools.partial(_label_shift, imbalance=setting(name, IMBALANCE))
+        return dataclasses.replace(STREAMS["label-shift"], order=order)
     if name not in STREAMS:
-        raise EdgeTTAError(f"Unknown stream {name!r}. Choose from {', '.join(STREAMS)}.")
+        known = ", ".join([*STREAMS, *LEVELS])
+        raise EdgeTTAError(f"Unknown stream {name!r}. Choose from {known}.")
     return STREAMS[name]
 
 
@@ -150,18 +190,25 @@ def image_trials(
     name: str,
     samples: Sequence[Sample],
     damages: Sequence[Damage],
-    studio: Studio,
+    studio: Studio | Release,
     frames: int | None,
     seed: int,
 ) -> Iterator[Trial]:
     """Without a count of frames, a stream is long enough to show every image once."""
     kind = stream_kind(name)
     damages = damages or [Damage.parse(shift) for shift in kind.default_shifts]
-    frames = frames or len(samples) * (kind.hold or 1)
     files = [(stamp(sample.file), sample.label) for sample in samples]
     for chosen in [damages] if kind.all_shifts else [[damage] for damage in dict.fromkeys(damages)]:
-        shots = list(plan_shots(kind, samples, chosen, frames, seed))
-        labels = [samples[shot.number].label for shot in shots]
+        length = frames or kind.default_frames(samples, len(chosen))
+        shots = list(plan_shots(kind, samples, chosen, length, seed))
+        if isinstance(studio, Release):
+            studio.check(shots)
+        labels = [
+            UNLABELLED if kind.examines and shot.damage.severity else samples[shot.number].label
+            for shot in shots
+        ]
+        if max(labels) == UNLABELLED:
+            raise EdgeTTAError(f"In {length} frames, {name} has no clean one. Raise --frames.")
         if kind.prelude:
             still = shots[-1] if kind.prelude == "still" else Shot(None, 0)
             shots, labels = [still] * PRELUDE_FRAMES + shots, [UNLABELLED] * PRELUDE_FRAMES + labels
@@ -171,5 +218,6 @@ def image_trials(
 
         shift = "+".join(map(str, chosen))
         groups = np.array([shot.number for shot in shots])
-        recipe = repr((name, chosen, frames, seed, files, studio.recipe))
-        yield Trial(name, shift, np.array(labels), groups, pictures, recipe)
+        recipe = repr((name, chosen, length, seed, files, studio.recipe))
+        paused = np.array(labels) != UNLABELLED if kind.examines == "paused" else None
+        yield Trial(name, shift, np.array(labels), groups, pictures, recipe, paused)

@@ -3,56 +3,59 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from edge_tta.bundle import Bundle
 from edge_tta.errors import EdgeTTAError, missing_extra
 
 from .metrics import Comparison, compare
-from .runs import Method, Record, Runner
+from .records import FROZEN, Record
+from .runs import Cell, Method, Runner
+from .sweep import Progress, Workers
 from .trial import Trial
 
 RUNS = "edge-tta-runs"
 
 
 class Study:
-    def __init__(self, bundle: Bundle, folder: Path, threads: int | None) -> None:
+    def __init__(self, bundle: Bundle, folder: Path, workers: Workers) -> None:
         ours = (folder / RUNS).is_dir()
         if folder.exists() and not ours and (not folder.is_dir() or any(folder.iterdir())):
             raise EdgeTTAError(
                 f"{folder} exists and holds no evaluation, so it will not be written to. "
                 "Choose another folder with -o."
             )
-        self._manifest, self._folder = bundle.manifest, folder
-        self._runner = Runner(bundle, folder / RUNS, threads)
-        self.runs: dict[tuple[str, str], dict[str, list[tuple[Trial, Record]]]] = {}
+        self._bundle, self._manifest = bundle, bundle.manifest
+        self._folder, self._workers = folder.absolute(), workers
+        self._runner = Runner(bundle, self._folder / RUNS, None)  # it only names the cells
+        # By stream, shift and method: each order's cell, and the one with its frozen answers.
+        self._grid: dict[tuple[str, str, str], list[tuple[Cell, Cell]]] = defaultdict(list)
 
     def run(
-        self,
-        trials: Sequence[Trial],
-        methods: Sequence[Method],
-        progress: Callable[[int, int], None],
+        self, trials: Sequence[Trial], methods: Sequence[Method], progress: Progress
     ) -> list[Comparison]:
-        (self._folder / RUNS).mkdir(parents=True, exist_ok=True)
-        lengths = [len(trial.labels) for trial in trials for _ in methods]
-        starts, total = itertools.accumulate(lengths, initial=0), sum(lengths)
-        for trial in trials:
-            runs = self.runs.setdefault((trial.stream, trial.shift), defaultdict(list))
-            record = None
-            for method, start in zip(methods, starts, strict=False):
+        rows = [self._cells(trial, methods) for trial in trials]
+        self._complete([cell for row in rows for cell in row], progress)
+        for trial, row in zip(trials, rows, strict=True):
+            frozen = next(cell for cell in row if cell.with_frozen)
+            for cell in row[: len(methods)]:
+                self._grid[trial.stream, trial.shift, cell.method.text].append((cell, frozen))
+        return [
+            compare(method, [_read(*pair) for pair in pairs], self._manifest.classes)
+            for (_, _, method), pairs in self._grid.items()
+        ]
 
-                def report(done: int, start: int = start) -> None:
-                    progress(start + done, total)
-
-                record = self._runner.run(trial, method, record, report)
-                runs[method.text].append((trial, record))
-        return [compare(*each) for runs in self.runs.values() for each in runs.items()]
+    def frozen_answers(self, trials: Sequence[Trial], progress: Progress) -> list[np.ndarray]:
+        cells = [self._runner.cell(trial, Method.parse("frozen")) for trial in trials]
+        self._complete(cells, progress)
+        return [cell.ledger.read()["index"] for cell in cells]
 
     def write_json(self, comparisons: Sequence[Comparison]) -> str:
         results: dict[str, Any] = {
@@ -69,7 +72,29 @@ class Study:
             from .plots import draw
         except ImportError as error:
             raise missing_extra("plots", "Drawing plots", error) from error
-        for (stream, shift), runs in self.runs.items():
+        for stream, shift in dict.fromkeys(key[:2] for key in self._grid):
             name = re.sub(r"[^\w.+-]", "-", f"{stream}-{shift}")[:120]
             own = [each for each in comparisons if (each.stream, each.shift) == (stream, shift)]
+            runs = (_read(*self._grid[stream, shift, each.method][0]) for each in own)
             draw(self._folder / f"{name}.png", own, runs, self._manifest.labels)
+
+    def _complete(self, cells: Sequence[Cell], progress: Progress) -> None:
+        (self._folder / RUNS).mkdir(parents=True, exist_ok=True)
+        # Two spellings of one method share their files.
+        unique = {cell.ledger: cell for cell in sorted(cells, key=lambda cell: cell.with_frozen)}
+        ordered = [unique[ledger] for ledger in dict.fromkeys(cell.ledger for cell in cells)]
+        self._workers.run(self._bundle, ordered, progress)
+
+    def _cells(self, trial: Trial, methods: Sequence[Method]) -> list[Cell]:
+        """One for each method. The frozen model's answers ride with one of them, if they can."""
+        cells = [self._runner.cell(trial, method) for method in methods]
+        if not any(cell.with_frozen for cell in cells):
+            fresh = next((at for at, cell in enumerate(cells) if not cell.ledger.done()), None)
+            if fresh is None:
+                return [*cells, self._runner.cell(trial, Method.parse("frozen"))]
+            cells[fresh] = dataclasses.replace(cells[fresh], with_frozen=True)
+        return cells
+
+
+def _read(cell: Cell, frozen: Cell) -> tuple[Trial, Record]:
+    return cell.trial, cell.ledger.read() | frozen.ledger.read(FROZEN)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
+
+from edge_tta.errors import EdgeTTAError
 
 UNLABELLED = -1
 
@@ -19,6 +22,20 @@ class Trial:
     groups: np.ndarray  # frames of one image or time range share one, as they aren't independent
     frames: Callable[[int], Iterator[np.ndarray]]  # pictures of the model's size, from a position
     recipe: str  # differs whenever the frames would
+    paused: np.ndarray | None = None  # frames that only examine theta, and teach nothing
+
+
+def laps(pool: np.ndarray, count: int, random: Generator) -> np.ndarray:
+    """Every image comes once before any comes twice."""
+    return np.concatenate([random.permutation(pool) for _ in range(count // len(pool) + 1)])[:count]
+
+
+def setting(stream: str, default: int) -> int:
+    """The number in NAME:NUMBER."""
+    _, colon, text = stream.partition(":")
+    if colon and not (text.isdecimal() and len(text) < 10 and int(text)):
+        raise EdgeTTAError(f"In the stream {stream!r}, put a whole number above 0 after the colon.")
+    return int(text) if colon else default
 
 
 def stamp(path: Path) -> tuple[str, int, int]:

@@ -1,0 +1,116 @@
+"""Where the cells of a study run: in this process, in others on this machine, or on Ray.
+
+A cell writes its own files, so nothing that it has finished depends on this process living on.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge_tta.bundle import Bundle
+from edge_tta.errors import EdgeTTAError, missing_extra
+from edge_tta.manifest import Manifest
+
+from .runs import Cell, Runner
+
+POLL_SECONDS = 5
+
+Progress = Callable[[int, int], None]
+"""Called with the frames done, and their total."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    device: str = "auto"
+    threads: int | None = None  # in all; on Ray, for each cell
+    jobs: int | None = None  # cells that run at once
+    ray: str | None = None  # a cluster's address
+
+    def run(self, bundle: Bundle, cells: Sequence[Cell], progress: Progress) -> None:
+        import joblib  # a camera never loads it
+
+        total = sum(cell.ledger.length for cell in cells)
+        cells = [cell for cell in cells if cell.ledger.done() < cell.ledger.length]
+        if not cells:
+            return
+        finished = total - sum(cell.ledger.length for cell in cells)
+
+        def report(done: int) -> None:
+            progress(finished + done, total)
+
+        cores = self.threads or joblib.cpu_count()
+        jobs = min(self.jobs or cores, len(cells))
+        if self.ray is not None:
+            threads, parent = self.threads or 1, None
+            parallel = self._on_ray(self.ray, threads, self.jobs or len(cells))
+        elif jobs > 1:
+            threads, parent = max(cores // jobs, 1), os.getpid()
+            parallel = joblib.Parallel(jobs, "loky", batch_size=1, max_nbytes=None)
+        else:
+            folder = cells[0].ledger.stem.parent
+            return _run_here(Runner(bundle, folder, self.threads, self.device), cells, report)
+        work = functools.partial(
+            _work, bundle.folder, bundle.manifest, self.device, threads, parent
+        )
+        with _watching(cells, report):
+            parallel(joblib.delayed(work)(cell) for cell in cells)
+
+    def _on_ray(self, address: str, threads: int, jobs: int) -> Callable[..., object]:
+        try:
+            from .cluster import on_cluster
+        except ImportError as error:
+            raise missing_extra("ray", "--ray", error) from error
+        return on_cluster(address, jobs, threads, gpu=self.device == "cuda")
+
+
+def _run_here(runner: Runner, cells: Sequence[Cell], report: Callable[[int], None]) -> None:
+    start = 0
+    for cell in cells:
+        runner.complete(cell, lambda done, start=start: report(start + done))  # type: ignore[misc]
+        start += cell.ledger.length
+
+
+def _work(
+    folder: Path, manifest: Manifest, device: str, threads: int, parent: int | None, cell: Cell
+) -> None:
+    def stop_if_orphaned(done: int) -> None:
+        # After a SIGKILL it would play on for hours, and keep the cell from the next command.
+        if parent not in (None, os.getppid()):
+            os._exit(1)
+
+    for path in (folder, cell.ledger.stem.parent):
+        if not path.is_dir():
+            raise EdgeTTAError(
+                f"A worker cannot see {path}. Put the bundle, the images and the folder of -o on "
+                "storage that every machine has at the same path."
+            )
+    bundle = Bundle.read(folder)
+    if bundle.manifest.files != manifest.files:
+        raise EdgeTTAError(f"The bundle {folder} has changed. Run the command again.")
+    Runner(bundle, cell.ledger.stem.parent, threads, device).complete(cell, stop_if_orphaned)
+
+
+@contextmanager
+def _watching(cells: Sequence[Cell], report: Callable[[int], None]) -> Iterator[None]:
+    """Follow other processes by their checkpoints."""
+    over = threading.Event()
+
+    def watch() -> None:
+        done = dict.fromkeys((cell.ledger for cell in cells), 0)
+        while not over.wait(POLL_SECONDS):
+            done |= {ledger: ledger.done() for ledger in done if done[ledger] < ledger.length}
+            report(sum(done.values()))
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
