@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import logging
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from edge_tta.budget import Budget, Effort
 from edge_tta.engine import Engine, Workspace
 from edge_tta.errors import first_line
 from edge_tta.faults import Fault, Faults
@@ -23,6 +26,7 @@ from edge_tta.methods.parameters import SourceParameters
 from edge_tta.methods.part import Frame
 from edge_tta.methods.recipes import compose
 from edge_tta.methods.steps import PlainStep
+from edge_tta.reference import frozen_reference
 from edge_tta.state import damaged, encode_state, read_state, write_state
 
 log = logging.getLogger("edge_tta")
@@ -60,6 +64,8 @@ class Adapter:
         self._pending: Frame | None = None
         self._frozen = False
         self._lock = threading.RLock()
+        self._budget = self._new_budget()  # first, so that its session is gone before others open
+        self._reusable: Result | None = None
         self._warm_up()
         self._say_what_is_assumed()
 
@@ -72,7 +78,7 @@ class Adapter:
 
     def predict(self, frame: np.ndarray, *, with_frozen: bool = False) -> Result:
         """Answer a frame. Nothing is learned from it if another `predict` comes before `learn`."""
-        with self._lock:
+        with self._lock, self._paying(new_frame=True):
             with self._engine.stopwatch.stage("preprocess"):
                 picture = self._manifest.preprocessing.fit(frame)
             self._release()
@@ -84,7 +90,7 @@ class Adapter:
 
     def learn(self) -> None:
         """Learn from the frame that was last predicted, once."""
-        with self._lock:
+        with self._lock, self._paying(new_frame=False):
             try:
                 if self._pending is not None:
                     self._loop.learn(self._pending)
@@ -126,7 +132,7 @@ class Adapter:
             raise damaged(Path(path), first_line(error)) from error
         with self._lock:
             self._release()
-            self._loop, self._faults = loop, faults
+            self._loop, self._faults, self._reusable = loop, faults, None
 
     def reset(self) -> None:
         """Forget all that was learned. Only `stats` carries on."""
@@ -153,9 +159,18 @@ class Adapter:
             return encode_state(state, self._manifest, self._method)
 
     def _adapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
+        last, self._reusable = self._reusable, None
         workspace = self._engine.borrow()
         try:
-            self._pending = frame = self._loop.predict(picture, workspace, with_frozen)
+            look, effort = self._loop.look(picture), Effort.FULL
+            if self._budget:
+                can_reuse = last is not None and not (with_frozen and last.frozen is None)
+                effort = self._budget.choose(picture, look.wanted, can_reuse)
+            if last and effort is Effort.REUSE:
+                self._engine.give_back(workspace)
+                return self._reused(last, with_frozen)
+            brief = effort is Effort.ANSWER
+            self._pending = frame = self._loop.predict(picture, workspace, with_frozen, look, brief)
         except Exception as error:
             self._engine.give_back(workspace)
             result = self._unadapted(picture, with_frozen)  # raises if the model itself is broken
@@ -168,9 +183,35 @@ class Adapter:
                 self._fail(None)
             else:
                 self._report_skip()
-        if self._frozen or self._loop.recipe.window is None or not frame.score.finite:
+        learns = not self._frozen and self._loop.recipe.window is not None and frame.score.finite
+        if not learns or (brief and not frame.idle):  # watching an idle frame costs next to nothing
             self._release()
-        return self._result(score, self._result(frozen) if frozen and with_frozen else None)
+        result = self._result(score, self._result(frozen) if frozen and with_frozen else None)
+        if self._budget and frame.score.finite:
+            self._reusable = copy.deepcopy(result)
+        return result
+
+    def _reused(self, result: Result, with_frozen: bool) -> Result:
+        self._reusable = result
+        self._loop.recipe.counters.frames += 1
+        return copy.deepcopy(result if with_frozen else dataclasses.replace(result, frozen=None))
+
+    def _paying(self, new_frame: bool) -> AbstractContextManager[None]:
+        counters = self._loop.recipe.counters
+        return self._budget.paying(counters, new_frame) if self._budget else nullcontext()
+
+    def _new_budget(self) -> Budget | None:
+        if (multiple := self._options.get("budget", None)) is None:
+            return None
+        share = frozen_reference(self._engine, self._source.affine).share
+        if multiple * share <= 1:
+            log.warning(
+                "One forward pass takes %.2f times frozen inference here, so budget %g can hold, "
+                "and leave time to learn, only while the scene is still. Raise it.",
+                1 / share,
+                multiple,
+            )
+        return Budget(multiple, share, self._engine.stopwatch)
 
     def _unadapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
         workspace = self._engine.borrow()
@@ -203,7 +244,7 @@ class Adapter:
         )
 
     def _start_again(self, kept: State) -> None:
-        self._loop = self._new_loop()
+        self._loop, self._reusable = self._new_loop(), None
         self._loop.restore(kept)
 
     def _new_loop(self) -> Loop:

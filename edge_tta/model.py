@@ -41,7 +41,7 @@ class Model:
         return self._source.kernels.name
 
     def adapter(self, method: str = "auto", **options: Any) -> Adapter:
-        """A fresh state for one stream. Options include `window`, `lr` and `reset`."""
+        """A fresh state for one stream. Options include `window`, `lr` and `budget`."""
         return Adapter(self._engine, self._source, method, Options(options))
 
 

@@ -115,8 +115,12 @@ def test_profile_accounts_for_the_whole_frame(workdir):
     assert sum(means) == pytest.approx(total["mean_ms"], abs=0.01)
     assert 0 < total["p50_ms"] <= total["p99_ms"]
     assert report["device"] == "cpu" and report["peak_memory_mb"] > 0
+    assert total["x_frozen"] == pytest.approx(total["mean_ms"] / report["frozen_ms"], abs=0.001)
+    assert sum(report["memory_mb"].values()) == pytest.approx(report["peak_memory_mb"], abs=0.3)
+    nodes = {(each["graph"], each["operator"]): each["nodes"] for each in report["operators"]}
+    assert nodes["forward", "Tanh"] == 3 and nodes["backward", "ConvTranspose"] == 2
     table = cli("profile", "model.tta", "clip.avi", "--method", "frozen").stdout
-    assert ["backward", "0", "0.00", "0.00", "0.00"] in [
+    assert ["backward", "0", "0.00", "0.00", "0.00", "0.00"] in [
         line.split() for line in table.splitlines()
     ]
 
@@ -129,6 +133,7 @@ def test_profile_accounts_for_the_whole_frame(workdir):
         ("run model.tta absent.mp4", "does not exist"),
         ("run model.tta tiny.onnx", "Cannot read a frame"),
         ("run model.tta clip.avi --method tnet", "Unknown method 'tnet'"),
+        ("run model.tta clip.avi --budget 0.3", "budget must be"),
         ("run model.tta clip.avi --window 0", "window must be"),
         ("run model.tta clip.avi --device cuda", "CPU only"),
         ("run model.tta clip.avi --kernels triton", "TRITON_INTERPRET=1"),

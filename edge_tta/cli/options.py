@@ -19,4 +19,8 @@ Threads = Annotated[int | None, typer.Option(help="For ONNX Runtime. Default: ev
 Window = Annotated[int | None, typer.Option(help="Frames for each step. Default: the method's.")]
 LearningRate = Annotated[float | None, typer.Option(help="Default: the method's.")]
 Reset = Annotated[str | None, typer.Option(metavar="|".join(RESETS), help="Default: the method's.")]
+Budget = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="Keep the mean time a frame within X times frozen inference."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]

@@ -10,11 +10,13 @@ import numpy as np
 import typer
 
 import edge_tta
+from edge_tta import profiling
 from edge_tta.methods.counters import totals
-from edge_tta.profiling import WARM_UP_FRAMES, peak_memory_mb, time_stages
 from edge_tta.sources import open_source, synthetic_frames
 
 from . import options, terminal
+
+SMALLEST_SHOWN = 0.005  # of a frozen frame; JSON has every operator
 
 
 def profile(
@@ -31,15 +33,19 @@ def profile(
     window: options.Window = None,
     lr: options.LearningRate = None,
     reset: options.Reset = None,
+    budget: options.Budget = None,
 ) -> None:
-    """Time each stage of a frame, and measure peak memory.
+    """Show where time and memory go, by stage and by operator, beside frozen inference.
 
     Example: edge-tta profile resnet18.tta street.mp4 --method tent --json
     """
+    resident = {"libraries": profiling.resident_mb()}
     model = edge_tta.load(bundle, device, kernels, threads)
+    resident["forward graph"] = profiling.resident_mb()
     images = (f.image for f in open_source(source).frames) if source else synthetic_frames(480, 640)
-    camera = model.adapter(method, window=window, lr=lr, reset=reset)
-    total = WARM_UP_FRAMES + frames
+    camera = model.adapter(method, window=window, lr=lr, reset=reset, budget=budget)
+    resident["other graphs and state"] = profiling.resident_mb()
+    total = profiling.WARM_UP_FRAMES + frames
     with terminal.progress("Frames") as report:
 
         def reported() -> Iterator[np.ndarray]:
@@ -47,26 +53,63 @@ def profile(
                 report(done, total)
                 yield image
 
-        stages = time_stages(camera, reported())
+        stages = profiling.time_stages(camera, reported())
+    # Before the sessions that only measure are opened.
+    peak = resident["frames, activations and scratch"] = profiling.peak_memory_mb()
+    memory = _growth(resident)
+    frozen_ms = profiling.frozen_frame_ms(camera, stages)
+    operators = profiling.time_operators(camera, (n for n, s in stages.items() if s.frames))
 
     facts = {
         "method": method,
         "device": model.device,
         "kernels": model.kernels,
         "source": "synthetic" if source is None else "given",
-        "peak_memory_mb": peak_memory_mb(),
+        "peak_memory_mb": peak,
+        "saved_activations_mb": profiling.saved_mb(camera),
+        "frozen_ms": frozen_ms,
     }
     stats = totals(camera.stats)
     if as_json:
-        times = {name: dataclasses.asdict(stage) for name, stage in stages.items()}
-        print(json.dumps({**facts, "stats": stats, "stages": times}, indent=2))
+        times = {name: _with_ratio(s, s.mean_ms / frozen_ms) for name, s in stages.items()}
+        costs = [_with_ratio(cost, cost.ms / frozen_ms) for cost in operators]
+        details = {"stats": stats, "stages": times, "memory_mb": memory, "operators": costs}
+        print(json.dumps({**facts, **details}, indent=2))
         return
     terminal.print_table(
         (
-            (n, s.frames, f"{s.p50_ms:.2f}", f"{s.p99_ms:.2f}", f"{s.mean_ms:.2f}")
-            for n, s in stages.items()
+            (name, s.frames, *_cells(s.p50_ms, s.p99_ms, s.mean_ms, s.mean_ms / frozen_ms))
+            for name, s in stages.items()
         ),
-        header=("stage", "frames", "p50 ms", "p99 ms", "mean ms"),
+        header=("stage", "frames", "p50 ms", "p99 ms", "mean ms", "x frozen"),
     )
     print()
+    terminal.print_table(
+        (
+            (c.graph, c.operator, c.nodes, *_cells(c.ms, c.ms / frozen_ms, c.written_mb))
+            for c in operators
+            if c.ms >= SMALLEST_SHOWN * frozen_ms
+        ),
+        header=("graph", "operator", "nodes", "ms a pass", "x frozen", "MB written"),
+    )
+    print()
+    if memory:
+        terminal.print_table(memory.items(), header=("memory", "MB"))
+        print()
     terminal.print_table((name.replace("_", " "), v) for name, v in {**facts, **stats}.items())
+
+
+def _growth(resident: dict[str, float | None]) -> dict[str, float]:
+    """What each step added. Empty where the system doesn't say."""
+    known = {name: size for name, size in resident.items() if size is not None}
+    return dict(zip(known, np.diff([0, *known.values()]).round(1).tolist(), strict=True))
+
+
+def _with_ratio(
+    record: profiling.StageTime | profiling.OperatorCost, ratio: float
+) -> dict[str, object]:
+    return {**dataclasses.asdict(record), "x_frozen": round(ratio, 3)}
+
+
+def _cells(*numbers: float) -> list[str]:
+    return [f"{number:.2f}" for number in numbers]

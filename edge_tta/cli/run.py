@@ -86,6 +86,7 @@ def run(
     window: options.Window = None,
     lr: options.LearningRate = None,
     reset: options.Reset = None,
+    budget: options.Budget = None,
 ) -> None:
     """Classify one or more streams, and adapt to each.
 
@@ -106,7 +107,7 @@ def run(
             for (shown, key), stream in zip(names, streams, strict=True):
                 # Every adapter would give the same warnings as the first.
                 with terminal.muted() if channels else nullcontext():
-                    camera = model.adapter(method, window=window, lr=lr, reset=reset)
+                    camera = model.adapter(method, window=window, lr=lr, reset=reset, budget=budget)
                 path = _made(state_dir) / state_name(camera, key) if state_dir else state
                 file = StateFile(path, camera, save_every) if path else None
                 if file:

@@ -32,6 +32,14 @@ class Recipe:
     adapted: int  # how much of theta learns, from its start
 
 
+@dataclass(frozen=True)
+class Look:
+    """What is known of a frame before any pass."""
+
+    repeat: bool
+    wanted: bool  # some part would take it in
+
+
 class Loop:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -49,17 +57,28 @@ class Loop:
         """The part of the state that says what has happened, rather than what was learned."""
         return {part.name: part.state() for part in (self.recipe.counters, self.recipe.monitor)}
 
+    def look(self, picture: np.ndarray) -> Look:
+        repeat = any(part.repeats(picture) for part in self.parts)
+        return Look(repeat, wanted=not repeat or any(part.awaits() for part in self.parts))
+
     def predict(
-        self, picture: np.ndarray, workspace: Workspace, with_frozen: bool = False
+        self,
+        picture: np.ndarray,
+        workspace: Workspace,
+        with_frozen: bool = False,
+        look: Look | None = None,
+        single_pass: bool = False,
     ) -> Frame:
         source, counters = self._source, self.recipe.counters
-        repeat = any(part.repeats(picture) for part in self.parts)
+        repeat = (look or self.look(picture)).repeat
         idle = any(part.idles() for part in self.parts)
         rule, reference = ScoreRule(), None
         if not idle:
             for part in self.parts:
                 part.prepare(rule)
             reference = next(filter(None, (part.reference() for part in self.parts)), None)
+        if single_pass:
+            reference = None
         workspace.show(picture)
 
         # The adapted pass goes last, so that its activations are the ones left for `learn`.

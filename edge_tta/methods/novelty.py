@@ -46,6 +46,9 @@ class NoveltyGate(Part):
             self.offered = novel or due
         return not novel
 
+    def awaits(self) -> bool:
+        return self.offered
+
     def admits(self, frame: Frame) -> bool:
         return self.offered
 

@@ -54,6 +54,7 @@ _RANGES = {
     "lambda0": _NOT_NEGATIVE,
     "r0": _SHARE,
     "lambda_r": _NOT_NEGATIVE,
+    "budget": _number("a multiple of frozen inference, 1 or more", lambda value: value >= 1),
     "always": _SWITCH,
     "levels": _SWITCH,
     "consistency": _SWITCH,

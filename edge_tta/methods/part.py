@@ -85,6 +85,10 @@ class Part:
         """Whether the next frame shows nothing new."""
         return False
 
+    def awaits(self) -> bool:
+        """Whether this part wants that frame even though it is a repeat."""
+        return False
+
     def idles(self) -> bool:
         """Whether the frozen model alone should answer the next frame."""
         return False
