@@ -23,6 +23,7 @@ from edge_tta.sources import synthetic_frames
 from . import calibration, runtime, settings
 from .destination import replacing
 from .labels import fit_labels, read_labels
+from .memory_fit import Choose, check_limit, fit_memory
 from .onnx_file import read_onnx
 from .passes.choose_output import choose_output
 from .passes.fix_input import find_input, fix_input
@@ -51,6 +52,7 @@ def export(
     calibrate: str | Path | Iterable[np.ndarray] | None = None,
     probe: str | Path | None = None,
     all_layers: bool = False,
+    memory: float | None = None,
     progress: Callable[[int, int | None], None] | None = None,
 ) -> Path:
     """Write a bundle to `path`, replacing one that is there only once the new one is verified.
@@ -69,14 +71,25 @@ def export(
         probe: a folder of clean images, in a sub-folder for each class if they have labels. The
             bundle keeps up to 128, by which each stream tracks what it forgets.
         all_layers: make every method adapt every norm layer, whatever its default depth.
+        memory: the most megabytes that a process may need to learn from every frame. The backward
+            graph recomputes activations to get there, which takes time. Needs Linux.
         progress: called with the calibration frames done, and their total if it is known.
     """
     choices = settings.user_choices(size, mean, std, crop, bgr)
+    if memory is not None:
+        check_limit(memory)
     names = None if labels is None else read_labels(labels)
     frames = None if calibrate is None else calibration.calibration_frames(calibrate)
     probed = None if probe is None else probe_files(probe)
     with replacing(Path(path)) as folder:
-        engine = _build(_open(model, choices, output), choices, names, all_layers, folder)
+        source = _open(model, choices, output)
+        if memory is None:
+            engine = _build(source, choices, names, all_layers, folder)
+        else:
+            engine = fit_memory(
+                lambda choose: _build(source.copy(), choices, names, all_layers, folder, choose),
+                memory,
+            )
         bundle = engine.bundle
         if frames is not None:
             arrays, count = calibration.calibrate(engine, frames, progress)
@@ -160,6 +173,7 @@ def _build(
     labels: Sequence[str] | None,
     all_layers: bool,
     folder: Path,
+    choose: Choose = next,
 ) -> Engine:
     """Write and verify the bundle, and return the engine that ran it."""
     image_input = find_input(source.graph)
@@ -172,7 +186,7 @@ def _build(
     batch = np.ascontiguousarray(image.repeat(image_input.batch, axis=0).reshape(shape))
     expected, digest = source.scores(batch), source.weights_digest()
     log.info("Writing the forward and backward graphs.")
-    compiled = compile_graphs(source.graph, batch, image_input.layout, folder)
+    compiled = compile_graphs(source.graph, batch, image_input.layout, folder, choose)
 
     if labels is None:
         labels = source.labels or [str(index) for index in range(compiled.classes)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -21,6 +21,10 @@ class Source:
     scores: Callable[[np.ndarray], np.ndarray]  # ask before any pass has rewritten the graph
     preprocessing: Preprocessing | None = None  # what a hub model brings
     labels: Sequence[str] | None = None
+
+    def copy(self) -> Source:
+        """One whose graph can be rewritten. The weights are shared."""
+        return replace(self, graph=self.graph.clone())
 
     def weights_digest(self) -> str:
         """Blind to what differs between exporters: names, order, sharing, transposes, filler."""

@@ -1,5 +1,6 @@
 """What makes the graphs fast or lean must leave their results as they are."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 import edge_tta
-from edge_tta.export import pipeline
+from edge_tta.export import memory_fit, pipeline
 from edge_tta.kernels import Buffer
 from support import (
     assert_close_to_largest,
@@ -115,3 +116,41 @@ def test_a_pass_changes_the_graph_and_not_the_gradient(
     bundle = export_module(net, tmp_path / "model.tta", size=SIDE)
     check(bundle, expected)
     assert operators(bundle) != operators(tuned)
+
+
+def saved_bytes(manifest):
+    return sum(t.nbytes for t in manifest.graphs["forward"].outputs if t.role == "saved")
+
+
+def test_a_memory_limit_takes_the_first_plan_that_fits(net, tuned, expected, tmp_path, monkeypatch):
+    """The process around so small a model would hide its plans, so saved bytes stand in for it."""
+    sizes = []
+
+    def measure(folder):
+        sizes.append(saved_bytes(check(folder, expected)) / 1000)
+        return sizes[-1]
+
+    monkeypatch.setattr(memory_fit, "measure_peak", measure)
+    monkeypatch.setattr(memory_fit, "MOST_TRIES", 3)
+    with pytest.raises(edge_tta.EdgeTTAError, match="No memory plan fits in 1 MB") as refusal:
+        export_module(net, tmp_path / "model.tta", size=SIDE, memory=1)
+    fastest, middling, leanest = sizes
+    assert fastest > middling > leanest and leanest < fastest / 2 and not any(tmp_path.iterdir())
+    assert leanest <= int(re.findall(r"--memory (\d+)", str(refusal.value))[0]) < middling
+
+    bundle = export_module(net, tmp_path / "model.tta", size=SIDE, memory=middling)
+    manifest = check(bundle, expected)
+    assert saved_bytes(manifest) / 1000 == middling
+    assert manifest.identity == check(tuned, expected).identity
+
+
+def test_a_limit_is_held_against_a_real_process(batch_net, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory_fit, "MOST_TRIES", 1)
+    with pytest.raises(edge_tta.EdgeTTAError, match=r"needs --memory \d{2,3}\."):
+        export_module(batch_net, tmp_path / "model.tta", memory=20)
+
+
+@pytest.mark.parametrize("limit", [0, -1, float("nan"), "1G", True])
+def test_a_limit_must_be_a_positive_number(limit, batch_net, tmp_path):
+    with pytest.raises(edge_tta.EdgeTTAError, match="memory must be"):
+        export_module(batch_net, tmp_path / "model.tta", memory=limit)

@@ -41,6 +41,10 @@ def export(
     all_layers: Annotated[
         bool, typer.Option("--all-layers", help="Make every method adapt every norm layer.")
     ] = False,
+    memory: Annotated[
+        float | None,
+        typer.Option(metavar="MB", help="Trade time for memory until a learning process fits."),
+    ] = None,
 ) -> None:
     """Turn a classifier into a bundle that can adapt.
 
@@ -62,6 +66,7 @@ def export(
             calibrate=calibrate,
             probe=probe,
             all_layers=all_layers,
+            memory=memory,
             progress=report,
         )
 

@@ -1,0 +1,74 @@
+"""Picks the fastest memory plan whose bundle runs within a limit.
+
+Each is built and measured in a process of its own. Counting tensors would miss what ONNX Runtime's
+arenas and layouts add, which can outweigh what a plan saves.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import numbers
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from edge_tta.engine import Engine
+from edge_tta.errors import EdgeTTAError
+from edge_tta.profiling import peak_memory_mb
+
+from .memory_plan import Plan
+
+log = logging.getLogger("edge_tta")
+
+MOST_TRIES = 6
+SLACK = 1.01  # two measurements of one bundle differ by less
+
+Choose = Callable[[Iterator[Plan]], Plan]
+
+
+def check_limit(megabytes: object) -> None:
+    is_number = isinstance(megabytes, numbers.Real) and not isinstance(megabytes, bool)
+    if not (is_number and 0 < megabytes < math.inf):  # type: ignore[operator]
+        raise EdgeTTAError(f"memory must be a number of megabytes above 0, not {megabytes!r}.")
+    if peak_memory_mb() is None:
+        raise EdgeTTAError("--memory can measure a bundle only on Linux. Export there.")
+
+
+def fit_memory(build: Callable[[Choose], Engine], megabytes: float) -> Engine:
+    """`build` writes the bundle afresh each time."""
+    peaks: list[float] = []
+    tries = MOST_TRIES
+
+    def choose(plans: Iterator[Plan]) -> Plan:
+        nonlocal tries
+        listed = list(plans)
+        tries = min(len(listed), MOST_TRIES)
+        return listed[round(np.linspace(0, len(listed) - 1, tries)[len(peaks)])]
+
+    while len(peaks) < tries:
+        engine = build(choose)
+        peaks.append(measure_peak(engine.bundle.folder))
+        log.info("Memory plan %d of %d peaks at %.0f MB.", len(peaks), tries, peaks[-1])
+        if peaks[-1] <= megabytes:
+            return engine
+    least = math.ceil(SLACK * min(peaks))
+    raise EdgeTTAError(
+        f"No memory plan fits in {megabytes:g} MB. The smallest needs --memory {least}. "
+        "For less, use a smaller model or --size."
+    )
+
+
+def measure_peak(bundle: Path) -> float:
+    """In MB, for a process that learns from every frame on this machine's CPU."""
+    options = "--method", "tent", "--window", "1", "--frames", "1", "--device", "cpu", "--json"
+    command = [sys.executable, "-m", "edge_tta", "profile", ".", *options]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=bundle)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+        raise EdgeTTAError(f"Cannot measure the bundle's memory ({reason}). Leave out --memory.")
+    return float(json.loads(done.stdout)["peak_memory_mb"])
