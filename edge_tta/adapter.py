@@ -27,6 +27,7 @@ from edge_tta.methods.part import Frame
 from edge_tta.methods.recipes import compose
 from edge_tta.methods.steps import PlainStep
 from edge_tta.reference import frozen_reference
+from edge_tta.smoothing import Smoother
 from edge_tta.state import damaged, encode_state, read_state, write_state
 
 log = logging.getLogger("edge_tta")
@@ -61,6 +62,7 @@ class Adapter:
         self._manifest = source.manifest
         self._loop = self._new_loop()
         self._faults = Faults()
+        self._smoother = Smoother(span) if (span := options.get("smooth", 1)) > 1 else None
         self._pending: Frame | None = None
         self._frozen = False
         self._lock = threading.RLock()
@@ -83,10 +85,10 @@ class Adapter:
                 picture = self._manifest.preprocessing.fit(frame)
             self._release()
             if not self._faults.rest:
-                return self._adapted(picture, with_frozen)
+                return self._smoothed(self._adapted(picture, with_frozen), picture)
             result = self._unadapted(picture, with_frozen)
             self._faults.rested(self._loop.recipe.counters.frames)
-            return result
+            return self._smoothed(result, picture)
 
     def learn(self) -> None:
         """Learn from the frame that was last predicted, once."""
@@ -222,6 +224,18 @@ class Adapter:
         self._loop.recipe.counters.frames += 1
         self._loop.recipe.counters.forward_passes += 1
         return self._result(score, self._result(score) if with_frozen else None)
+
+    def _smoothed(self, result: Result, picture: np.ndarray) -> Result:
+        """The frozen answer is smoothed alike, so that smoothing never looks like adaptation."""
+        if self._smoother is None or result.index < 0:
+            return result
+        answers = [each.probabilities for each in (result, result.frozen) if each]
+        smoothed = None
+        for row in self._smoother.add(picture, np.stack(answers))[::-1]:
+            index, logits = int(row.argmax()), np.log(np.maximum(row, np.finfo(row.dtype).tiny))
+            label = self._manifest.labels[index]
+            smoothed = Result(index, label, float(row[index]), row, logits, smoothed)
+        return smoothed or result
 
     def _frozen_score(self, picture: np.ndarray, workspace: Workspace) -> Score:
         workspace.show(picture)

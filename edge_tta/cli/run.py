@@ -87,6 +87,10 @@ def run(
     lr: options.LearningRate = None,
     reset: options.Reset = None,
     budget: options.Budget = None,
+    smooth: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Average answers over N frames of one view."),
+    ] = None,
 ) -> None:
     """Classify one or more streams, and adapt to each.
 
@@ -107,7 +111,9 @@ def run(
             for (shown, key), stream in zip(names, streams, strict=True):
                 # Every adapter would give the same warnings as the first.
                 with terminal.muted() if channels else nullcontext():
-                    camera = model.adapter(method, window=window, lr=lr, reset=reset, budget=budget)
+                    camera = model.adapter(
+                        method, window=window, lr=lr, reset=reset, budget=budget, smooth=smooth
+                    )
                 path = _made(state_dir) / state_name(camera, key) if state_dir else state
                 file = StateFile(path, camera, save_every) if path else None
                 if file:

@@ -47,7 +47,11 @@ class Method:
             with contextlib.suppress(ValueError, SyntaxError, TypeError):  # a bare word stays text
                 options[option] = ast.literal_eval(options[option])
         check_method(name)
-        Options(options)
+        if "smooth" in Options(options).given:
+            raise EdgeTTAError(
+                "Smoothing helps the frozen model too, so it is not counted as gain. "
+                f"Leave smooth out of {text!r}."
+            )
         return cls(text, name, options)
 
 

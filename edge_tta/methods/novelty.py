@@ -17,6 +17,13 @@ FLAT = 0.5  # grey levels; a thumbnail that varies less shows a covered lens or 
 SECOND_LOOK = 25  # frames
 
 
+def thumbnail(picture: np.ndarray) -> np.ndarray | None:
+    """The picture's layout as a unit vector, or None for a blank one."""
+    cells = cv2.resize(picture.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    pattern = (cells - cells.mean(axis=(0, 1))).ravel()
+    return pattern / np.linalg.norm(pattern) if pattern.std() >= FLAT else None
+
+
 class NoveltyGate(Part):
     """Compares thumbnails on the host, where the frame already is.
 
@@ -36,11 +43,10 @@ class NoveltyGate(Part):
         self.offered = False
 
     def repeats(self, picture: np.ndarray) -> bool:
-        cells = cv2.resize(picture.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-        pattern = (cells - cells.mean(axis=(0, 1))).ravel()
+        view = thumbnail(picture)
         novel = self.offered = False
-        if pattern.std() >= FLAT:
-            self._candidate = pattern / np.linalg.norm(pattern)
+        if view is not None:
+            self._candidate = view
             novel = bool((self._keys @ self._candidate).max() < SIMILARITY_LIMIT)
             due = (self._counters.frames + 1 - self.last_frame) % SECOND_LOOK == 0
             self.offered = novel or due

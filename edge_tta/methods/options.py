@@ -63,6 +63,7 @@ _RANGES = {
     "bank": _whole(1, MAX_ROWS),
     "queue": _whole(1, MAX_ROWS),
     "replay": _whole(0, MAX_WINDOW),
+    "smooth": _number("a whole number above 0", lambda value: value > 0, numbers.Integral),
 }
 
 
