@@ -124,6 +124,7 @@ class NewMoments(NamedTuple):
     moments: Buffer  # [2, C]: mean and mean square
     rate: float
     next_statistics: Buffer
+    streamed: int = 2**31 - 1  # the channels after this many return to the stored statistics
 
 
 class NewGradient(NamedTuple):

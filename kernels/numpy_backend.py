@@ -69,6 +69,8 @@ def _stage_moments(norms: Norms, new: NewMoments) -> bool:
     streams = norms.channels.epsilon.host > 0
     np.add(variance, step, out=variance, where=streams)
     np.add(mean, new.rate * drift, out=mean, where=streams)
+    late = slice(new.streamed, None)
+    mean[late], variance[late] = norms.stored.host.reshape(2, -1)[:, late]
     return _finite(new.next_statistics.host)
 
 

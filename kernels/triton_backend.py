@@ -71,11 +71,10 @@ class TritonKernels:
         return Score.parse(report.read())
 
     def stage(self, norms: Norms, moments: NewMoments | None, gradient: NewGradient | None) -> bool:
-        of_moments = (
-            (True, moments.moments.address, moments.rate, moments.next_statistics.address)
-            if moments
-            else (False, NULL, 0.0, NULL)
-        )
+        of_moments: tuple[float, ...] = False, NULL, 0.0, NULL, 0
+        if moments:
+            new, rate, result, streamed = moments
+            of_moments = True, new.address, rate, result.address, streamed
         of_gradient = (True, *_addresses(*gradient)) if gradient else (False, NULL, NULL, NULL)
         arguments = *_norms(norms), *of_moments, *of_gradient, self._spoiled.address
         with self._staging:

@@ -178,6 +178,7 @@ def stage(
     moments: Floats,  # [2, C]
     rate: tl.float32,
     next_statistics: Floats,  # [2, C]
+    streamed: tl.int32,
     has_gradient: tl.int32,
     affine_gradient: Floats,  # these three are [P]
     total: Floats,
@@ -199,6 +200,9 @@ def stage(
         drift = frame_mean - mean
         variance += rate * (frame_variance - variance + (1 - rate) * drift * drift)
         mean += rate * drift
+        late = inside & (at >= streamed)
+        mean = tl.where(late, tl.load(stored + at, late, 0.0), mean)
+        variance = tl.where(late, tl.load(stored + channels + at, late, 1.0), variance)
         tl.store(next_statistics + at, mean, inside)
         tl.store(next_statistics + channels + at, variance, inside)
         good &= (tl.abs(mean) < LARGEST) & (tl.abs(variance) < LARGEST)

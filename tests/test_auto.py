@@ -220,3 +220,14 @@ def test_asking_for_the_frozen_answer_changes_nothing_else(method, batch_model):
         np.testing.assert_array_equal(result.logits, expected.logits)
         np.testing.assert_array_equal(result.frozen.logits, frozen(frame).logits)
     assert both.stats == plain.stats
+
+
+def test_it_adapts_only_the_early_layers(batch_model):
+    """With ten classes, the first half: two of these three layers, of 6, 8 and 4 channels."""
+    camera = batch_model.adapter(always=True)
+    before, theta = learned_state(camera)["parameters.statistics"], camera.parameters
+    feed(camera, cast(frames(300)))
+    moved = (learned_state(camera)["parameters.statistics"] != before).reshape(2, -1)
+    assert moved[:, :14].all() and not moved[:, 14:].any()
+    learned = camera.parameters != theta
+    assert learned[:28].all() and not learned[28:].any()

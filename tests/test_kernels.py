@@ -203,6 +203,15 @@ def test_stage_leaves_a_channel_without_statistics_alone(kernels):
     assert result.read().tolist() == [0, 2, 1, 7]
 
 
+def test_stage_returns_late_channels_to_the_stored_statistics(kernels):
+    positions = (kernels.memory.of(at, np.int32) for at in ([0, 2], [1, 3]))
+    values = [1, 1], [0, 0, 1, 1], [8, 9, 5, 6], [4, 4, 21, 21]
+    epsilon, statistics, stored, moments = put(kernels, *values)
+    norms, result = Norms(Channels(*positions, epsilon), statistics, stored), poisoned(kernels, 4)
+    assert kernels.stage(norms, NewMoments(moments, 0.5, result, streamed=1), None)
+    assert result.read().tolist() == [2, 9, 7, 6]
+
+
 @pytest.mark.parametrize("size", [*SIZES, 9000])
 @pytest.mark.parametrize("largest", [0.3, 1e6])
 def test_drift_follows_the_weighted_deviation(kernels, size, largest):

@@ -10,6 +10,7 @@ from edge_tta.engine import Workspace
 from edge_tta.kernels import Drift, DriftRule
 
 from .doubt import Doubt
+from .levels import contrast
 from .novelty import NoveltyGate
 from .parameters import Parameters, SourceParameters
 from .part import Cause, Frame, Part, Status, moving_rate
@@ -24,6 +25,8 @@ STRANGER = 0.22
 MARGIN = 0.02
 LARGEST = 0.3
 LEAST_SCATTER = 0.01
+USUAL_CONTRAST = 55.0  # of photographs, in grey levels
+MOST_FADING = 3.0
 
 FAST, MIDDLING, SLOW = 16, 32, 128  # frames that each average spans
 FEWEST_FRAMES = 4
@@ -44,7 +47,7 @@ class ShiftDetector(Part):
     """
 
     name = "detector"
-    saved = ("history", "frames", "scatter", "drift", "verdict", "lone_drift")
+    saved = ("history", "frames", "scatter", "drift", "verdict", "lone_drift", "contrast")
     survives_reset = watches = True
 
     def __init__(
@@ -62,6 +65,10 @@ class ShiftDetector(Part):
         self._changed = False
         self.frames = 0  # novel ones, since the last change
         self.scatter = self.drift = 0.0
+        arrays = self._source.bundle.arrays
+        self.contrast = self._usual_contrast = float(
+            arrays.get("calibration_contrast", USUAL_CONTRAST)
+        )
         self.verdict = NONE  # 1 for shifted, 0 for clean
         self.lone_drift = float(NONE)  # that of a view which is being judged alone
 
@@ -106,6 +113,8 @@ class ShiftDetector(Part):
         self.lone_drift = self._seen.length / limit if alone else float(NONE)
         self._parameters.suspend(alone)
         if not frame.repeat:
+            rate = moving_rate(self.frames, 1, 1 / MIDDLING)
+            self.contrast += rate * (contrast(frame.picture) - self.contrast)
             self._take_in(self._seen)
 
     def restarts(self) -> Cause | None:
@@ -145,7 +154,9 @@ class ShiftDetector(Part):
 
     def _judge(self, distance: float) -> None:
         chance = 2 * self.scatter / min(self.frames, 2 * MIDDLING)
-        sameness = max(1 - self.scatter / VARIED_SCATTER, 0) ** 2
+        # Fog makes different scenes scatter as little as one scene does.
+        fading = min(max(self._usual_contrast / max(self.contrast, 1), 1) ** 2, MOST_FADING)
+        sameness = max(1 - fading * self.scatter / VARIED_SCATTER, 0) ** 2
         # A frozen model that is seldom sure is evidence too, for shifts that move means little.
         limit = LIMIT * (1 - min(self._doubt.value, MOST_DOUBT))
         self.drift = distance / (limit + chance + sameness * (ONE_SCENE_LIMIT - LIMIT))

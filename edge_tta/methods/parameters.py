@@ -76,6 +76,7 @@ class Parameters(Part):
         self.frames = 0
         self.share = 1.0  # of the way from the source's statistics to the stream's
         self.suspended = False  # while a view is in front of the camera that they don't describe
+        self.streamed = source.manifest.channels  # the later ones keep the source's statistics
         self._streams = source.manifest.has_statistics
         self.return_to_source()
 
@@ -112,7 +113,7 @@ class Parameters(Part):
         moments = None
         if self._streams:
             rate = moving_rate(SOURCE_WEIGHT + self.frames, 1, SLOWEST_RATE)
-            moments = NewMoments(workspace.moments(), rate, self._next_statistics)
+            moments = NewMoments(workspace.moments(), rate, self._next_statistics, self.streamed)
         return not (moments or gradient) or self.source.kernels.stage(self.norms, moments, gradient)
 
     def commit(self, frame: Frame) -> None:

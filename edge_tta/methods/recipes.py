@@ -28,6 +28,11 @@ from .resets import PeriodicReset, RecoveryReset
 from .scorer import Scorer
 from .steps import CountedStep, Optimiser, PlainStep, SharpnessAwareStep, Window
 
+# The share of a BatchNorm model's layers that auto adapts. Later layers' statistics describe the
+# classes in view, and normalising by them erases a common class. With few classes, each is common.
+DEPTH, FEW_CLASSES_DEPTH = 0.75, 0.5
+FEW_CLASSES = 20
+
 
 class _Kit:
     """Makes the parts for one stream, from the model's traits and the user's options."""
@@ -57,6 +62,7 @@ class _Kit:
         skip_top = skip_top and not manifest.all_layers
         adapted = sum(2 * site.channels for site in manifest.sites if not (skip_top and site.top))
         others = (*others, *probe_parts(self.parameters, self.counters, window, self.options))
+        adapted = min(adapted, 2 * self.parameters.streamed)
         if window is not None and not self.source.measured:
             others = (*others, FirstFramesStatistics(self.source))
         return Recipe(
@@ -162,7 +168,10 @@ def _auto(kit: _Kit) -> Recipe:
         guards.append(ShiftDetector(parameters, novelty, doubt, gates))
     if kit.options.get("levels", not is_flat_by_nature(source.bundle)):
         guards.append(Levels(None if detects else doubt))
-    streams = source.manifest.has_statistics
+    streams, sites = source.manifest.has_statistics, source.manifest.sites
+    if streams and not kit.transformer:
+        depth = FEW_CLASSES_DEPTH if kit.classes <= FEW_CLASSES else DEPTH
+        parameters.streamed = sum(site.channels for site in sites[: math.ceil(depth * len(sites))])
     if streams and source.manifest.integer_convolutions:
         # Its backward pass runs in float, and costs several of its forward passes.
         return _stats(kit, *guards)
