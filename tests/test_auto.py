@@ -231,3 +231,9 @@ def test_it_adapts_only_the_early_layers(batch_model):
     assert moved[:, :14].all() and not moved[:, 14:].any()
     learned = camera.parameters != theta
     assert learned[:28].all() and not learned[28:].any()
+
+
+def test_fog_over_many_scenes_is_not_taken_for_one_scene(batch_model):
+    camera = batch_model.adapter()
+    feed(camera, [(0.35 * frame + 0.65 * 117).astype(np.uint8) for frame in frames(60)])
+    assert camera.stats.health.shifted

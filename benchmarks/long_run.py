@@ -1,0 +1,169 @@
+"""The long run, recovery and ablation, over one stream of changing and recurring shifts.
+
+    python benchmarks/long_run.py BUNDLE IMAGES CLASSES OUT --processes 12
+
+IMAGES has a folder for each class, and line i of CLASSES names class i. Run it again with the same
+OUT to carry on where it stopped; empty OUT after changing a method.
+"""
+
+import argparse
+import itertools
+import logging
+import multiprocessing
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from ablations import ABLATIONS
+
+from edge_tta.bundle import Bundle
+from edge_tta.evaluation.classes import Classes
+from edge_tta.evaluation.images import from_folder
+from edge_tta.evaluation.metrics import compare, gain_by_frame, moving_mean
+from edge_tta.evaluation.records import Record
+from edge_tta.evaluation.render import Damage, Studio
+from edge_tta.evaluation.runs import Method, Runner
+from edge_tta.evaluation.streams import STREAMS, plan_shots
+from edge_tta.evaluation.trial import Trial
+
+# Each shift stays for one spell. The first ten spells are five shifts that all return.
+RETURNING = ["shot_noise", "motion_blur", "snow", "pixelate", "frost"]
+LATER = [
+    *("clean", "impulse_noise:3", "fog", "shot_noise", "brightness:2"),
+    *("low_light", "clean", "low_light", "jpeg", "snow"),
+    *("defocus_blur:2", "elastic", "motion_blur", "contrast", "clean"),
+    *("dirty_lens", "pixelate:2", "frost", "colour_cast", "shot_noise"),
+]
+SPELLS = [*RETURNING, *RETURNING, *LATER, "clean"]
+COMPARED_SPELLS = 2 * len(RETURNING)
+
+RIVALS = ["tent", "eta", "eta:reset=periodic,period={period}", "eta:reset=asr"]
+PERIOD_SPELLS = 3  # the default period would never run out here
+RECOVERY_FRAMES, RECOVERY_POINTS = 100, 2
+
+
+def make_trial(args: argparse.Namespace, spells: int) -> Trial:
+    manifest = Bundle.read(args.bundle).manifest
+    samples = from_folder(args.images, Classes(manifest.labels, args.classes))
+    # The order is planned for the whole run, so that a shorter trial is its beginning.
+    planned = plan_shots(STREAMS["shuffled"], samples, [Damage()], len(SPELLS) * args.spell, 1)
+    shots = [
+        # From take 1 on, every showing has a crop and a flip of its own.
+        shot._replace(take=shot.take + 1, damage=Damage.parse(SPELLS[position // args.spell]))
+        for position, shot in enumerate(itertools.islice(planned, spells * args.spell))
+    ]
+    studio = Studio(manifest.preprocessing)
+
+    def pictures(start: int) -> Iterator[np.ndarray]:
+        return map(studio.render, shots[start:])
+
+    labels = np.array([samples[shot.number].label for shot in shots])
+    groups = np.array([shot.number for shot in shots])
+    return Trial("long run", "", labels, groups, pictures, repr((SPELLS[:spells], args.spell)))
+
+
+def run(job: tuple[argparse.Namespace, str]) -> Record:
+    args, name = job
+    logging.disable(logging.WARNING)
+    cv2.setNumThreads(1)
+    trial = make_trial(args, args.spells if name == "auto" else COMPARED_SPELLS)
+    runner = Runner(Bundle.read(args.bundle), args.out, 1, args.device)
+
+    def report(done: int) -> None:
+        if done % args.spell == 0:
+            print(f"{name}: {done} of {len(trial.labels)} frames", file=sys.stderr, flush=True)
+
+    return runner.run(trial, Method.parse(name), None, report)
+
+
+def frames_to_recover(right: np.ndarray, spell: int) -> int | None:
+    """Until a returning shift is answered about as well as in the latter half of its first spell.
+
+    The five returns are averaged, since one alone is too noisy. None if that never happens.
+    """
+    first, second = 100 * right.reshape(2, len(RETURNING), spell).mean(axis=1)
+    ahead = moving_mean(second, min(RECOVERY_FRAMES, spell))
+    reached = np.flatnonzero(ahead >= first[spell // 2 :].mean() - RECOVERY_POINTS)
+    return int(reached[0]) if reached.size else None
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    print()
+
+
+def print_long_run(trial: Trial, record: Record, spell: int) -> None:
+    whole = compare("auto", [(trial, record)])
+    gains = gain_by_frame(trial, record)
+    stretch = 2 * spell
+    print(
+        f"auto over {len(gains):,} frames: {whole.gain:+.1f} on frozen's "
+        f"{whole.frozen.accuracy:.1f}. Its worst {stretch:,} frames in a row: "
+        f"{moving_mean(gains, stretch).min():+.1f}.\n"
+    )
+    frozen = 100 * (record["frozen_index"] == trial.labels)
+    columns = (each.reshape(-1, spell) for each in (frozen, gains, record["shifted"] == 1))
+    print_table(
+        ["Spell", "Frozen", "Gain", "Called shifted"],
+        [
+            [name, f"{own.mean():.1f}", f"{gain.mean():+.1f}", f"{shifted.mean():.0%}"]
+            for name, own, gain, shifted in zip(SPELLS, *columns, strict=False)
+        ],
+    )
+
+
+def print_comparison(trial: Trial, records: dict[str, Record], spell: int) -> None:
+    rows = []
+    for name, record in records.items():
+        record = {key: column[: len(trial.labels)] for key, column in record.items()}
+        each, right = compare(name, [(trial, record)]), record["index"] == trial.labels
+        recovery = frames_to_recover(right, spell)
+        rows.append(
+            [
+                name,
+                f"{each.adapted.accuracy:.1f}",
+                f"{each.gain:+.1f}",
+                " ".join(f"{100 * own.mean():.1f}" for own in right.reshape(-1, spell)),
+                "never" if recovery is None else recovery,
+                f"{each.forward_passes:.2f} + {each.backward_passes:.2f}",
+                each.resets,
+            ]
+        )
+    print(f"The first {len(trial.labels):,} frames:\n")
+    header = ["Method", "Top-1", "Gain", "By spell", "Frames to recover", "Passes", "Resets"]
+    print_table(header, rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("bundle", "images", "classes", "out"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--spell", type=int, default=1000, help="frames for each shift")
+    parser.add_argument(
+        "--spells",
+        type=int,
+        default=len(SPELLS),
+        choices=range(COMPARED_SPELLS, len(SPELLS) + 1),
+        metavar="N",
+        help="stop auto after this many",
+    )
+    parser.add_argument("--methods", nargs="*", help="beside auto; default: every one")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--processes", type=int, default=1, help="each runs one method at a time")
+    args = parser.parse_args()
+
+    rivals = [name.format(period=PERIOD_SPELLS * args.spell) for name in RIVALS]
+    names = ["auto", *([*ABLATIONS, *rivals] if args.methods is None else args.methods)]
+    args.out.mkdir(parents=True, exist_ok=True)
+    with multiprocessing.get_context("spawn").Pool(args.processes) as pool:
+        records = pool.map(run, [(args, name) for name in names], chunksize=1)
+    print_long_run(make_trial(args, args.spells), records[0], args.spell)
+    compared = make_trial(args, COMPARED_SPELLS)
+    print_comparison(compared, dict(zip(names, records, strict=True)), args.spell)
+
+
+if __name__ == "__main__":
+    main()
