@@ -21,6 +21,7 @@ from edge_tta.methods.loop import Loop
 from edge_tta.methods.options import Options
 from edge_tta.methods.parameters import SourceParameters
 from edge_tta.methods.recipes import compose
+from edge_tta.methods.roid import Appraiser
 from edge_tta.sources import synthetic_frames
 from edge_tta.state import damaged, read_state, saved_method
 
@@ -53,6 +54,8 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
     else:
         stretch = any(isinstance(part, Levels) and part.enabled for part in loop.parts)
         logits, form = branches.add("adapted", parameters.affine, stretch), "the adapted model"
+    if any(isinstance(part, Appraiser) for part in loop.parts):
+        form += ", without ROID's prior correction"
     if adapted_only:
         workspace.show(picture)
         expected = workspace.forward(parameters.affine).read()
@@ -95,6 +98,7 @@ def _restore(bundle: Bundle, path: Path) -> Loop:
     state = read_state(path, bundle.manifest, method)
     # The only options that change how a given state answers.
     options = {"always": bool(state.get("detector", {}).get("always")), "levels": "levels" in state}
+    options["prior_correction"] = False  # it follows the latest frames, which a file can't
     loop = Loop(compose(method, SourceParameters(bundle, NumpyKernels()), Options(options)))
     try:
         loop.restore(state)

@@ -63,6 +63,13 @@ def operators(path):
     return Counter(node.op_type for node in onnx.load(path).graph.node)
 
 
+def test_roid_is_baked_without_its_prior_correction(bundles, tmp_path):
+    camera = adapt(bundles / "batch.tta", tmp_path, "roid", SHIFTED[:70], prior_correction=False)
+    bake(bundles / "batch.tta", tmp_path / "state", tmp_path / "baked.onnx")
+    expected = [camera(frame).probabilities for frame in UNSEEN]
+    np.testing.assert_allclose(answers(tmp_path / "baked.onnx"), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("stream", "options"), [(CLEAN, {"always": True, "levels": True}), (SHIFTED, {"levels": False})]
 )

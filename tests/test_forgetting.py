@@ -7,12 +7,16 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from prometheus_client.parser import text_string_to_metric_families
 
 import edge_tta
 from edge_tta import EdgeTTAError, forgetting
 from edge_tta.bundle import Bundle
+from edge_tta.cli.commands import app
 from edge_tta.export import probe as probe_export
 from edge_tta.methods.probe import draw_chances
+from edge_tta.service import report
+from edge_tta.service.metrics import Metrics
 from labelled import write_labelled
 from support import (
     assert_close_to_largest,
@@ -204,3 +208,23 @@ def test_a_state_outlives_its_probe_set(probed, batch_net, tmp_path):
 def test_replay_without_a_probe_set_is_refused(batch_model):
     with pytest.raises(EdgeTTAError, match="--probe"):
         batch_model.adapter("tent", replay=4)
+
+
+def test_a_run_replays_and_reports_its_probe_set(probed, tmp_path, monkeypatch, caplog):
+    channels, summary = [], report.summary
+    monkeypatch.setattr(
+        report, "summary", lambda c, *a, **k: channels.append(c) or summary(c, *a, **k)
+    )
+    images = write_images(tmp_path / "in", frames(200))
+    flags = "--method", "tent", "--lr", 0.5, "--replay", 2, "--threads", 1
+    with caplog.at_level("INFO", "edge_tta"):
+        app(list(map(str, ("run", probed, images, *flags))), standalone_mode=False)
+    stats = channels[0].camera.stats
+    kept = stats.health.retention
+    assert stats.backward_passes == 200 + 3 * 2 and kept.scores["ctl"] != kept.source["ctl"]
+    assert f"probe set: {kept.scores['log_tlr']:.3f}, against 1.000 frozen" in caplog.text
+    families = text_string_to_metric_families(Metrics(channels, {}, {}).render().decode())
+    shown = {f.name: {s.labels.get("score"): s.value for s in f.samples} for f in families}
+    assert shown["edge_tta_probe_score"] == kept.scores
+    assert shown["edge_tta_probe_source_score"] == kept.source
+    assert shown["edge_tta_probe_trend"] == kept.trend

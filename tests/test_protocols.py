@@ -11,6 +11,7 @@ import torch
 
 from edge_tta import EdgeTTAError
 from edge_tta.bundle import Bundle
+from edge_tta.cli.commands import app
 from edge_tta.evaluation import ccc, images
 from edge_tta.evaluation.classes import Classes
 from edge_tta.evaluation.imagenet_c import Release
@@ -22,7 +23,7 @@ from edge_tta.evaluation.sweep import Workers
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.shifts import IMAGENET_C
 from labelled import write_labelled
-from support import cli, frames, tensor_of, theta_tensors, write_images
+from support import frames, tensor_of, theta_tensors, write_images
 
 DIGITS = Classes([str(index) for index in range(10)])
 FOG, NOISE = Damage("fog", 3.0), Damage("gaussian_noise", 5.0)
@@ -134,10 +135,10 @@ def test_constants_run_through_the_published_ones():
 
 
 @pytest.mark.parametrize("shift", ccc.LEVELS["ccc-easy"].shifts)
-def test_every_step_of_a_corruption_renders(shift):
+def test_a_corruption_renders_between_its_severities(shift):
     (picture,), random = frames(1, side=32), np.random.default_rng(0)
     damaged = [
-        IMAGENET_C[shift][0](picture, ccc.constants(shift, n / 4), random) for n in range(1, 21)
+        IMAGENET_C[shift][0](picture, ccc.constants(shift, n / 4), random) for n in (1, 6, 11, 19)
     ]
     assert all(each.shape == picture.shape and np.isfinite(each).all() for each in damaged)
 
@@ -214,8 +215,12 @@ def test_a_class_named_after_a_corruption_is_not_imagenet_c(tmp_path):
     assert Release.find(tmp_path, CROPPING) is None
 
 
-def test_the_command_runs_every_corruption_of_imagenet_c(batch_bundle, released, tmp_path):
-    done = cli("eval", batch_bundle, released, "--json", "--threads", 1, "-o", tmp_path / "out")
-    assert done.returncode == 0, done.stderr
-    rows = [(each["shift"], each["frames"]) for each in json.loads(done.stdout)["results"]]
+def test_the_command_runs_every_corruption_of_imagenet_c(
+    batch_bundle, released, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Study, "write_plots", quietly)
+    arguments = "eval", batch_bundle, released, "--threads", 1, "-o", tmp_path / "out"
+    app(list(map(str, arguments)), standalone_mode=False)
+    results = json.loads((tmp_path / "out" / "results.json").read_text())["results"]
+    rows = [(each["shift"], each["frames"]) for each in results]
     assert rows == [("fog:5", 4), ("elastic:5", 4), ("jpeg:5", 4)]

@@ -91,6 +91,9 @@ def run(
         int | None,
         typer.Option(min=1, metavar="N", help="Average answers over N frames of one view."),
     ] = None,
+    replay: Annotated[
+        int | None, typer.Option(metavar="N", help="Probe pictures to learn from, each 64 frames.")
+    ] = None,
 ) -> None:
     """Classify one or more streams, and adapt to each.
 
@@ -112,7 +115,13 @@ def run(
                 # Every adapter would give the same warnings as the first.
                 with terminal.muted() if channels else nullcontext():
                     camera = model.adapter(
-                        method, window=window, lr=lr, reset=reset, budget=budget, smooth=smooth
+                        method,
+                        window=window,
+                        lr=lr,
+                        reset=reset,
+                        budget=budget,
+                        smooth=smooth,
+                        replay=replay,
                     )
                 path = _made(state_dir) / state_name(camera, key) if state_dir else state
                 file = StateFile(path, camera, save_every) if path else None

@@ -6,6 +6,7 @@ A cell writes its own files, so nothing that it has finished depends on this pro
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -19,8 +20,11 @@ from edge_tta.manifest import Manifest
 
 from .runs import Cell, Runner
 
+log = logging.getLogger("edge_tta")
+
 POLL_SECONDS = 5
 
+Parallel = Callable[..., object]
 Progress = Callable[[int, int], None]
 """Called with the frames done, and their total."""
 
@@ -33,8 +37,6 @@ class Workers:
     ray: str | None = None  # a cluster's address
 
     def run(self, bundle: Bundle, cells: Sequence[Cell], progress: Progress) -> None:
-        import joblib  # a camera never loads it
-
         total = sum(cell.ledger.length for cell in cells)
         cells = [cell for cell in cells if cell.ledger.done() < cell.ledger.length]
         if not cells:
@@ -44,24 +46,40 @@ class Workers:
         def report(done: int) -> None:
             progress(finished + done, total)
 
-        cores = self.threads or joblib.cpu_count()
-        jobs = min(self.jobs or cores, len(cells))
         if self.ray is not None:
             threads, parent = self.threads or 1, None
             parallel = self._on_ray(self.ray, threads, self.jobs or len(cells))
-        elif jobs > 1:
-            threads, parent = max(cores // jobs, 1), os.getpid()
-            parallel = joblib.Parallel(jobs, "loky", batch_size=1, max_nbytes=None)
+        elif processes := self._processes(len(cells)):
+            (parallel, threads), parent = processes, os.getpid()
         else:
             folder = cells[0].ledger.stem.parent
             return _run_here(Runner(bundle, folder, self.threads, self.device), cells, report)
+        from joblib import delayed
+
         work = functools.partial(
             _work, bundle.folder, bundle.manifest, self.device, threads, parent
         )
         with _watching(cells, report):
-            parallel(joblib.delayed(work)(cell) for cell in cells)
+            parallel(delayed(work)(cell) for cell in cells)
 
-    def _on_ray(self, address: str, threads: int, jobs: int) -> Callable[..., object]:
+    def _processes(self, cells: int) -> tuple[Parallel, int] | None:
+        """With the threads of each. None if the cells run in turn, in this process."""
+        if 1 in (cells, self.jobs or self.threads):
+            return None
+        try:
+            import joblib  # here, so that a camera never loads it
+        except ImportError as error:
+            missing = missing_extra("sweeps", "Running cells side by side", error)
+            if self.jobs:
+                raise missing from error
+            log.info("The cells run in turn. %s", missing)
+            return None
+        cores = self.threads or joblib.cpu_count()
+        if (jobs := min(self.jobs or cores, cells)) == 1:
+            return None
+        return joblib.Parallel(jobs, "loky", batch_size=1, max_nbytes=None), max(cores // jobs, 1)
+
+    def _on_ray(self, address: str, threads: int, jobs: int) -> Parallel:
         try:
             from .cluster import on_cluster
         except ImportError as error:
