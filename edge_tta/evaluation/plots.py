@@ -53,14 +53,16 @@ def _over_time(
         at = np.flatnonzero(trial.labels != UNLABELLED)
         length = max(1, min(len(at) // 8, 1000), len(at) // 500)
         shown = np.s_[:: len(at) // MOST_POINTS + 1]
+        times = at[length - 1 :][shown]
+        gaps = 1 + np.flatnonzero(np.diff(times) > length + shown.step)  # with no labelled frames
         lines = [("frozen_", "frozen", FROZEN_COLOUR)] if number == 0 else []
         for prefix, name, colour in (*lines, ("", method, f"C{number}")):
             rank, log_probability, confidence = (record[prefix + key] for key in Standing._fields)
             kept = retention(rank, log_probability, confidence, classes)["log_tlr"]
             right = 100 * (record[f"{prefix}index"] == trial.labels)
             for axes, values in ((accuracy, right), (log_tlr, kept)):
-                means = moving_mean(values[at], length)
-                axes.plot(at[length - 1 :][shown], means[shown], color=colour, label=name)
+                means = np.insert(moving_mean(values[at], length)[shown], gaps, np.nan)
+                axes.plot(np.insert(times, gaps, times[gaps]), means, color=colour, label=name)
         resets = np.flatnonzero(np.diff(record["resets"], prepend=0))
         if resets.size:
             heights = np.full(resets.size, 2 + 3 * number)
@@ -68,7 +70,7 @@ def _over_time(
     recent = f"of the last {length} labelled frames"
     accuracy.set(title="Accuracy", xlabel="frame", ylabel=f"% right {recent}", ylim=(-2, 102))
     log_tlr.set(title="Log-TLR", xlabel="frame", ylabel=f"mean {recent}", ylim=(-0.02, 1.02))
-    accuracy.legend(ncols=2)
+    accuracy.legend(fontsize="small")
 
 
 def _recall(axes: Axes, series: Sequence[tuple[str, Scores, str]], labels: Sequence[str]) -> None:
@@ -96,4 +98,4 @@ def _calibration(axes: Axes, series: Sequence[tuple[str, Scores, str]]) -> None:
             said, got, "o-", color=colour, label=f"{name}: off by {scores.calibration_error:.1f}"
         )
     axes.set(title="Calibration", xlabel="confidence, %", ylabel="accuracy, %")
-    axes.legend()
+    axes.legend(fontsize="small")
