@@ -6,9 +6,13 @@ result = camera(frame)
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 from edge_tta.errors import EdgeTTAError
+
+# ONNX Runtime's official builds report usage to Microsoft unless this is set before they start.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = ["Adapter", "EdgeTTAError", "Event", "Health", "Model", "Result", "Stats", "load"]
 

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from edge_tta.errors import EdgeTTAError, first_line
+from edge_tta.kernels import cubins
 from edge_tta.manifest import FORMAT, GRAPHS, VERSION, File, Manifest
 
 MANIFEST = "manifest.json"
@@ -48,7 +50,7 @@ class Bundle:
             if data.pop("checksum") != _checksum(data):
                 raise _damaged(folder, f"{MANIFEST} fails its checksum")
             manifest = Manifest.from_json(data)
-            for name in _file_names(manifest):
+            for name in _file_names(manifest, manifest.files):
                 _check_file(folder, manifest, name)
             arrays = safetensors.numpy.load((folder / ARRAYS).read_bytes())
             if fault := _inconsistency(manifest, arrays):
@@ -66,24 +68,27 @@ class Bundle:
 
     @classmethod
     def write(cls, folder: Path, manifest: Manifest, arrays: dict[str, np.ndarray]) -> Bundle:
-        """Complete a folder that already holds the manifest's graphs."""
+        """Complete a folder that already holds the manifest's graphs, and any compiled kernels."""
         (folder / ARRAYS).write_bytes(safetensors.numpy.save(arrays))
-        files = {name: _measure(folder / name) for name in _file_names(manifest)}
+        names = _file_names(manifest, (path.name for path in folder.iterdir()))
+        files = {name: _measure(folder / name) for name in names}
         manifest = dataclasses.replace(manifest, files=files)
         write_manifest(folder, manifest.to_json())
         return cls(folder, manifest, arrays)
 
     def graph_path(self, name: str) -> Path:
+        graph, *_ = map(self.file_path, self.manifest.graphs[name].files)
+        return graph
+
+    def file_path(self, name: str) -> Path:
         """Checked again, because the folder may have been replaced since the bundle was read."""
-        graph = self.manifest.graphs[name]
         try:
-            for file in graph.files:
-                _check_file(self.folder, self.manifest, file)
+            _check_file(self.folder, self.manifest, name)
         except EdgeTTAError as error:
             raise EdgeTTAError(
                 f"The bundle {self.folder} has changed since it was loaded. Load it again."
             ) from error
-        return self.folder / graph.file
+        return self.folder / name
 
 
 def write_manifest(folder: Path, data: dict[str, Any]) -> None:
@@ -108,9 +113,10 @@ def _manifest_data(folder: Path) -> dict[str, Any] | None:
     return data if isinstance(data, dict) and data.get("format") == FORMAT else None
 
 
-def _file_names(manifest: Manifest) -> list[str]:
-    graphs = manifest.graphs.values()
-    return [ARRAYS, *dict.fromkeys(name for graph in graphs for name in graph.files)]
+def _file_names(manifest: Manifest, present: Iterable[str]) -> list[str]:
+    of_graphs = (name for graph in manifest.graphs.values() for name in graph.files)
+    compiled = map(cubins.file_name, cubins.targets_in(present))
+    return list(dict.fromkeys([ARRAYS, *of_graphs, *compiled]))
 
 
 def _inconsistency(manifest: Manifest, arrays: dict[str, np.ndarray]) -> str | None:

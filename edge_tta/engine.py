@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import onnxruntime
 
 from edge_tta.bundle import Bundle
+from edge_tta.devices.cpu import CPU, Device, Tensors
 from edge_tta.errors import EdgeTTAError, first_line
-from edge_tta.kernels import Buffer
-from edge_tta.manifest import GRAPHS, Tensor
+from edge_tta.kernels import HOST, Buffer, Memory
+from edge_tta.manifest import GRAPHS
 from edge_tta.stopwatch import Stopwatch
+
+_RESULTS = {"forward": "logits", "backward": "affine_gradient", "moments": "moments"}
+_DOCTOR = "Run `edge-tta doctor`, or use device cpu."
 
 
 class Engine:
     """The sessions of one model, shared by all of its streams."""
 
-    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
-        self.bundle = bundle
-        self.device = "cpu"
+    def __init__(self, bundle: Bundle, threads: int | None = None, device: Device = CPU) -> None:
+        self.bundle, self.provider, self.device = bundle, device, device.name
+        self.results: Memory = HOST  # where the kernels want the graphs' outputs
         self.stopwatch = Stopwatch()
         self._threads = threads
         self._sessions: dict[str, onnxruntime.InferenceSession] = {}
@@ -32,7 +36,7 @@ class Engine:
         """Made on first use: a method that needs no gradients never loads the backward weights."""
         with self._lock:
             if graph not in self._sessions:
-                self._sessions[graph] = self._open(graph)
+                self._sessions[graph] = self.open(graph, self.options(), replayed=True)
             return self._sessions[graph]
 
     def borrow(self) -> Workspace:
@@ -43,7 +47,12 @@ class Engine:
         with self._lock:
             self._idle.append(workspace)
 
-    def _open(self, graph: str) -> onnxruntime.InferenceSession:
+    def try_forward(self) -> None:
+        workspace = Workspace(self)  # not kept, since `results` may yet change
+        workspace.forward(workspace.buffer("affine"))
+        self.provider.wait()
+
+    def options(self) -> onnxruntime.SessionOptions:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads or 0
         options.log_severity_level = 4  # failures arrive as exceptions
@@ -51,13 +60,20 @@ class Engine:
         options.enable_mem_pattern = False
         # Each session has its own pool, and an idle pool that spins slows the busy one.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        return options
+
+    def open(
+        self, graph: str, options: onnxruntime.SessionOptions, replayed: bool = False
+    ) -> onnxruntime.InferenceSession:
         path = self.bundle.graph_path(graph)
         try:
-            return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+            return self.provider.open(str(path), options, replayed)
+        except EdgeTTAError:
+            raise
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
             raise EdgeTTAError(
                 f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {first_line(error)}. "
-                "Upgrade it, or export the model again."
+                + ("Upgrade it, or export the model again." if self.provider is CPU else _DOCTOR)
             ) from error
 
 
@@ -69,12 +85,22 @@ class Workspace:
         self._manifest = engine.bundle.manifest
         graphs = [graph for name, graph in self._manifest.graphs.items() if name in GRAPHS]
         tensors = [tensor for graph in graphs for tensor in graph.inputs + graph.outputs]
-        self._buffers = {t.name: Buffer.zeros(t.size, t.dtype) for t in tensors}
         self._roles = {t.role: t for t in tensors}
-        self._bindings: dict[str, onnxruntime.IOBinding] = {}
+        self._tensors = Tensors(engine.provider.memory)
+        self._runs: dict[str, Callable[[], None]] = {}
+        self._has_feature_gradient = False
+        # Where graphs and kernels don't share a memory, each result is copied across.
+        self._copies = {
+            role: engine.results.zeros(self._roles[role].size)
+            for role in (*_RESULTS.values(), "feature")
+            if role in self._roles and engine.results is not engine.provider.memory
+        }
 
     def buffer(self, role: str) -> Buffer:
-        return self._buffers[self._roles[role].name]
+        """A graph's result, where the kernels can reach it, or one of its inputs."""
+        if role == "feature":  # few methods read it, so it is copied only now
+            self._fetch(role)
+        return self._copies.get(role) or self._bound(role)
 
     @contextmanager
     def another(self) -> Iterator[Workspace]:
@@ -94,41 +120,41 @@ class Workspace:
 
     def forward(self, affine: Buffer) -> Buffer:
         self.buffer("affine").copy_from(affine)
-        self._run("forward")
-        return self.buffer("logits")
+        return self._run("forward")
 
     def backward(self, logits_gradient: Buffer, feature_gradient: Buffer | None = None) -> Buffer:
         """The gradient with respect to the last forward pass's affine."""
         self.buffer("logits_gradient").copy_from(logits_gradient)
-        if feature_gradient is None:
-            self.buffer("feature_gradient").clear()
-        else:
+        if feature_gradient is not None:
             self.buffer("feature_gradient").copy_from(feature_gradient)
-        self._run("backward")
-        return self.buffer("affine_gradient")
+        elif self._has_feature_gradient:
+            self.buffer("feature_gradient").clear()
+        self._has_feature_gradient = feature_gradient is not None
+        return self._run("backward")
 
     def moments(self) -> Buffer:
         """Mean and mean square of every site's input in the last forward pass."""
-        self._run("moments")
-        return self.buffer("moments")
+        return self._run("moments")
 
-    def _run(self, graph: str) -> None:
+    def _run(self, graph: str) -> Buffer:
         session = self._engine.session(graph)
-        if graph not in self._bindings:
-            self._bindings[graph] = binding = session.io_binding()
-            for tensor in self._manifest.graphs[graph].inputs:
-                binding.bind_input(*self._location(tensor))
-            for tensor in self._manifest.graphs[graph].outputs:
-                binding.bind_output(*self._location(tensor))
         with self._engine.stopwatch.stage(graph):
             try:
-                session.run_with_iobinding(self._bindings[graph])
+                if graph not in self._runs:
+                    tensors = self._manifest.graphs[graph], self._tensors
+                    self._runs[graph] = self._engine.provider.bind(session, *tensors)
+                self._runs[graph]()
             except RuntimeError as error:
                 raise EdgeTTAError(
                     f"ONNX Runtime failed in the {graph} graph: {first_line(error)}. "
                     "Unless memory ran out, please report this as a bug."
                 ) from error
+            self._fetch(_RESULTS[graph])
+        return self.buffer(_RESULTS[graph])
 
-    def _location(self, tensor: Tensor) -> tuple[str, str, int, type, tuple[int, ...], int]:
-        buffer = self._buffers[tensor.name]
-        return tensor.name, self._engine.device, 0, buffer.dtype.type, tensor.shape, buffer.address
+    def _bound(self, role: str) -> Buffer:
+        return self._tensors.buffer(self._roles[role])
+
+    def _fetch(self, role: str) -> None:
+        if role in self._copies:
+            self._copies[role].copy_from(self._bound(role))

@@ -8,9 +8,10 @@ from typing import Any
 
 from edge_tta.adapter import Adapter
 from edge_tta.bundle import Bundle
+from edge_tta.devices.choice import open_engine, open_kernels
 from edge_tta.engine import Engine
-from edge_tta.errors import EdgeTTAError, missing_extra
-from edge_tta.kernels import HOST, Kernels, NumpyKernels
+from edge_tta.errors import EdgeTTAError
+from edge_tta.kernels import Kernels
 from edge_tta.methods.options import Options
 from edge_tta.methods.parameters import SourceParameters
 
@@ -23,7 +24,7 @@ class Model:
     """Read-only weights and sessions, shared by any number of adapters. Made by `load`."""
 
     def __init__(self, engine: Engine, kernels: Kernels) -> None:
-        self._engine = engine
+        self._engine, engine.results = engine, kernels.memory
         self._source = SourceParameters(engine.bundle, kernels)
 
     @property
@@ -46,41 +47,36 @@ class Model:
 
 
 def load(
-    path: str | Path, device: str = "auto", kernels: str = "auto", threads: int | None = None
+    path: str | Path,
+    device: str = "auto",
+    kernels: str = "auto",
+    threads: int | None = None,
+    *,
+    cuda_graphs: bool = False,
 ) -> Model:
-    """Open a bundle. `threads` limits ONNX Runtime, which otherwise uses every core."""
-    return open_model(Bundle.read(path), device, kernels, threads)
+    """Open a bundle.
+
+    Args:
+        device: where the graphs run. "auto" takes CUDA if it works and else the CPU, and logs why.
+        kernels: what does the adaptation maths. "auto" is "triton" on CUDA and "numpy" elsewhere.
+        threads: limits ONNX Runtime, which otherwise uses every core.
+        cuda_graphs: on CUDA, record each pass once and replay it, which saves the CPU's time.
+    """
+    return open_model(Bundle.read(path), device, kernels, threads, cuda_graphs)
 
 
-def open_model(bundle: Bundle, device: str, kernels: str, threads: int | None) -> Model:
+def open_model(
+    bundle: Bundle, device: str, kernels: str, threads: int | None, cuda_graphs: bool = False
+) -> Model:
     if device not in DEVICES:
         raise EdgeTTAError(f"Unknown device {device!r}. Choose from {', '.join(DEVICES)}.")
-    if device not in ("auto", "cpu"):
-        raise EdgeTTAError(f"This release runs on the CPU only, not on {device}. Use device cpu.")
+    if kernels not in KERNELS:
+        raise EdgeTTAError(f"Unknown kernels {kernels!r}. Choose from {', '.join(KERNELS)}.")
     if threads is not None and not (
         isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS
     ):
         raise EdgeTTAError(
             f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}."
         )
-    backend = _kernels(kernels)
-    engine = Engine(bundle, threads)
-    engine.session("forward")
-    return Model(engine, backend)
-
-
-def _kernels(name: str) -> Kernels:
-    if name not in KERNELS:
-        raise EdgeTTAError(f"Unknown kernels {name!r}. Choose from {', '.join(KERNELS)}.")
-    if name != "triton":
-        return NumpyKernels()
-    try:
-        from edge_tta.kernels import triton_backend, triton_interpreter
-    except ImportError as error:
-        raise missing_extra("triton", 'kernels="triton"', error) from error
-    if not triton_interpreter.is_interpreted():
-        raise EdgeTTAError(
-            "This release runs its Triton kernels only in Triton's interpreter. Set "
-            'TRITON_INTERPRET=1 before Triton is imported, or use kernels="numpy".'
-        )
-    return triton_backend.TritonKernels(triton_interpreter.launch, HOST)
+    engine = open_engine(bundle, device, threads, cuda_graphs)
+    return Model(engine, open_kernels(bundle, kernels, engine.device))

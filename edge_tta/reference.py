@@ -38,14 +38,11 @@ def plain_session(
     engine: Engine, graph: str, profile_prefix: str | None = None
 ) -> onnxruntime.InferenceSession:
     """A session of the caller's own, on the engine's device and with as many threads."""
-    like, options = engine.session("forward"), onnxruntime.SessionOptions()
-    options.intra_op_num_threads = like.get_session_options().intra_op_num_threads
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options = engine.options()
+    options.enable_mem_pattern = True  # as ONNX Runtime has it by default
     if profile_prefix:
         options.enable_profiling, options.profile_file_prefix = True, profile_prefix
-    path = str(engine.bundle.graph_path(graph))
-    return onnxruntime.InferenceSession(path, options, like.get_providers())
+    return engine.open(graph, options)
 
 
 def _measure(engine: Engine, affine: Buffer) -> Reference:
@@ -64,6 +61,7 @@ def _measure(engine: Engine, affine: Buffer) -> Reference:
         while len(rounds) < (MOST_ROUNDS if time.perf_counter() < end else FEWEST_ROUNDS):
             start = time.perf_counter()
             workspace.forward(affine)
+            engine.provider.wait()
             middle = time.perf_counter()
             if session:
                 session.run(None, inputs)

@@ -20,7 +20,7 @@ from edge_tta.manifest import Manifest
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.sources import synthetic_frames
 
-from . import calibration, runtime, settings
+from . import calibration, compiled_kernels, runtime, settings
 from .destination import replacing
 from .labels import fit_labels, read_labels
 from .memory_fit import Choose, check_limit, fit_memory
@@ -53,6 +53,8 @@ def export(
     probe: str | Path | None = None,
     all_layers: bool = False,
     memory: float | None = None,
+    targets: str | Sequence[str] = (),
+    precision: str = "fp32",
     progress: Callable[[int, int | None], None] | None = None,
 ) -> Path:
     """Write a bundle to `path`, replacing one that is there only once the new one is verified.
@@ -73,24 +75,27 @@ def export(
         all_layers: make every method adapt every norm layer, whatever its default depth.
         memory: the most megabytes that a process may need to learn from every frame. The backward
             graph recomputes activations to get there, which takes time. Needs Linux.
+        targets: GPUs to compile the kernels for, such as "sm_87" for a Jetson Orin.
+        precision: "fp16" halves the weights and the saved activations, for a GPU.
         progress: called with the calibration frames done, and their total if it is known.
     """
     choices = settings.user_choices(size, mean, std, crop, bgr)
     if memory is not None:
         check_limit(memory)
+    gpus = compiled_kernels.check_targets(targets)
+    if precision not in ("fp32", "fp16"):
+        raise EdgeTTAError(f"--precision takes fp32 or fp16, not {precision!r}.")
     names = None if labels is None else read_labels(labels)
     frames = None if calibrate is None else calibration.calibration_frames(calibrate)
     probed = None if probe is None else probe_files(probe)
     with replacing(Path(path)) as folder:
         source = _open(model, choices, output)
+        rest = choices, names, all_layers, precision == "fp16", folder
         if memory is None:
-            engine = _build(source, choices, names, all_layers, folder)
+            engine = _build(source, *rest)
         else:
-            engine = fit_memory(
-                lambda choose: _build(source.copy(), choices, names, all_layers, folder, choose),
-                memory,
-            )
-        bundle = engine.bundle
+            engine = fit_memory(lambda choose: _build(source.copy(), *rest, choose), memory)
+        bundle = compiled_kernels.add_to(engine.bundle, gpus) if gpus else engine.bundle
         if frames is not None:
             arrays, count = calibration.calibrate(engine, frames, progress)
             calibrated = dataclasses.replace(bundle.manifest, calibration_frames=count)
@@ -172,6 +177,7 @@ def _build(
     choices: dict[str, Any],
     labels: Sequence[str] | None,
     all_layers: bool,
+    half: bool,
     folder: Path,
     choose: Choose = next,
 ) -> Engine:
@@ -186,7 +192,7 @@ def _build(
     batch = np.ascontiguousarray(image.repeat(image_input.batch, axis=0).reshape(shape))
     expected, digest = source.scores(batch), source.weights_digest()
     log.info("Writing the forward and backward graphs.")
-    compiled = compile_graphs(source.graph, batch, image_input.layout, folder, choose)
+    compiled = compile_graphs(source.graph, batch, image_input.layout, folder, choose, half)
 
     if labels is None:
         labels = source.labels or [str(index) for index in range(compiled.classes)]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from edge_tta.errors import EdgeTTAError
 from edge_tta.manifest import Graph, Site, Tensor
 
 from . import runtime
@@ -23,6 +24,7 @@ from .passes.feed_affine import feed_affine
 from .passes.find_sites import FoundSite, find_sites
 from .passes.fold_constants import fold_constants
 from .passes.folded_sites import add_folded_sites
+from .passes.halve import halve
 from .passes.integer_convolutions import count_convolutions, find_integer_sites, fuse_integer_sites
 from .passes.limit_sites import limit_sites
 from .passes.mask_early import mask_early
@@ -54,7 +56,7 @@ class Compiled:
     arrays: dict[str, np.ndarray]
     classes: int
     head: Head
-    precision: str  # of the source's arithmetic: float32, float16 or int8
+    precision: str  # the coarser of the source's and the bundle's: float32, float16 or int8
     integer_convolutions: int
     float_convolutions: tuple[str, ...]
     limited_by: tuple[str, ...]
@@ -66,12 +68,15 @@ def compile_graphs(
     layout: str,
     folder: Path,
     choose: Callable[[Iterator[Plan]], Plan] = next,
+    half: bool = False,
 ) -> Compiled:
     """Rewrite `graph` into the forward graph, derive the others, and write them to `folder`.
 
     `batch` is what the source takes: one image, or copies of it. `choose` picks a memory plan.
     """
     precision = _standardise(graph, batch, layout)
+    if half and precision == "int8":
+        raise EdgeTTAError("A quantised model is smaller than fp16 already. Leave out --precision.")
     head = expose_head(graph)
     sites, limited_by = limit_sites(graph, add_folded_sites(graph, find_sites(graph)))
     # Depth is a property of the source's structure, so it is read before the affine is fed in.
@@ -93,6 +98,9 @@ def compile_graphs(
 
     graphs = {"forward": graph, "backward": backward, "moments": moments}
     image_name = str(graph.inputs[0].name)
+    if half:
+        halve(graphs, {image_name, *_ROLE_OF_NAME})
+        precision = "float16"
     written = {
         name: _write(each, folder / f"{name}.onnx", image_name, layout)
         for name, each in graphs.items()

@@ -1,22 +1,26 @@
 import os
 
-# Before anything imports Triton, which reads this once.
+# Before anything imports these libraries, which read their settings once.
 os.environ["TRITON_INTERPRET"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest
 import torch
 
 import edge_tta
-from edge_tta.model import _kernels
+from edge_tta.devices.choice import interpreted_kernels
+from edge_tta.kernels import NumpyKernels
+from gpus import cubin_kernels, on_gpu
 from support import export_module, tiny_net
 
 torch.set_num_threads(1)  # the suite runs one worker on each core
 
 
-@pytest.fixture(scope="session", params=["numpy", "triton"])
+@pytest.fixture(scope="session", params=["numpy", "triton", on_gpu("cubins")])
 def kernels(request):
     """Each back end. Their buffers come from `kernels.memory`, since it may be a GPU's."""
-    return _kernels(request.param)
+    makers = {"numpy": NumpyKernels, "triton": interpreted_kernels, "cubins": cubin_kernels}
+    return makers[request.param]()
 
 
 @pytest.fixture(scope="session")

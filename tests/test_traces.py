@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-import edge_tta
 from edge_tta.bundle import Bundle
 from edge_tta.export import export
 from edge_tta.methods.asr import AdaptiveSelectiveReset
+from gpus import PAIRS, load_on
 from support import DATA, RAW_PIXELS, assert_close_to_largest, needs_data, write_images
 
 pytestmark = needs_data
@@ -34,21 +34,27 @@ def test_calibration_reproduces_fisher(bundle):
     assert_close_to_largest(Bundle.read(bundle).arrays["fisher"], expected, 1e-3)
 
 
-@pytest.mark.parametrize("kernels", ["numpy", "triton"])
+@pytest.fixture(scope="module", params=["cpu-numpy", *PAIRS])
+def model(request, bundle):
+    return load_on(request.param, bundle)
+
+
 @pytest.mark.parametrize("name", ["tent", "eta", "eata", "sar", "eta_asr"])
-def test_method_reproduces_its_trace(name, kernels, bundle, stream):
+def test_method_reproduces_its_trace(name, model, stream, tmp_path):
     trace = dict(np.load(TRACES / f"{name}.npz"))
     settings = json.loads((TRACES / "settings.json").read_text())["methods"][name]
     method, _, reset = name.partition("_")
     names = ["lr", "alpha0", "mu0", "lambda0", "r0", "lambda_r"] if reset else ["lr"]
     options = {key: settings[key] for key in names}
-    model = edge_tta.load(bundle, kernels=kernels, threads=1)
-    assert model.kernels == kernels
     camera = model.adapter(method, window=WINDOW, reset=reset or None, **options)
     np.testing.assert_array_equal(camera.parameters, trace["theta0"])
-    asr = next((p for p in camera._loop.parts if isinstance(p, AdaptiveSelectiveReset)), None)
 
     for window, start in enumerate(range(0, len(stream["frames"]), WINDOW)):
+        if window % 2:  # every other window starts from a loaded state
+            camera.save(tmp_path / "state")
+            camera = model.adapter(method, window=WINDOW, reset=reset or None, **options)
+            camera.load(tmp_path / "state")
+        asr = next((p for p in camera._loop.parts if isinstance(p, AdaptiveSelectiveReset)), None)
         before = camera.stats
         if asr:
             baseline = asr.baseline

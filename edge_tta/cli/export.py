@@ -45,6 +45,13 @@ def export(
         float | None,
         typer.Option(metavar="MB", help="Trade time for memory until a learning process fits."),
     ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="sm_87", help="A GPU to compile the kernels for. Repeatable."),
+    ] = None,
+    precision: Annotated[
+        str, typer.Option(metavar="fp32|fp16", help="Of the weights and saved activations.")
+    ] = "fp32",
 ) -> None:
     """Turn a classifier into a bundle that can adapt.
 
@@ -67,6 +74,8 @@ def export(
             probe=probe,
             all_layers=all_layers,
             memory=memory,
+            targets=target or (),
+            precision=precision,
             progress=report,
         )
 

@@ -13,8 +13,11 @@ SOURCE_HELP = "A camera index, URL, GStreamer pipeline, video, image or folder."
 
 BundlePath = Annotated[Path, typer.Argument(help="A folder made by `edge-tta export`.")]
 Method = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")]
-Device = Annotated[str, typer.Option(metavar="|".join(DEVICES), help="Only the CPU runs so far.")]
+Device = Annotated[str, typer.Option(metavar="|".join(DEVICES), help="Where the model runs.")]
 Kernels = Annotated[str, typer.Option(metavar="|".join(KERNELS), help="What does the maths.")]
+CudaGraphs = Annotated[
+    bool, typer.Option("--cuda-graphs", help="On CUDA, record each pass once and replay it.")
+]
 Threads = Annotated[int | None, typer.Option(help="For ONNX Runtime. Default: every core.")]
 Window = Annotated[int | None, typer.Option(help="Frames for each step. Default: the method's.")]
 LearningRate = Annotated[float | None, typer.Option(help="Default: the method's.")]

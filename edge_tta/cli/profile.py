@@ -29,6 +29,7 @@ def profile(
     as_json: options.Json = False,
     device: options.Device = "auto",
     kernels: options.Kernels = "auto",
+    cuda_graphs: options.CudaGraphs = False,
     threads: options.Threads = None,
     window: options.Window = None,
     lr: options.LearningRate = None,
@@ -40,7 +41,7 @@ def profile(
     Example: edge-tta profile resnet18.tta street.mp4 --method tent --json
     """
     resident = {"libraries": profiling.resident_mb()}
-    model = edge_tta.load(bundle, device, kernels, threads)
+    model = edge_tta.load(bundle, device, kernels, threads, cuda_graphs=cuda_graphs)
     resident["forward graph"] = profiling.resident_mb()
     images = (f.image for f in open_source(source).frames) if source else synthetic_frames(480, 640)
     camera = model.adapter(method, window=window, lr=lr, reset=reset, budget=budget)

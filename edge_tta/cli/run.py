@@ -82,6 +82,7 @@ def run(
     ] = None,
     device: options.Device = "auto",
     kernels: options.Kernels = "auto",
+    cuda_graphs: options.CudaGraphs = False,
     threads: options.Threads = None,
     window: options.Window = None,
     lr: options.LearningRate = None,
@@ -109,7 +110,7 @@ def run(
     with stop.on_signals(), suppress(Stopped), ExitStack() as held:
         with stop.interruptible():
             output = Output(log_file, stop)
-            model = edge_tta.load(bundle, device, kernels, threads)
+            model = edge_tta.load(bundle, device, kernels, threads, cuda_graphs=cuda_graphs)
             streams = [prepare_source(source) for source in sources]
             for (shown, key), stream in zip(names, streams, strict=True):
                 # Every adapter would give the same warnings as the first.

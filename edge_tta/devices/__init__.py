@@ -1,0 +1,1 @@
+"""Where the graphs run and where the kernels run, and how each is chosen."""

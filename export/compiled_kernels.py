@@ -1,0 +1,38 @@
+"""`export --target`: the kernels, compiled into the bundle for the GPUs that will run it."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from edge_tta.bundle import Bundle
+from edge_tta.errors import EdgeTTAError, missing_extra
+from edge_tta.kernels import cubins
+from edge_tta.kernels.cuda import GpuError
+
+log = logging.getLogger("edge_tta")
+
+
+def check_targets(targets: str | Sequence[str]) -> list[str]:
+    names = list(dict.fromkeys([targets] if isinstance(targets, str) else targets))
+    for name in names:
+        if not (isinstance(name, str) and re.fullmatch(r"sm_[1-9][0-9]{1,2}", name)):
+            raise EdgeTTAError(
+                f"--target takes a compute capability, not {name!r}: sm_87 for a Jetson Orin, "
+                "sm_110 for a Thor. `edge-tta doctor` on the device gives it."
+            )
+    if names and find_spec("triton") is None:
+        raise missing_extra("triton", "--target", ImportError("No module named 'triton'"))
+    return names
+
+
+def add_to(bundle: Bundle, targets: Sequence[str]) -> Bundle:
+    for target in targets:
+        log.info("Compiling the kernels for %s.", target)
+        try:
+            cubins.compile_into(bundle.folder, target, bundle.manifest.classes)
+        except GpuError as error:
+            raise EdgeTTAError(f"{error}.") from error
+    return Bundle.write(bundle.folder, bundle.manifest, bundle.arrays)
