@@ -47,11 +47,6 @@ class Engine:
         with self._lock:
             self._idle.append(workspace)
 
-    def try_forward(self) -> None:
-        workspace = Workspace(self)  # not kept, since `results` may yet change
-        workspace.forward(workspace.buffer("affine"))
-        self.provider.wait()
-
     def options(self) -> onnxruntime.SessionOptions:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads or 0
@@ -86,7 +81,7 @@ class Workspace:
         graphs = [graph for name, graph in self._manifest.graphs.items() if name in GRAPHS]
         tensors = [tensor for graph in graphs for tensor in graph.inputs + graph.outputs]
         self._roles = {t.role: t for t in tensors}
-        self._tensors = Tensors(engine.provider.memory)
+        self._tensors = Tensors(engine.provider.memory, tensors)
         self._runs: dict[str, Callable[[], None]] = {}
         self._has_feature_gradient = False
         # Where graphs and kernels don't share a memory, each result is copied across.

@@ -48,11 +48,15 @@ def _type_code(kind: Any) -> str:
     return "i32" if kind.is_int() else "fp32"
 
 
-def main(target: str, classes: str, path: str) -> None:
-    # Triton's own assembler is newer than JetPack 6's driver. Later GPUs have another setting.
+def use_old_assembler() -> None:
+    """Triton's own is newer than JetPack 6's driver. GPUs from sm_100 on keep theirs."""
     for package in metadata.distributions(name="nvidia-cuda-nvcc-cu12"):
         ptxas = package.locate_file("nvidia/cuda_nvcc/bin/ptxas")
         os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
+
+
+def main(target: str, classes: str, path: str) -> None:
+    use_old_assembler()
     cubins.write(Path(path), {key: build(*key, target) for key in variants(int(classes))})
 
 

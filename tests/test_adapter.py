@@ -158,7 +158,6 @@ def test_an_option_without_effect_is_reported(batch_model, caplog):
     ("options", "message"),
     [
         ({"device": "tpu"}, "Unknown device"),
-        ({"device": "cuda"}, "Unknown device"),
         ({"kernels": "opencl"}, "Unknown kernels"),
         ({"threads": 0}, "threads must be"),
     ],

@@ -13,6 +13,7 @@ from edge_tta.kernels.cuda import GpuError
 from . import terminal
 from .bake import bake
 from .demo import demo
+from .doctor import doctor
 from .eval import evaluate
 from .export import export
 from .inspect import inspect
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (export, run, inspect, bake, profile, demo):
+for command in (export, run, inspect, bake, profile, demo, doctor):
     app.command()(command)
 app.command("eval")(evaluate)
 

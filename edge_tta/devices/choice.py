@@ -8,18 +8,24 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from edge_tta.bundle import Bundle
-from edge_tta.engine import Engine
+from edge_tta.engine import Engine, Workspace
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.kernels import HOST, Kernels, NumpyKernels, cubins
 from edge_tta.kernels.cuda import GpuError, first_gpu
 from edge_tta.kernels.triton_backend import TritonKernels, variants
+from edge_tta.methods.parameters import SourceParameters
+from edge_tta.sources import synthetic_frames
 
 from . import cuda
 from .cpu import CPU
 from .webgpu import WebGpu
 
 log = logging.getLogger("edge_tta")
+
+LARGEST_DIFFERENCE = 0.05  # of the largest logit: well above float16's rounding
 
 
 def open_engine(bundle: Bundle, device: str, threads: int | None, cuda_graphs: bool) -> Engine:
@@ -33,10 +39,27 @@ def open_engine(bundle: Bundle, device: str, threads: int | None, cuda_graphs: b
         return engine
     try:
         engine = Engine(bundle, threads, cuda.Cuda(cuda_graphs) if device == "cuda" else WebGpu())
-        engine.try_forward()  # some of a provider's libraries load only when an operator runs
+        logits = _trial_logits(engine)  # some of a provider's libraries load only when they run
+        if device == "webgpu":  # a young provider, over any maker's driver
+            _compare(logits, _trial_logits(Engine(bundle, threads)))
     except (EdgeTTAError, GpuError) as error:
         raise EdgeTTAError(f"Cannot use {device}: {str(error).rstrip('.')}.") from error
     return engine
+
+
+def _trial_logits(engine: Engine) -> np.ndarray:
+    workspace = Workspace(engine)  # not one to keep: the kernels are yet to be chosen
+    workspace.show(next(synthetic_frames(*engine.bundle.manifest.preprocessing.size)))
+    return workspace.forward(SourceParameters(engine.bundle, NumpyKernels()).affine).read()
+
+
+def _compare(logits: np.ndarray, on_cpu: np.ndarray) -> None:
+    difference = np.abs(logits - on_cpu).max() / np.abs(on_cpu).max()
+    if not difference <= LARGEST_DIFFERENCE:
+        raise EdgeTTAError(
+            f"its scores differ from the CPU's by {difference:.0%}. Update its plug-in and the "
+            "GPU's driver, or use device cpu"
+        )
 
 
 def _best_engine(bundle: Bundle, threads: int | None, cuda_graphs: bool) -> tuple[Engine, str]:

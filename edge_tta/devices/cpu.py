@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import onnxruntime
 
@@ -42,16 +42,14 @@ class Device:
 
 
 class Tensors:
-    """One workspace's tensors, each made when it is first needed. Graphs share them by name."""
+    """One workspace's tensors. Graphs share them by name, and their addresses never change."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
-        self._buffers: dict[str, Buffer] = {}
+    def __init__(self, memory: Memory, tensors: Iterable[Tensor]) -> None:
+        unique = {tensor.name: tensor for tensor in tensors}
+        self._buffers = {name: memory.zeros(t.size, t.dtype) for name, t in unique.items()}
         self.opaque: dict[str, onnxruntime.OrtValue] = {}  # on a device that gives no addresses
 
     def buffer(self, tensor: Tensor) -> Buffer:
-        if tensor.name not in self._buffers:
-            self._buffers[tensor.name] = self._memory.zeros(tensor.size, tensor.dtype)
         return self._buffers[tensor.name]
 
 

@@ -42,7 +42,8 @@ class WebGpu(Device):
     def open(
         self, path: str, options: onnxruntime.SessionOptions, replayed: bool = False
     ) -> onnxruntime.InferenceSession:
-        options.add_provider_for_devices([self._adapter], {})
+        # In its default layout, plug-in 0.4 gets some convolutions wrong: one of 6 channels, say.
+        options.add_provider_for_devices([self._adapter], {"preferredLayout": "NCHW"})
         with _lock:
             return onnxruntime.InferenceSession(path, options, enable_fallback=False)
 

@@ -1,0 +1,172 @@
+"""Compiled kernels: in the bundle, through the launcher, and what a frame asks of the driver."""
+
+import gc
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edge_tta
+from edge_tta import EdgeTTAError
+from edge_tta.bundle import Bundle
+from edge_tta.devices import choice
+from edge_tta.devices.cpu import Device
+from edge_tta.engine import Engine
+from edge_tta.kernels import cubins, triton_catalogue
+from edge_tta.kernels.cuda import Gpu, GpuError
+from edge_tta.model import Model
+from fake_driver import FakeDriver, Status
+from support import export_module, frames
+
+TARGETS = ["sm_87", "sm_90", "sm_110"]
+
+
+@pytest.fixture(scope="module")
+def bundle(batch_net, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cubins") / "model.tta"
+    return export_module(batch_net, path, targets=TARGETS, calibrate=frames(70, seed=5))
+
+
+@pytest.fixture(scope="module")
+def entries(bundle):
+    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    command = [sys.executable, Path(__file__).with_name("entry_points.py"), *TARGETS]
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+@pytest.fixture
+def gpu(entries, monkeypatch):
+    fake = Gpu(FakeDriver(entries["sm_87"]))
+    monkeypatch.setattr(choice, "first_gpu", lambda: fake)
+    monkeypatch.delenv("TRITON_INTERPRET")
+    return fake
+
+
+def all_on(gpu, bundle):
+    """As on CUDA: the graphs read and write the GPU's memory, which here the CPU can reach."""
+    device, opened = Device(), Bundle.read(bundle)
+    device.memory = gpu
+    return Model(Engine(opened, 1, device), choice.open_kernels(opened, "auto", "cuda"))
+
+
+def without_triton(monkeypatch):
+    monkeypatch.setattr(choice, "find_spec", lambda name: None)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_launcher_packs_what_the_ptx_takes(target, bundle, entries):
+    code = cubins.read(bundle / cubins.file_name(target))
+    driver = FakeDriver(entries[target])
+    driver.interpret = False
+    launch = cubins.CubinLaunch(Gpu(driver), code)
+    assert {name for name, _ in code} == entries[target].keys()
+    for name, entry in entries[target].items():
+        assert entry["target"] == target
+        examples = {"u64": 0x7F00_0000_0000, "u32": -1000, "f32": 0.25}
+        arguments = [examples[kind] + index for index, kind in enumerate(entry["types"][:-2])]
+        launch(name, entry["block"], 1, *arguments)
+        assert driver.launched.pop() == (name, arguments)
+
+
+def test_the_abi_is_raised_when_the_programs_change():
+    """If a program takes or does anything new, raise cubins.ABI. Then record both here."""
+    sources = b"".join(Path(module.__file__).read_bytes() for module in triton_catalogue.MODULES)
+    assert (cubins.ABI, hashlib.sha256(sources).hexdigest()[:12]) == (1, "DIGEST")
+
+
+@pytest.mark.parametrize("method", ["tent", "eata", "auto", "sar"])
+def test_what_a_frame_asks_of_the_gpu(method, gpu, bundle, monkeypatch):
+    without_triton(monkeypatch)
+    options = {"window": 2, "lr": 0.01, **({"reset": "asr"} if method == "eata" else {})}
+    camera = all_on(gpu, bundle).adapter(method, **options)
+    twin = edge_tta.load(bundle, "cpu", "numpy", 1).adapter(method, **options)
+    counts = gpu.driver.counts
+    # Shifted, so that auto wakes, but not dim: a dim picture is uploaded again, stretched.
+    for index, frame in enumerate(np.where(np.array(frames(40)) > 40, 255, 0).astype(np.uint8)):
+        counts.clear()
+        before = camera.stats
+        np.testing.assert_allclose(camera(frame).logits, twin(frame).logits, atol=2e-3)
+        after = camera.stats
+        if index < 4 or after.resets > before.resets or after.health != before.health:
+            continue
+        passes = after.forward_passes - before.forward_passes
+        assert not counts["cuMemAlloc"] + counts["cuMemHostAlloc"] + counts["cuModuleLoadData"]
+        assert not counts["cuMemcpyDtoHAsync"]  # reports are written straight to the host
+        if method != "sar" or passes == 1:
+            assert counts["cuMemcpyHtoDAsync"] == 1
+            assert 1 <= counts["cuLaunchKernel"] <= 4
+            assert 1 <= counts["waits"] <= 2  # for the answer, and for the verdict on learning
+    assert camera.stats.updates == twin.stats.updates > 0
+
+
+def test_gpu_memory_is_freed_with_its_adapter(gpu, bundle):
+    model = all_on(gpu, bundle)
+    model.adapter("tent")(frames(1)[0])
+    gc.collect()
+    held = len(gpu.driver.memory)
+    camera = model.adapter("tent")
+    assert len(gpu.driver.memory) > held
+    del camera
+    gc.collect()
+    assert len(gpu.driver.memory) == held
+
+
+@pytest.mark.parametrize("method", ["tent", "roid", "adacontrast"])
+def test_graphs_on_the_cpu_with_kernels_on_the_gpu(method, gpu, bundle):
+    cameras = [
+        edge_tta.load(bundle, "cpu", kernels, 1).adapter(method, window=1, lr=0.01)
+        for kernels in ("triton", "numpy")
+    ]
+    start = cameras[0].parameters
+    for frame in frames(4):
+        for camera in cameras:
+            camera(frame)
+    assert gpu.driver.launched and not np.array_equal(cameras[0].parameters, start)
+    np.testing.assert_allclose(cameras[0].parameters, cameras[1].parameters, atol=1e-5)
+
+
+def test_missing_code_is_compiled_if_triton_is_here(gpu, batch_bundle, caplog):
+    with caplog.at_level("INFO", "edge_tta"):
+        assert edge_tta.load(batch_bundle, "cpu", "triton").kernels == "triton"
+    assert "Compiling" in caplog.text and gpu.driver.launched
+
+
+@pytest.mark.parametrize("cause", ["no code for this GPU", "another release"])
+def test_missing_code_says_how_to_get_it(cause, gpu, bundle, batch_bundle, monkeypatch, caplog):
+    without_triton(monkeypatch)
+    monkeypatch.setattr(cubins, "ABI", cubins.ABI + 1)
+    path = bundle if cause == "another release" else batch_bundle
+    with pytest.raises(EdgeTTAError, match=f"{cause}.*--target sm_87"):
+        edge_tta.load(path, "cpu", "triton")
+    assert choice.open_kernels(Bundle.read(path), "auto", "cuda").name == "numpy"
+    assert "--target sm_87" in caplog.text
+
+
+def test_damaged_code_is_never_loaded(bundle, tmp_path):
+    copy = shutil.copytree(bundle, tmp_path / "copy.tta")
+    with (copy / cubins.file_name("sm_90")).open("r+b") as file:
+        file.seek(-9, os.SEEK_END)
+        file.write(b"spoiled")
+    with pytest.raises(EdgeTTAError, match=r"kernels-sm_90\.safetensors fails its checksum"):
+        edge_tta.load(copy)
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [("orin", "takes a compute capability"), ("../sm_87", "takes"), ("sm_99", "cannot compile")],
+)
+def test_a_bad_target_is_refused(target, message, batch_net, tmp_path):
+    with pytest.raises(EdgeTTAError, match=message):
+        export_module(batch_net, tmp_path / "model.tta", targets=target)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_driver_error_names_its_cause():
+    with pytest.raises(GpuError, match="CUDA_ERROR_NO_DEVICE in cuInit.*CUDA_VISIBLE_DEVICES"):
+        Gpu(FakeDriver(status=Status.CUDA_ERROR_NO_DEVICE))
