@@ -10,7 +10,7 @@ BUNDLE ?= $(DEMO_BUNDLE)
 SOURCE ?= $(CPP_CLIP)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test lint wheel check-wheel benchmark
+.PHONY: demo test lint wheel check-wheel gpu-check benchmark
 .PHONY: cpp cpp-configure test-cpp sanitize-cpp benchmark-cpp
 
 demo: $(DEMO_BUNDLE)/manifest.json
@@ -37,6 +37,9 @@ check-wheel: wheel
 	$(PYTHON) -m venv build/wheel/venv
 	build/wheel/venv/bin/pip install --quiet build/wheel/*.whl
 	build/wheel/venv/bin/python -I .ci/check_wheel.py
+
+gpu-check: $(INSTALLED)
+	PYTHON=$(BIN)/python tests/gpu_check.sh
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py

@@ -41,6 +41,11 @@ PRODUCER = "edge-tta bake"
 
 def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = False) -> None:
     bundle = Bundle.read(bundle_path)
+    if any(tensor.dtype == "float16" for tensor in bundle.manifest.graphs["forward"].outputs):
+        raise EdgeTTAError(
+            f"{bundle_path} is an fp16 bundle. Export the same model without --precision, and "
+            "bake this state with that bundle."
+        )
     _check_destination(path, bundle)
     loop = _restore(bundle, state_path)
     manifest, parameters = bundle.manifest, loop.recipe.parameters

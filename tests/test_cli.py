@@ -135,7 +135,6 @@ def test_profile_accounts_for_the_whole_frame(workdir):
         ("run model.tta clip.avi --method tnet", "Unknown method 'tnet'"),
         ("run model.tta clip.avi --budget 0.3", "budget must be"),
         ("run model.tta clip.avi --window 0", "window must be"),
-        ("run model.tta clip.avi --device cuda", "CPU only"),
         ("run model.tta clip.avi --kernels triton", "TRITON_INTERPRET=1"),
         ("run model.tta clip.avi --jsonl clip.avi", "will not be written to"),
         ("run model.tta images --jsonl images/3.png", "will not be written to"),

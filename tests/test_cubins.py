@@ -77,7 +77,7 @@ def test_the_launcher_packs_what_the_ptx_takes(target, bundle, entries):
 def test_the_abi_is_raised_when_the_programs_change():
     """If a program takes or does anything new, raise cubins.ABI. Then record both here."""
     sources = b"".join(Path(module.__file__).read_bytes() for module in triton_catalogue.MODULES)
-    assert (cubins.ABI, hashlib.sha256(sources).hexdigest()[:12]) == (1, "DIGEST")
+    assert (cubins.ABI, hashlib.sha256(sources).hexdigest()[:12]) == (1, "b70468d6e9d4")
 
 
 @pytest.mark.parametrize("method", ["tent", "eata", "auto", "sar"])
@@ -88,7 +88,8 @@ def test_what_a_frame_asks_of_the_gpu(method, gpu, bundle, monkeypatch):
     twin = edge_tta.load(bundle, "cpu", "numpy", 1).adapter(method, **options)
     counts = gpu.driver.counts
     # Shifted, so that auto wakes, but not dim: a dim picture is uploaded again, stretched.
-    for index, frame in enumerate(np.where(np.array(frames(40)) > 40, 255, 0).astype(np.uint8)):
+    clean = np.array(frames(90 if method == "auto" else 16))  # auto first waits for statistics
+    for index, frame in enumerate(np.where(clean > 40, 255, 0).astype(np.uint8)):
         counts.clear()
         before = camera.stats
         np.testing.assert_allclose(camera(frame).logits, twin(frame).logits, atol=2e-3)
@@ -168,5 +169,5 @@ def test_a_bad_target_is_refused(target, message, batch_net, tmp_path):
 
 
 def test_a_driver_error_names_its_cause():
-    with pytest.raises(GpuError, match="CUDA_ERROR_NO_DEVICE in cuInit.*CUDA_VISIBLE_DEVICES"):
+    with pytest.raises(GpuError, match=r"CUDA_ERROR_NO_DEVICE in cuInit.*CUDA_VISIBLE_DEVICES"):
         Gpu(FakeDriver(status=Status.CUDA_ERROR_NO_DEVICE))

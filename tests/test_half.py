@@ -57,9 +57,10 @@ def test_gradients_agree(pair, bundles):
 
 def test_weights_and_activations_halve_and_the_interface_does_not(bundles):
     manifests = [Bundle.read(path).manifest for path in bundles]
-    files = [sum(file.size for file in each.files.values()) for each in manifests]
+    graphs = [[onnx.load(file).graph for file in path.glob("*.onnx")] for path in bundles]
+    weights = [sum(len(t.raw_data) for g in each for t in g.initializer) for each in graphs]
     saved = [sum(t.nbytes for t in each.graphs["forward"].outputs) for each in manifests]
-    assert files[1] < 0.58 * files[0] and saved[1] < 0.55 * saved[0]
+    assert weights[1] < 0.55 * weights[0] and saved[1] < 0.55 * saved[0]
     tensors = [t for g in manifests[1].graphs.values() for t in g.inputs + g.outputs]
     assert {t.dtype for t in tensors if t.role != "saved"} == {"float32"}
     assert manifests[0].identity == manifests[1].identity  # so one state serves both
@@ -80,7 +81,9 @@ def in_true_half(bundle, graph, values):
 @pytest.mark.parametrize("seed_size", [1e-12, 1, 1e6])
 @pytest.mark.parametrize("gain", [1, 300], ids=["plain", "squares past 65504"])
 def test_nothing_underflows_or_overflows(seed_size, gain, half_bundle, batch_model):
-    half, full = (each._engine.borrow() for each in (edge_tta.load(half_bundle, "cpu"), batch_model))
+    half, full = (
+        each._engine.borrow() for each in (edge_tta.load(half_bundle, "cpu"), batch_model)
+    )
     affine, seed = batch_model._source.affine.read(), seed_size * np.linspace(-1, 1, 10)
     affine[:6] /= gain  # the first layer's scale undoes the brighter image
     for workspace in (half, full):
@@ -97,12 +100,14 @@ def test_nothing_underflows_or_overflows(seed_size, gain, half_bundle, batch_mod
     assert_close_to_largest(moments.ravel(), full.moments().read(), 0.01)
 
 
-def test_a_half_bundle_bakes(half_bundle, tmp_path):
+def test_its_state_bakes_with_the_float32_bundle(half_bundle, batch_bundle, tmp_path):
     camera = edge_tta.load(half_bundle, "cpu").adapter("tent", window=1, lr=0.01)
     for frame in frames(5):
         camera(frame)
     camera.save(tmp_path / "state")
-    bake(half_bundle, tmp_path / "state", tmp_path / "baked.onnx")
+    with pytest.raises(EdgeTTAError, match="without --precision"):
+        bake(half_bundle, tmp_path / "state", tmp_path / "baked.onnx")
+    bake(batch_bundle, tmp_path / "state", tmp_path / "baked.onnx")
     onnx.checker.check_model(tmp_path / "baked.onnx", full_check=True)
 
 

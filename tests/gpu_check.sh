@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Everything that needs an NVIDIA GPU. Name some of tests, sanitize and benchmark to run only those.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=${PYTHON:-python3}
+
+tests() {
+    "$python" -m pytest -q -m gpu -n "${JOBS:-2}"
+}
+
+sanitize() {
+    for tool in memcheck racecheck initcheck synccheck; do
+        compute-sanitizer --tool "$tool" --error-exitcode 1 --target-processes application-only \
+            "$python" -m pytest -q -m gpu tests/test_kernels.py tests/test_losses.py
+    done
+    compute-sanitizer --error-exitcode 1 --target-processes application-only \
+        "$python" -m pytest -q -k "cpu-cubins" tests/test_devices.py tests/test_traces.py
+}
+
+benchmark() {
+    "$python" benchmarks/gpu_kernels.py
+    if "$python" -c "from edge_tta.devices.cuda import *; exit(not has_provider())"; then
+        "$python" benchmarks/gpu_step.py
+    else
+        echo "The whole step was not timed: this ONNX Runtime has no CUDA provider."
+    fi
+}
+
+# Without this, a machine with no GPU would skip every test and pass.
+"$python" -c "from edge_tta.kernels.cuda import first_gpu; print(first_gpu().name)"
+[ $# -gt 0 ] || set -- tests sanitize benchmark
+for part; do "$part"; done
