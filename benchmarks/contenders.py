@@ -1,70 +1,79 @@
-"""One contender of speed.py, measured in this process. Each imports only what it needs.
+"""One contender, in this process: it answers the frames that `turns.py` asks for, and times each.
 
-Every frame learns: SAR's entropy filter is opened, so that an idle loop can't look fast. PyTorch
-keeps BatchNorm in eval mode, which is the maths we do, and spares it the statistics that we stream.
+Each imports only what it needs, so that its memory is its own. PyTorch keeps BatchNorm in eval
+mode, which is the maths we do, and spares it the statistics that we stream.
 """
 
 import json
 import re
-import statistics
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-SIDE = 224
-WARM_UP, FEWEST_FRAMES = 3, 5
 LR = 1e-5
 
-Step = Callable[[np.ndarray], object]
+Step = Callable[[np.ndarray], int]
+counters: dict[str, int] = {}
 
 
 def as_input(frame: np.ndarray) -> np.ndarray:
     return frame.transpose(2, 0, 1)[None, ::-1].astype(np.float32, order="C") / 255
 
 
-def frozen_ort(name: str, folder: Path) -> Step:
+def frozen(path: str, mean: list[float], std: list[float]) -> Step:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(folder / "frozen.onnx")
-    input_name = session.get_inputs()[0].name
-    return lambda frame: session.run(None, {input_name: as_input(frame)})
+    session = onnxruntime.InferenceSession(path)
+    name = session.get_inputs()[0].name
+    centre, spread = (np.array(each, np.float32)[:, None, None] for each in (mean, std))
 
-
-def ours(method: str, name: str, folder: Path) -> Step:
-    import edge_tta
-
-    options = {"entropy_limit": 20.0, "reset": "none"} if method == "sar" else {}
-    camera = edge_tta.load(folder / "model.tta").adapter(method, window=1, lr=LR, **options)
-
-    def step(frame: np.ndarray) -> None:
-        camera(frame)
-        assert camera.stats.updates == camera.stats.frames, "every frame must learn"
+    def step(frame: np.ndarray) -> int:
+        return int(session.run(None, {name: (as_input(frame) - centre) / spread})[0].argmax())
 
     return step
 
 
-def pytorch(method: str, name: str, folder: Path) -> Step:
+def ours(path: str, method: str, options: dict, state: str | None = None) -> Step:
+    import edge_tta
+
+    camera = edge_tta.load(path, device="cpu").adapter(method, **options)
+    if state:
+        camera.load(state)
+    names = "backward_passes", "forward_passes", "learned_frames", "updates"
+    before = camera.stats
+
+    def step(frame: np.ndarray) -> int:
+        index, stats = camera(frame).index, camera.stats
+        counters.update({name: getattr(stats, name) - getattr(before, name) for name in names})
+        return index
+
+    return step
+
+
+def pytorch(name: str, method: str, channels_last: bool = False, compiled: bool = False) -> Step:
     import timm
     import torch
 
-    module = timm.create_model(name).eval().requires_grad_(False)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    module = timm.create_model(name).eval().requires_grad_(False).to(memory_format=layout)
     kinds = torch.nn.BatchNorm2d, torch.nn.GroupNorm, torch.nn.LayerNorm
     norms = [layer for layer in module.modules() if isinstance(layer, kinds)]
     theta = [tensor.requires_grad_() for layer in norms for tensor in (layer.weight, layer.bias)]
     optimiser = torch.optim.SGD(theta, LR, momentum=0.9)
+    model = torch.compile(module) if compiled else module
 
-    def entropy_backward(image: torch.Tensor) -> None:
+    def entropy_backward(image: torch.Tensor) -> int:
         optimiser.zero_grad()
-        logits = module(image)
+        logits = model(image)
         (-logits.softmax(1) * logits.log_softmax(1)).sum().backward()
+        return int(logits.argmax())
 
-    def step(frame: np.ndarray) -> None:
-        image = torch.from_numpy(as_input(frame))
-        entropy_backward(image)
+    def step(frame: np.ndarray) -> int:
+        image = torch.from_numpy(as_input(frame)).contiguous(memory_format=layout)
+        index = entropy_backward(image)
         if method == "sar":
             norm = torch.cat([tensor.grad for tensor in theta]).norm() + 1e-12
             start = [tensor.data for tensor in theta]
@@ -74,30 +83,27 @@ def pytorch(method: str, name: str, folder: Path) -> Step:
             for tensor, values in zip(theta, start, strict=True):
                 tensor.data = values
         optimiser.step()
+        return index
 
     return step
 
 
-CONTENDERS = {
-    "frozen ORT": frozen_ort,
-    "edge-tta tent": partial(ours, "tent"),
-    "PyTorch Tent": partial(pytorch, "tent"),
-    "edge-tta sar": partial(ours, "sar"),
-    "PyTorch SAR": partial(pytorch, "sar"),
-}
+def peak_mb() -> float:
+    """Not through edge_tta.profiling: importing it would add our memory to the rivals'."""
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def main(contender: str, name: str, folder: str, seconds: str) -> None:
-    step = CONTENDERS[contender](name, Path(folder))
-    random, times = np.random.default_rng(0), []
-    while len(times) < WARM_UP + FEWEST_FRAMES or sum(times[WARM_UP:]) < float(seconds):
-        frame = random.integers(0, 256, (SIDE, SIDE, 3), np.uint8)
-        start = time.perf_counter()
-        step(frame)
-        times.append(time.perf_counter() - start)
-    # Not through edge_tta.profiling: importing it would add our memory to the rivals'.
-    peak_kb = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
-    print(json.dumps({"ms": 1000 * statistics.median(times[WARM_UP:]), "mb": peak_kb / 1024}))
+def main(kind: str, arguments: str) -> None:
+    step = {"frozen": frozen, "ours": ours, "pytorch": pytorch}[kind](**json.loads(arguments))
+    for line in sys.stdin:
+        file, positions = json.loads(line)
+        frames, times, answers = np.load(file, mmap_mode="r"), [], []
+        for position in positions:
+            frame, start = np.array(frames[position]), time.perf_counter()
+            answers.append(step(frame))
+            times.append(1000 * (time.perf_counter() - start))
+        reply = {"ms": times, "answers": answers, "mb": peak_mb(), "counters": counters}
+        print(json.dumps(reply), flush=True)
 
 
 if __name__ == "__main__":
