@@ -76,7 +76,9 @@ def measure(entries: dict[str, Entry], frames: Path, labels: np.ndarray, first: 
         contenders[FROZEN].turn(frames, [first] * 2)
         for start, name in itertools.product(range(first, len(labels), TURN), entries):
             positions = range(start, min(start + TURN, len(labels)))
-            reply = contenders[name].turn(frames, positions[SCORED] if name == FROZEN else positions)
+            reply = contenders[name].turn(
+                frames, positions[SCORED] if name == FROZEN else positions
+            )
             typical = np.median if name == FROZEN else np.mean
             times[name] += [typical(reply["ms"])] * len(positions)
             answers[name] += reply["answers"] if name == FROZEN else reply["answers"][SCORED]
