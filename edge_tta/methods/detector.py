@@ -154,9 +154,10 @@ class ShiftDetector(Part):
 
     def _judge(self, distance: float) -> None:
         chance = 2 * self.scatter / min(self.frames, 2 * MIDDLING)
-        # Fog makes different scenes scatter as little as one scene does.
+        # Fog shrinks the scatter between scenes. What one scene can give is left as it is.
         fading = min(max(self._usual_contrast / max(self.contrast, 1), 1) ** 2, MOST_FADING)
-        sameness = max(1 - fading * self.scatter / VARIED_SCATTER, 0) ** 2
+        scatter = self.scatter + (fading - 1) * max(self.scatter - LEAST_SCATTER, 0)
+        sameness = max(1 - scatter / VARIED_SCATTER, 0) ** 2
         # A frozen model that is seldom sure is evidence too, for shifts that move means little.
         limit = LIMIT * (1 - min(self._doubt.value, MOST_DOUBT))
         self.drift = distance / (limit + chance + sameness * (ONE_SCENE_LIMIT - LIMIT))
