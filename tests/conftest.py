@@ -35,7 +35,7 @@ def batch_bundle(batch_net, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def batch_model(batch_bundle):
-    return edge_tta.load(batch_bundle, threads=1)
+    return edge_tta.load(batch_bundle, "cpu", threads=1)
 
 
 @pytest.fixture(scope="session")
@@ -46,4 +46,4 @@ def group_net():
 @pytest.fixture(scope="session")
 def group_model(group_net, tmp_path_factory):
     bundle = export_module(group_net, tmp_path_factory.mktemp("group") / "group.tta")
-    return edge_tta.load(bundle, threads=1)
+    return edge_tta.load(bundle, "cpu", threads=1)
