@@ -121,7 +121,10 @@ def check(module: nn.Module, exporter: str, folder: Path) -> tuple[int, float, f
     path = folder / "model.onnx"
     torch.onnx.export(module, (IMAGES[:1],), path, **EXPORTERS[exporter])
     bundle = export(path, folder / "model.tta", mean=(0,), std=(1,), crop=1)
-    model, seed = edge_tta.load(bundle, threads=1), np.linspace(-1, 1, CLASSES, dtype=np.float32)
+    model, seed = (
+        edge_tta.load(bundle, "cpu", threads=1),
+        np.linspace(-1, 1, CLASSES, dtype=np.float32),
+    )
     errors = [
         [
             np.abs(actual - expected).max() / np.abs(expected).max()

@@ -17,7 +17,6 @@ from edge_tta.manifest import GRAPHS
 from edge_tta.stopwatch import Stopwatch
 
 _RESULTS = {"forward": "logits", "backward": "affine_gradient", "moments": "moments"}
-_DOCTOR = "Run `edge-tta doctor`, or use device cpu."
 
 
 class Engine:
@@ -27,6 +26,7 @@ class Engine:
         self.bundle, self.provider, self.device = bundle, device, device.name
         self.results: Memory = HOST  # where the kernels want the graphs' outputs
         self.stopwatch = Stopwatch()
+        self.timed = False  # if so, wait for each pass: a GPU's is otherwise only queued
         self._threads = threads
         self._sessions: dict[str, onnxruntime.InferenceSession] = {}
         self._idle: list[Workspace] = []
@@ -68,7 +68,7 @@ class Engine:
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
             raise EdgeTTAError(
                 f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {first_line(error)}. "
-                + ("Upgrade it, or export the model again." if self.provider is CPU else _DOCTOR)
+                + self.provider.advice
             ) from error
 
 
@@ -139,6 +139,8 @@ class Workspace:
                     tensors = self._manifest.graphs[graph], self._tensors
                     self._runs[graph] = self._engine.provider.bind(session, *tensors)
                 self._runs[graph]()
+                if self._engine.timed:
+                    self._engine.provider.wait()
             except RuntimeError as error:
                 raise EdgeTTAError(
                     f"ONNX Runtime failed in the {graph} graph: {first_line(error)}. "

@@ -29,6 +29,7 @@ _measured: weakref.WeakKeyDictionary[Engine, Reference] = weakref.WeakKeyDiction
 
 def frozen_reference(engine: Engine, affine: Buffer) -> Reference:
     """Measured once for each model. The frozen graph is closed again, to free its weights."""
+    engine.timed = True
     if engine not in _measured:
         _measured[engine] = _measure(engine, affine)
     return _measured[engine]
@@ -61,10 +62,10 @@ def _measure(engine: Engine, affine: Buffer) -> Reference:
         while len(rounds) < (MOST_ROUNDS if time.perf_counter() < end else FEWEST_ROUNDS):
             start = time.perf_counter()
             workspace.forward(affine)
-            engine.provider.wait()
             middle = time.perf_counter()
             if session:
-                session.run(None, inputs)
+                with engine.provider.lock:
+                    session.run(None, inputs)
             forward = middle - start
             rounds.append((time.perf_counter() - middle if session else forward, forward))
     finally:

@@ -212,7 +212,12 @@ def _build(
     )
     engine = Engine(Bundle.write(folder, manifest, compiled.arrays))
     expected = expected.ravel()[: compiled.classes]  # of the batch's first image
-    difference = verify(engine, picture, expected, compiled.head, compiled.precision)
+    try:
+        difference = verify(engine, picture, expected, compiled.head, compiled.precision)
+    except EdgeTTAError as error:
+        if half:
+            raise EdgeTTAError(f"Try without --precision fp16 first. {error}") from error
+        raise
     log.info("The bundle matches the source model to %.1e of its largest score.", difference)
     return engine
 

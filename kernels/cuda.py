@@ -18,9 +18,17 @@ class GpuError(RuntimeError):
     """The GPU is missing or has failed. The message names the cause and the next step."""
 
 
-@functools.cache
+_opening = threading.Lock()
+
+
 def first_gpu() -> Gpu:
     """The process's one GPU. CUDA_VISIBLE_DEVICES picks it."""
+    with _opening:  # two would have two streams, with nothing to order them
+        return _open()
+
+
+@functools.cache
+def _open() -> Gpu:
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError as error:
@@ -41,11 +49,14 @@ def first_gpu() -> Gpu:
 class Gpu(Memory):
     """All work is queued on one stream, which ONNX Runtime shares, so order needs no events."""
 
+    failure = GpuError  # what a call raises; a caller may put a subclass of its own here
+
     def __init__(self, driver: Any) -> None:
         self.driver = driver
         # Held for each call, so that nothing enters the stream while a CUDA graph is captured.
         self.lock = threading.RLock()
         self._modules: dict[bytes, Any] = {}
+        self.uploads: list[np.ndarray] = []  # which the driver may read until the next wait
         _checked("cuInit", driver.cuInit(0))
         device = _checked("cuDeviceGet", driver.cuDeviceGet(0))
         self._context = _checked("opening the GPU", driver.cuDevicePrimaryCtxRetain(device))
@@ -62,10 +73,12 @@ class Gpu(Memory):
     def call(self, name: str, *arguments: Any) -> Any:
         with self.lock:
             self.driver.cuCtxSetCurrent(self._context)  # any thread may bring a frame
-            return _checked(name, getattr(self.driver, name)(*arguments))
+            return _checked(name, getattr(self.driver, name)(*arguments), self.failure)
 
     def wait(self) -> None:
-        self.call("cuStreamSynchronize", self.stream)
+        with self.lock:
+            self.call("cuStreamSynchronize", self.stream)
+            self.uploads.clear()
 
     def load(self, code: bytes, name: str) -> Any:
         """The function of that name in a cubin. It stays loaded for the life of the process."""
@@ -115,9 +128,10 @@ class GpuBuffer(Buffer):
         return values
 
     def write(self, values: np.ndarray) -> None:
-        flat = np.ascontiguousarray(values, self.dtype).reshape(self.size)
-        # The driver has taken its own copy of pageable memory by the time this returns.
-        self._queue("cuMemcpyHtoDAsync", self.address, flat.ctypes.data)
+        flat = np.array(values, self.dtype, order="C").reshape(self.size)
+        with self._gpu.lock:
+            self._queue("cuMemcpyHtoDAsync", self.address, flat.ctypes.data)
+            self._gpu.uploads.append(flat)
 
     def copy_from(self, other: Buffer) -> None:
         if isinstance(other, GpuBuffer) and (other.size, other.dtype) == (self.size, self.dtype):
@@ -147,10 +161,10 @@ class Report(Buffer):
         return super().read()
 
 
-def _checked(what: str, result: tuple[Any, ...]) -> Any:
+def _checked(what: str, result: tuple[Any, ...], failure: type[GpuError] = GpuError) -> Any:
     if status := result[0]:
         advice = _ADVICE.get(status.name, "Check the GPU with `edge-tta doctor`")
-        raise GpuError(f"the NVIDIA driver gave {status.name} in {what}. {advice}")
+        raise failure(f"the NVIDIA driver gave {status.name} in {what}. {advice}")
     return result[-1]
 
 

@@ -1,5 +1,6 @@
 """The NVIDIA driver's calls over host memory. A launch runs in Triton's interpreter.
 
+Queued work waits until the stream is synchronised, so that a missing wait shows.
 It reads a launch's arguments as the driver would: by the entry point in the compiled PTX.
 """
 
@@ -10,7 +11,9 @@ from types import SimpleNamespace
 
 from edge_tta.kernels import triton_interpreter
 
-Status = enum.IntEnum("Status", {"CUDA_SUCCESS": 0, "CUDA_ERROR_NO_DEVICE": 100})
+Status = enum.IntEnum(
+    "Status", {"CUDA_SUCCESS": 0, "CUDA_ERROR_OUT_OF_MEMORY": 2, "CUDA_ERROR_NO_DEVICE": 100}
+)
 C_TYPES = {"u64": ctypes.c_uint64, "u32": ctypes.c_int32, "f32": ctypes.c_float}
 STREAM = 77
 
@@ -26,17 +29,24 @@ class FakeDriver:
     def __init__(self, entries=(), status=Status.CUDA_SUCCESS):
         self.entries, self.status = entries, status
         self.counts, self.memory, self.launched = Counter(), {}, []
-        self.busy, self.interpret = False, True
+        self.queue, self.interpret = [], True
 
     def __getattr__(self, name):
+        method = getattr(type(self), name.removeprefix("cu"))
+
         def call(*arguments):
+            self.counts[name] += 1
             if name.endswith("Async"):
                 assert arguments[-1] == STREAM
-                self.busy = True
-            self.counts[name] += 1
-            return self.status, getattr(type(self), name.removeprefix("cu"))(self, *arguments)
+                self.queue.append(lambda: method(self, *arguments))
+                return (self.status,)
+            return self.status, method(self, *arguments)
 
         return call
+
+    def catch_up(self):
+        while self.queue:
+            self.queue.pop(0)()
 
     def Init(self, *_):
         return 1
@@ -56,8 +66,8 @@ class FakeDriver:
         return STREAM
 
     def StreamSynchronize(self, stream):
-        self.counts["waits"] += self.busy  # an empty stream returns at once
-        self.busy = False
+        self.counts["waits"] += bool(self.queue)  # an empty stream returns at once
+        self.catch_up()
 
     def MemAlloc(self, size, flags=0):
         block = ctypes.create_string_buffer(b"\xff" * size, size)  # NaN until it is written
@@ -90,7 +100,7 @@ class FakeDriver:
 
     def LaunchKernel(self, name, grid, *shape):
         *sizes, stream, pointers, extra = shape
-        entry, self.busy = self.entries[name], True
+        entry = self.entries[name]
         assert sizes == [1, 1, entry["threads"], 1, 1, entry["shared"]]
         assert (stream, extra) == (STREAM, 0)
         addresses = (ctypes.c_void_p * len(entry["types"])).from_address(pointers)
@@ -101,4 +111,6 @@ class FakeDriver:
         assert scratch == profile == 0
         self.launched.append((name, values))
         if self.interpret:
-            triton_interpreter.launch(name, entry["block"], grid, *values)
+            self.queue.append(
+                lambda: triton_interpreter.launch(name, entry["block"], grid, *values)
+            )

@@ -4,6 +4,10 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 
+has_provider() {
+    "$python" -c "from edge_tta.devices.cuda import has_provider; exit(not has_provider())"
+}
+
 tests() {
     "$python" -m pytest -q -m gpu -n "${JOBS:-2}"
 }
@@ -19,14 +23,11 @@ sanitize() {
 
 benchmark() {
     "$python" benchmarks/gpu_kernels.py
-    if "$python" -c "from edge_tta.devices.cuda import *; exit(not has_provider())"; then
-        "$python" benchmarks/gpu_step.py
-    else
-        echo "The whole step was not timed: this ONNX Runtime has no CUDA provider."
-    fi
+    if has_provider; then "$python" benchmarks/gpu_step.py; fi
 }
 
 # Without this, a machine with no GPU would skip every test and pass.
 "$python" -c "from edge_tta.kernels.cuda import first_gpu; print(first_gpu().name)"
 [ $# -gt 0 ] || set -- tests sanitize benchmark
 for part; do "$part"; done
+has_provider || { echo "Incomplete: this ONNX Runtime has no CUDA provider to check." >&2; exit 1; }

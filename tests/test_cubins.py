@@ -18,7 +18,7 @@ from edge_tta.bundle import Bundle
 from edge_tta.devices import choice
 from edge_tta.devices.cpu import Device
 from edge_tta.engine import Engine
-from edge_tta.kernels import cubins, triton_catalogue
+from edge_tta.kernels import cubins, interface, triton_catalogue
 from edge_tta.kernels.cuda import Gpu, GpuError
 from edge_tta.model import Model
 from fake_driver import FakeDriver, Status
@@ -50,7 +50,13 @@ def gpu(entries, monkeypatch):
 
 def all_on(gpu, bundle):
     """As on CUDA: the graphs read and write the GPU's memory, which here the CPU can reach."""
-    device, opened = Device(), Bundle.read(bundle)
+
+    class OnTheStream(Device):
+        def bind(self, *arguments):
+            run = super().bind(*arguments)
+            return lambda: gpu.driver.queue.append(run)
+
+    device, opened = OnTheStream(), Bundle.read(bundle)
     device.memory = gpu
     return Model(Engine(opened, 1, device), choice.open_kernels(opened, "auto", "cuda"))
 
@@ -77,6 +83,7 @@ def test_the_launcher_packs_what_the_ptx_takes(target, bundle, entries):
 def test_the_abi_is_raised_when_the_programs_change():
     """If a program takes or does anything new, raise cubins.ABI. Then record both here."""
     sources = b"".join(Path(module.__file__).read_bytes() for module in triton_catalogue.MODULES)
+    assert (interface.SCORE_SCALARS, interface.LARGEST, interface.TINY) == (9, 1e18, 1e-12)
     assert (cubins.ABI, hashlib.sha256(sources).hexdigest()[:12]) == (1, "b70468d6e9d4")
 
 
@@ -166,6 +173,14 @@ def test_a_bad_target_is_refused(target, message, batch_net, tmp_path):
     with pytest.raises(EdgeTTAError, match=message):
         export_module(batch_net, tmp_path / "model.tta", targets=target)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_gpu_that_fails_later_raises_our_error(gpu, bundle):
+    model = edge_tta.load(bundle, "cpu", "triton")
+    gpu.driver.status = Status.CUDA_ERROR_OUT_OF_MEMORY
+    with pytest.raises(EdgeTTAError, match="Free some GPU memory"):
+        model.adapter("tent")
+    gpu.driver.status = Status.CUDA_SUCCESS
 
 
 def test_a_driver_error_names_its_cause():

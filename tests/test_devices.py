@@ -57,6 +57,8 @@ def test_every_method_agrees_with_the_cpu(method, model, batch_model):
                 camera.reset()
         assert_close_to_largest(*(camera(frame).logits for camera in cameras), 1e-3)
     np.testing.assert_allclose(cameras[0].parameters, cameras[1].parameters, atol=1e-4)
+    assert cameras[0].stats.backward_passes == cameras[1].stats.backward_passes
+    assert cameras[0].stats.updates or method not in ("tent", "roid", "adacontrast")
 
 
 def test_cameras_on_threads_match_cameras_alone(model):
@@ -64,6 +66,7 @@ def test_cameras_on_threads_match_cameras_alone(model):
         camera = model.adapter("tent", window=1, lr=0.01)
         for frame in frames(10, seed):
             camera(frame)
+        assert camera.stats.updates == 10
         return camera.parameters
 
     with ThreadPoolExecutor(3) as pool:

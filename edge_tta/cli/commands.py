@@ -8,7 +8,6 @@ import sys
 import typer
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.kernels.cuda import GpuError
 
 from . import terminal
 from .bake import bake
@@ -38,6 +37,6 @@ def dispatch() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="edge-tta")
-    except (EdgeTTAError, GpuError, OSError) as error:
+    except (EdgeTTAError, OSError) as error:
         terminal.say(f"error: {error}")
         sys.exit(2)

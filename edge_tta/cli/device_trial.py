@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import edge_tta
-from edge_tta.sources import synthetic_frames
 
 LEAST_COSINE = 0.98
+MOST_FRAMES = 100
 
 _SMALL_MODEL = """
 <ir_version: 10, opset_import: ["": 18]>
@@ -49,29 +49,34 @@ def small_bundle(folder: Path) -> Path:
 
 def one_step(model: edge_tta.Model) -> np.ndarray:
     camera = model.adapter("tent", window=1, lr=0.1)
-    start = camera.parameters
-    camera(next(synthetic_frames(240, 320)))
-    step = camera.parameters - start
-    return step / np.linalg.norm(step)
+    random = np.random.default_rng(0)
+    for _ in range(MOST_FRAMES):  # a folded model first measures its statistics, on varied frames
+        start = camera.parameters
+        camera(random.integers(0, 256, (6, 8, 3), np.uint8).repeat(40, 0).repeat(40, 1))
+        if camera.stats.updates:
+            step = camera.parameters - start
+            return step / np.linalg.norm(step)
+    raise edge_tta.EdgeTTAError(f"fails: it took no step in {MOST_FRAMES} frames.")
 
 
 def trial(device: str, bundle: Path) -> tuple[bool, str]:
     warnings = logging.handlers.BufferingHandler(capacity=100)
     logging.getLogger("edge_tta").addHandler(warnings)
-    model = edge_tta.load(bundle, device)
-    notes = "".join(f" {record.getMessage()}" for record in warnings.buffer)
-    cosine = one_step(model) @ one_step(edge_tta.load(bundle, "cpu"))
-    if not cosine >= LEAST_COSINE:
-        return False, f"is wrong: its step has a cosine of {cosine:.3f} with the CPU's."
-    return True, f"works, with {model.kernels} kernels.{notes}"
+    try:
+        model = edge_tta.load(bundle, device)
+        cosine = one_step(model) @ one_step(edge_tta.load(bundle, "cpu"))
+        works, verdict = bool(cosine >= LEAST_COSINE), f"works, with {model.kernels} kernels."
+        if not works:
+            verdict = f"is wrong: its step has a cosine of {cosine:.3f} with the CPU's."
+    except edge_tta.EdgeTTAError as error:
+        works, verdict = False, str(error)
+    notes = dict.fromkeys(record.getMessage() for record in warnings.buffer)
+    return works, " ".join([verdict, *notes])
 
 
 def main(device: str, bundle: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            verdict = trial(device, Path(bundle) if bundle else small_bundle(Path(folder)))
-        except edge_tta.EdgeTTAError as error:
-            verdict = False, str(error)
+        verdict = trial(device, Path(bundle) if bundle else small_bundle(Path(folder)))
     print(json.dumps(verdict))
 
 

@@ -40,7 +40,8 @@ def open_engine(bundle: Bundle, device: str, threads: int | None, cuda_graphs: b
     try:
         engine = Engine(bundle, threads, cuda.Cuda(cuda_graphs) if device == "cuda" else WebGpu())
         logits = _trial_logits(engine)  # some of a provider's libraries load only when they run
-        if device == "webgpu":  # a young provider, over any maker's driver
+        # A young provider, over any maker's driver. INT8 rounds too coarsely to compare.
+        if device == "webgpu" and not bundle.manifest.integer_convolutions:
             _compare(logits, _trial_logits(Engine(bundle, threads)))
     except (EdgeTTAError, GpuError) as error:
         raise EdgeTTAError(f"Cannot use {device}: {str(error).rstrip('.')}.") from error
@@ -85,6 +86,7 @@ def open_kernels(bundle: Bundle, name: str, device: str) -> Kernels:
         return interpreted_kernels()
     try:
         gpu = first_gpu()
+        gpu.failure = cuda.GpuFailure
         return TritonKernels(cubins.CubinLaunch(gpu, _code_for(bundle, gpu.target)), gpu)
     except GpuError as error:
         if name == "auto":

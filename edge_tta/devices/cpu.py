@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 import onnxruntime
 
@@ -13,6 +14,8 @@ from edge_tta.manifest import Graph, Tensor
 class Device:
     name = "cpu"
     memory: Memory = HOST  # for the tensors that are bound by address
+    lock: AbstractContextManager[object] = nullcontext()  # for a run that `bind` did not make
+    advice = "Upgrade it, or export the model again."  # when ONNX Runtime can't load a graph
 
     def open(
         self, path: str, options: onnxruntime.SessionOptions, replayed: bool = False

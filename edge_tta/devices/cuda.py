@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import io
 import itertools
+import logging
 from collections.abc import Callable
+from contextlib import redirect_stdout
 
 import onnxruntime
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.kernels.cuda import first_gpu
+from edge_tta.kernels.cuda import GpuError, first_gpu
 from edge_tta.manifest import Graph
 
 from .cpu import Device, Tensors
 
+log = logging.getLogger("edge_tta")
+
 PROVIDER = "CUDAExecutionProvider"
 NO_PROVIDER = "this build of ONNX Runtime has no CUDA provider"
+
+
+class GpuFailure(GpuError, EdgeTTAError):
+    """So that a program which catches EdgeTTAError also catches a GPU that fails."""
 
 
 def has_provider() -> bool:
@@ -23,12 +32,19 @@ def has_provider() -> bool:
 
 class Cuda(Device):
     name = "cuda"
+    advice = "Run `edge-tta doctor`, or use device cpu."
 
     def __init__(self, graphs: bool = False) -> None:
         self.gpu = self.memory = first_gpu()
+        self.gpu.failure, self.lock = GpuFailure, self.gpu.lock
         if not has_provider():
             raise EdgeTTAError(f"{NO_PROVIDER}. Run `edge-tta doctor` for the one to install")
-        onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
+        with redirect_stdout(io.StringIO()) as complaints:  # stdout is for answers
+            onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
+        if complaints.getvalue():
+            log.info("ONNX Runtime: %s", " ".join(complaints.getvalue().split()))
+        if graphs:
+            self.advice = "Leave out --cuda-graphs, or run `edge-tta doctor`."
         self._graphs, self._graph_ids = graphs, itertools.count(1)
 
     def open(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import onnxruntime
 
-from edge_tta.errors import EdgeTTAError, missing_extra
+from edge_tta.errors import EdgeTTAError, first_line, missing_extra
 from edge_tta.manifest import Graph, Tensor
 
 from .cpu import Device, Tensors, location
@@ -18,14 +18,25 @@ _lock = threading.Lock()  # sessions share one queue of commands
 
 
 @functools.cache
-def _adapter() -> onnxruntime.OrtEpDevice:
+def _register() -> str:
     try:
         import onnxruntime_ep_webgpu as plugin
     except ImportError as error:
         raise missing_extra("webgpu", "it", error) from error
-    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    try:
+        onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    except Exception as error:  # ONNX Runtime's errors share no narrower base class
+        raise EdgeTTAError(
+            f"its plug-in did not load ({first_line(error)}). It needs ONNX Runtime 1.24.4 or later"
+        ) from error
+    return str(plugin.get_ep_name())
+
+
+def _adapter() -> onnxruntime.OrtEpDevice:
+    with _lock:
+        name = _register()
     for adapter in onnxruntime.get_ep_devices():
-        if adapter.ep_name == plugin.get_ep_name():
+        if adapter.ep_name == name:
             return adapter
     raise EdgeTTAError(
         "the WebGPU plug-in found no GPU. Install the GPU's Vulkan driver, and check it with "
@@ -35,6 +46,8 @@ def _adapter() -> onnxruntime.OrtEpDevice:
 
 class WebGpu(Device):
     name = "webgpu"
+    lock = _lock
+    advice = "Run `edge-tta doctor`, or use device cpu."
 
     def __init__(self) -> None:
         self._adapter = _adapter()

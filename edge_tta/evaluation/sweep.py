@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_tta.bundle import Bundle
+from edge_tta.devices.cuda import has_provider
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.manifest import Manifest
 
@@ -66,6 +67,8 @@ class Workers:
         """With the threads of each. None if the cells run in turn, in this process."""
         if 1 in (cells, self.jobs or self.threads):
             return None
+        if not self.jobs and self.device in ("auto", "cuda") and has_provider():
+            return None  # each process would hold a CUDA context, which a Jetson has no room for
         try:
             import joblib  # here, so that a camera never loads it
         except ImportError as error:
