@@ -39,12 +39,12 @@ class RunningMean(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Past frames. The first `count` rows are in use."""
+    """Past frames. The first `used` rows are in use."""
 
     keys: Buffer  # [rows, D], of unit length
     values: Buffer  # [rows, K] probabilities, or [rows, 1] labels
     similarities: Buffer  # [rows], scratch
-    count: int
+    used: int
 
 
 class Losses(Protocol):

@@ -30,7 +30,7 @@ def _inverse_length(vector: np.ndarray) -> float:
 
 def _rows(table: Table) -> tuple[np.ndarray, np.ndarray]:
     rows = table.similarities.size
-    keys, values = (each.host.reshape(rows, -1)[: table.count] for each in table[:2])
+    keys, values = (each.host.reshape(rows, -1)[: table.used] for each in table[:2])
     return keys, values
 
 
@@ -110,7 +110,7 @@ class NumpyLosses:
 
     @_quietly
     def vote(self, feature: Buffer, logits: Buffer, bank: Table, report: Buffer) -> int:
-        if not bank.count:
+        if not bank.used:
             return int(logits.host.argmax())
         keys, probabilities = _rows(bank)
         similarities = np.einsum("rd,d->r", keys, feature.host)
@@ -141,7 +141,7 @@ class NumpyLosses:
 
     @_quietly
     def remember(self, feature: Buffer, value: Buffer | int, table: Table, row: int) -> None:
-        keys, values = _rows(table._replace(count=row + 1))
+        keys, values = _rows(table._replace(used=row + 1))
         keys[row] = _inverse_length(feature.host) * feature.host if _finite(feature.host) else 0
         if isinstance(value, Buffer):
             values[row] = np.exp(_log_softmax(value.host)) if _finite(value.host) else 0

@@ -66,7 +66,7 @@ class TritonLosses:
     def vote(self, feature: Buffer, logits: Buffer, bank: Table, report: Buffer) -> int:
         self._compare(feature, bank)
         addresses = _addresses(logits, bank.values, bank.similarities, report)
-        self._over_classes("vote", logits.size, *addresses, bank.count)
+        self._over_classes("vote", logits.size, *addresses, bank.used)
         return int(report.read()[0])
 
     def contrast(
@@ -82,7 +82,7 @@ class TritonLosses:
         table = queue.keys, queue.values, queue.similarities
         addresses = _addresses(feature, key, *table, feature_gradient, report)
         grid = blocks(feature.size)
-        self._launch("contrast", BLOCK, grid, *addresses, feature.size, queue.count, label)
+        self._launch("contrast", BLOCK, grid, *addresses, feature.size, queue.used, label)
 
     def remember(self, feature: Buffer, value: Buffer | int, table: Table, row: int) -> None:
         logits, label = (value.address, -1) if isinstance(value, Buffer) else (NULL, value)
@@ -90,10 +90,10 @@ class TritonLosses:
         self._launch("remember", BLOCK, 1, *arguments, table.values.size // table.similarities.size)
 
     def _compare(self, feature: Buffer, table: Table) -> None:
-        if table.count:
+        if table.used:
             addresses = _addresses(feature, table.keys, table.similarities)
-            grid = blocks(table.count, TILE_ROWS)
-            self._launch("compare", BLOCK, grid, *addresses, feature.size, table.count)
+            grid = blocks(table.used, TILE_ROWS)
+            self._launch("compare", BLOCK, grid, *addresses, feature.size, table.used)
 
     def _over_classes(self, name: str, classes: int, *arguments: float) -> None:
         self._launch(name, whole(classes), 1, *arguments, classes)

@@ -131,6 +131,6 @@ def test_bad_values_are_never_remembered_and_give_a_label_in_range(bad, kernels)
     bank = table_of(kernels, torch.eye(3), torch.eye(3), 3)
     (spoiled,) = put(kernels, np.array([1, bad, 2]))
     for count in (0, 3):
-        assert losses.vote(spoiled, spoiled, bank._replace(count=count), report) in range(3)
+        assert losses.vote(spoiled, spoiled, bank._replace(used=count), report) in range(3)
     losses.remember(spoiled, spoiled, bank, 2)
     assert bank.keys.read().tolist() == bank.values.read().tolist() == [1, 0, 0, 0, 1, 0, 0, 0, 0]

@@ -132,7 +132,7 @@ def constants(shift: str, severity: float) -> Any:
 
 
 def _pairs(shifts: Sequence[str], random: Generator) -> Iterator[Pair]:
-    first = shifts[random.integers(len(shifts))]
+    first = shifts[int(random.integers(len(shifts)))]
     while True:
         others = [shift for shift in shifts if shift != first]
         second = others[random.integers(len(others))]
@@ -162,7 +162,7 @@ class _Source:
 
     def tables(self, pairs: Sequence[Pair], measure: Measure) -> list[np.ndarray]:
         """The frozen model's accuracy at every place. Other images at each, so errors cancel."""
-        places = list(itertools.product(MEASURED_STEPS, repeat=2))
+        places = list(itertools.product(MEASURED_STEPS, MEASURED_STEPS))
         frames, side = MEASURED_FRAMES * len(places), len(MEASURED_STEPS)
         trials = [
             self.trial("table", [(pair, place) for place in places], MEASURED_FRAMES, frames, 0)

@@ -138,7 +138,7 @@ class Runner:
     def _examine(self, camera: Adapter, picture: np.ndarray, label: int) -> dict[str, Any]:
         """Answer with the camera's theta on the source's statistics, and leave the camera be."""
         engine, parameters = self._model._engine, camera._loop.recipe.parameters
-        source, workspace, row = parameters.source, engine.borrow(), {}
+        source, workspace, row = parameters.source, engine.borrow(), dict[str, Any]()
         affine = source.zeros()
         source.kernels.fold(parameters.theta, source.norms, affine)
         workspace.show(picture)

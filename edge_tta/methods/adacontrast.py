@@ -31,20 +31,22 @@ class Ring:
 
     def __init__(self, memory: Memory, rows: int, width: int, values: int) -> None:
         self._rows, self._widths = rows, {"keys": width, "values": values}
-        self.table = Table(*(memory.zeros(rows * each) for each in (width, values, 1)), count=0)
+        self.table = Table(
+            memory.zeros(rows * width), memory.zeros(rows * values), memory.zeros(rows), 0
+        )
         self._next = 0
 
     def claim(self) -> int:
         """The row to write next."""
         row, self._next = self._next, (self._next + 1) % self._rows
-        self.table = self.table._replace(count=max(self.table.count, row + 1))
+        self.table = self.table._replace(used=max(self.table.used, row + 1))
         return row
 
     def state(self, prefix: str) -> dict[str, np.ndarray]:
         arrays = {f"{prefix}_next": np.array(self._next, np.int64)}
         for name, width in self._widths.items():
             rows = getattr(self.table, name).read().reshape(-1, width)
-            arrays[f"{prefix}_{name}"] = rows[: self.table.count].copy()
+            arrays[f"{prefix}_{name}"] = rows[: self.table.used].copy()
         return arrays
 
     def restore(self, arrays: Mapping[str, np.ndarray], prefix: str) -> None:
@@ -59,7 +61,7 @@ class Ring:
             rows = np.zeros((self._rows, width), np.float32)
             rows[:kept] = stored if same_length else np.roll(stored, -oldest, 0)[count - kept :]
             getattr(self.table, name).write(rows)
-        self.table = self.table._replace(count=kept)
+        self.table = self.table._replace(used=kept)
         self._next = oldest if same_length else kept % self._rows
 
 
@@ -113,7 +115,7 @@ class ContrastStep(PlainStep):
         self._weak_feature.copy_from(feature)
         self._weak_logits.copy_from(logits)
         bank = self._bank.table
-        bank = bank if self.seen >= WARM_UP_FRAMES else bank._replace(count=0)
+        bank = bank if self.seen >= WARM_UP_FRAMES else bank._replace(used=0)
         feature, logits = self._encode(workspace, weak, parameters.affine)
         self._label = label = losses.vote(feature, logits, bank, self._report)
 
