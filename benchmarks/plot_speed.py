@@ -53,7 +53,8 @@ def main() -> None:
     for report in args.reports:
         {"budget": budget, "memory": memory}[args.plot](axes, json.loads(report.read_text()))
     axes.margins(0.2)
-    axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
+    bottom, top = axes.get_ylim()
+    axes.set_ylim(min(0, bottom), top + 0.15 * abs(top))
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     figure.savefig(args.picture, dpi=100)
