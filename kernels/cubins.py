@@ -68,7 +68,8 @@ def compile_into(folder: Path, target: str, classes: int) -> Path:
     """Needs Triton, but no GPU. In a process of its own, which gives Triton's memory back."""
     path = folder / file_name(target)
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", f"{__package__}.triton_compile", target, str(classes), path]
+    arguments = target, str(classes), str(path)
+    command = [sys.executable, "-m", f"{__package__}.triton_compile", *arguments]
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     if run.returncode:
         cause = run.stderr.strip().rpartition("\n")[2]

@@ -48,7 +48,8 @@ def halve(graphs: Mapping[str, ir.Graph], interface: Container[str]) -> None:
         for value in graph.inputs:
             if saved.get(value.name) == FULL and name != "forward":
                 halver.exact.add(value)
-            value.dtype = saved.get(value.name, value.dtype)
+            if dtype := saved.get(value.name):
+                value.dtype = dtype
         for node in list(graph):
             halver.convert(node)
         for index, value in enumerate(graph.outputs):
@@ -79,7 +80,8 @@ class _Halver:
             activations = 1 if node.op_type == "LayerNormalization" else len(node.outputs)
             self.exact.update(node.outputs[activations:])  # its mean and deviation
             for value in node.outputs[:activations]:
-                value.dtype = HALF if value.dtype == FULL else value.dtype
+                if value.dtype == FULL:
+                    value.dtype = HALF
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         if value.dtype == dtype:
