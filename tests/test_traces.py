@@ -1,6 +1,7 @@
 """The named methods against recorded runs of their authors' code, fed one frame at a time."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -8,12 +9,14 @@ import pytest
 from edge_tta.bundle import Bundle
 from edge_tta.export import export
 from edge_tta.methods.asr import AdaptiveSelectiveReset
-from gpus import PAIRS, load_on
+from gpus import NO_GPU, PAIRS, load_on
 from support import DATA, RAW_PIXELS, assert_close_to_largest, needs_data, write_images
 
 pytestmark = needs_data
 TRACES = DATA / "traces"
 WINDOW = 64
+# Without a GPU each takes a minute or more, so by default these stand for the rest.
+CHOSEN = {"cpu-triton": ("eata", "sar", "eta_asr"), "webgpu-numpy": ("eta_asr",)}
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +43,10 @@ def model(request, bundle):
 
 
 @pytest.mark.parametrize("name", ["tent", "eta", "eata", "sar", "eta_asr"])
-def test_method_reproduces_its_trace(name, model, stream, tmp_path):
+def test_method_reproduces_its_trace(name, model, stream, tmp_path, request):
+    chosen = CHOSEN.get(request.node.callspec.params["model"], [name])
+    if name not in chosen and NO_GPU and not os.environ.get("EDGE_TTA_ALL_TRACES"):
+        pytest.skip("slow; set EDGE_TTA_ALL_TRACES=1")
     trace = dict(np.load(TRACES / f"{name}.npz"))
     settings = json.loads((TRACES / "settings.json").read_text())["methods"][name]
     method, _, reset = name.partition("_")
