@@ -17,6 +17,8 @@ TRACES = DATA / "traces"
 WINDOW = 64
 # Without a GPU each takes a minute or more, so by default these stand for the rest.
 CHOSEN = {"cpu-triton": ("eata", "sar", "eta_asr"), "webgpu-numpy": ("eta_asr",)}
+BRIEF = NO_GPU and not os.environ.get("EDGE_TTA_ALL_TRACES")
+BRIEF_WEBGPU_FRAMES = 5 * WINDOW  # one window past ASR's first reset
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +47,7 @@ def model(request, bundle):
 @pytest.mark.parametrize("name", ["tent", "eta", "eata", "sar", "eta_asr"])
 def test_method_reproduces_its_trace(name, model, stream, tmp_path, request):
     chosen = CHOSEN.get(request.node.callspec.params["model"], [name])
-    if name not in chosen and NO_GPU and not os.environ.get("EDGE_TTA_ALL_TRACES"):
+    if name not in chosen and BRIEF:
         pytest.skip("slow; set EDGE_TTA_ALL_TRACES=1")
     trace = dict(np.load(TRACES / f"{name}.npz"))
     settings = json.loads((TRACES / "settings.json").read_text())["methods"][name]
@@ -55,7 +57,8 @@ def test_method_reproduces_its_trace(name, model, stream, tmp_path, request):
     camera = model.adapter(method, window=WINDOW, reset=reset or None, **options)
     np.testing.assert_array_equal(camera.parameters, trace["theta0"])
 
-    for window, start in enumerate(range(0, len(stream["frames"]), WINDOW)):
+    length = BRIEF_WEBGPU_FRAMES if BRIEF and model.device == "webgpu" else len(stream["frames"])
+    for window, start in enumerate(range(0, length, WINDOW)):
         if window % 2:  # every other window starts from a loaded state
             camera.save(tmp_path / "state")
             camera = model.adapter(method, window=WINDOW, reset=reset or None, **options)
