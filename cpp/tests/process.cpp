@@ -151,6 +151,9 @@ TEST(logs_reach_the_callback_or_stderr) {
         throw 1;
     });
     const auto model = tiny_model();
+    CHECK(messages.size() == 1 && messages[0].first == edge_tta::LogLevel::info);
+    CHECK_HAS(messages[0].second, "Device auto chose");
+    messages.clear();
 
     const int original = dup(STDERR_FILENO);
     dup2(creat(errors.c_str(), 0600), STDERR_FILENO);

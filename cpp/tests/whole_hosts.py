@@ -85,6 +85,8 @@ def same_as_python(folder, program):
     assert tent.stats.health.events
 
     for number, (line, wanted) in enumerate(zip(printed, expected, strict=True)):
+        if isinstance(wanted, dict):  # the one field that C++ lacks, as docs/cpp.md says
+            assert wanted["health"].pop("retention") is None
         assert json.loads(line) == wanted, f"line {number}:\n{line}\n{wanted}"
 
     learned = []
