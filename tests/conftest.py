@@ -3,9 +3,11 @@ import os
 # Before anything imports these libraries, which read their settings once.
 os.environ["TRITON_INTERPRET"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's; the suite runs one worker on each core
+
+from pathlib import Path
 
 import pytest
-import torch
 
 import edge_tta
 from edge_tta.devices.choice import interpreted_kernels
@@ -13,7 +15,18 @@ from edge_tta.kernels import NumpyKernels
 from gpus import cubin_kernels, on_gpu
 from support import export_module, tiny_net
 
-torch.set_num_threads(1)  # the suite runs one worker on each core
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--bundles", type=Path, help="batch.tta and group.tta, for an environment without PyTorch"
+    )
+
+
+def tiny_bundle(request, norm):
+    if folder := request.config.getoption("bundles"):
+        return folder.absolute() / f"{norm}.tta"
+    folder = request.getfixturevalue("tmp_path_factory").mktemp(norm)
+    return export_module(request.getfixturevalue(f"{norm}_net"), folder / f"{norm}.tta")
 
 
 @pytest.fixture(scope="session", params=["numpy", "triton", on_gpu("cubins")])
@@ -29,8 +42,8 @@ def batch_net():
 
 
 @pytest.fixture(scope="session")
-def batch_bundle(batch_net, tmp_path_factory):
-    return export_module(batch_net, tmp_path_factory.mktemp("batch") / "batch.tta")
+def batch_bundle(request):
+    return tiny_bundle(request, "batch")
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +57,5 @@ def group_net():
 
 
 @pytest.fixture(scope="session")
-def group_model(group_net, tmp_path_factory):
-    bundle = export_module(group_net, tmp_path_factory.mktemp("group") / "group.tta")
-    return edge_tta.load(bundle, "cpu", threads=1)
+def group_model(request):
+    return edge_tta.load(tiny_bundle(request, "group"), "cpu", threads=1)

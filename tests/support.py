@@ -1,4 +1,7 @@
-"""Small models, streams and helpers that the tests share."""
+"""Small models, streams and helpers that the tests share.
+
+A device has no PyTorch, so helpers import it as they run, and a test that calls one skips there.
+"""
 
 import os
 import subprocess
@@ -11,8 +14,6 @@ import onnx
 import onnx.helper
 import onnx.numpy_helper
 import pytest
-import torch
-from torch import nn
 
 from edge_tta.export import export
 
@@ -22,7 +23,6 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"no test data in {DAT
 
 SIDE = 16
 RAW_PIXELS = {"mean": (0, 0, 0), "std": (1, 1, 1), "crop": 1}
-NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm, nn.InstanceNorm2d)
 LEARNING_METHODS = ["stats", "tent", "eta", "eata", "sar", "auto"]
 
 
@@ -34,12 +34,18 @@ def frames(count, seed=0, side=SIDE):
     return [cv2.resize(cells, (side, side)) for cells in (coarse * tint).astype(np.uint8)]
 
 
+def pytorch():
+    return pytest.importorskip("torch")
+
+
 def tensor_of(frame):
-    return torch.from_numpy(frame[..., ::-1].copy()).permute(2, 0, 1)[None] / 255
+    return pytorch().from_numpy(frame[..., ::-1].copy()).permute(2, 0, 1)[None] / 255
 
 
 def tiny_net(norm, classes=10, sharpness=3.0):
     """Untrained, but with real statistics and a head that is sure of some frames and not others."""
+    torch = pytorch()
+    nn = torch.nn
     torch.manual_seed(0)
 
     def block(inputs, outputs, stride):
@@ -59,12 +65,14 @@ def tiny_net(norm, classes=10, sharpness=3.0):
 
 
 def norm_layers(module):
-    return [layer for layer in module.modules() if isinstance(layer, NORMS)]
+    nn = pytorch().nn
+    norms = nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm, nn.InstanceNorm2d
+    return [layer for layer in module.modules() if isinstance(layer, norms)]
 
 
 def randomise_norms(module):
     """Ones and zeros would hide a scale or shift that was dropped or swapped."""
-    with torch.no_grad():
+    with pytorch().no_grad():
         for layer in norm_layers(module):
             layer.weight.uniform_(0.5, 1.0)
             layer.bias.uniform_(-0.3, 0.3)
@@ -75,7 +83,7 @@ def theta_tensors(module):
 
 
 def flatten(tensors):
-    return torch.cat([tensor.detach().flatten() for tensor in tensors]).numpy()
+    return pytorch().cat([tensor.detach().flatten() for tensor in tensors]).numpy()
 
 
 def entropy(logits):
