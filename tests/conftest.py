@@ -4,7 +4,10 @@ import os
 os.environ["TRITON_INTERPRET"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's; the suite runs one worker on each core
+# Tests start the command over a hundred times, and each start would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,11 @@ from edge_tta.devices.choice import interpreted_kernels
 from edge_tta.kernels import NumpyKernels
 from gpus import cubin_kernels, on_gpu
 from support import export_module, tiny_net
+
+if find_spec("triton"):
+    import quick_interpreter
+
+    quick_interpreter.install()
 
 
 def pytest_addoption(parser):

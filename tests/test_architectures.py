@@ -1,5 +1,6 @@
 """Whole networks: logits, and the gradient of every norm parameter, against PyTorch."""
 
+import os
 import shutil
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import nn
 import edge_tta
 from edge_tta.bundle import Bundle
 from edge_tta.export import export
-from edge_tta.kernels import Buffer
+from edge_tta.kernels import HOST, Buffer
 from support import (
     RAW_PIXELS,
     ROOT,
@@ -29,6 +30,10 @@ from support import (
     tensor_of,
     tent_gradient,
     theta_tensors,
+)
+
+full_size = pytest.mark.skipif(
+    not os.environ.get("EDGE_TTA_FULL_SIZE"), reason="slow; set EDGE_TTA_FULL_SIZE=1"
 )
 
 
@@ -116,7 +121,8 @@ def check_against_autograd(module, bundle, side):
         ("resnet50", 53, 43),
         ("resnet50_gn", 53, 43),
         ("mobilenetv3_large_100", 46, 37),
-        ("vit_base_patch16_224", 25, 18),
+        ("vit_tiny_patch16_224", 25, 18),  # ViT-B's graph, at a quarter of its width
+        pytest.param("vit_base_patch16_224", 25, 18, marks=full_size),
     ],
 )
 def test_timm_architecture(name, sites, below_top, tmp_path):
@@ -246,6 +252,6 @@ def test_the_feature_is_an_output_and_takes_a_gradient(group_net, group_model):
     workspace.show(frame)
     workspace.forward(group_model._source.affine)
     assert_close_to_largest(workspace.buffer("feature").read(), feature.detach().numpy(), 1e-5)
-    gradient = workspace.backward(Buffer.zeros(10), Buffer.of(seed.numpy()))
+    gradient = workspace.backward(HOST.zeros(10), Buffer.of(seed.numpy()))
     assert_close_to_largest(gradient.read(), expected, 1e-4)
-    assert not workspace.backward(Buffer.zeros(10)).read().any()
+    assert not workspace.backward(HOST.zeros(10)).read().any()

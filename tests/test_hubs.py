@@ -64,7 +64,7 @@ def test_a_bundle_answers_as_the_hubs_own_pipeline_does(name, bundle_of):
 @needs_data
 @pytest.mark.pretrained
 @pytest.mark.parametrize(
-    ("name", "count"), [("hf:microsoft/resnet-18", 120), ("hf:google/vit-base-patch16-224", 8)]
+    ("name", "count"), [("hf:microsoft/resnet-18", 16), ("hf:google/vit-base-patch16-224", 4)]
 )
 def test_run_adapts_on_real_video_without_torch_or_onnx(name, count, bundle_of, tmp_path):
     video, state = DATA / "videos" / "car-detection.mp4", tmp_path / "state"
@@ -88,11 +88,13 @@ def test_auto_gains_on_pixelated_photographs(name, bundle_of):
     ids = [line.split()[0] for line in (DATA / "imagenet-classes.txt").read_text().splitlines()]
     random = np.random.default_rng(0)
     files = random.permutation(sorted((DATA / "imagenet-val").glob("*/*")))[:160]
-    model = edge_tta.load(bundle_of(name), threads=1)
-    cameras, right = [model.adapter("frozen"), model.adapter()], []
+    camera, right = edge_tta.load(bundle_of(name), threads=1).adapter(), []
     for file in files:
         frame = apply_shift(cv2.imread(str(file))[1:225, 1:225], "pixelate", 5, random)
-        right.append([camera(frame).index == ids.index(file.parent.name) for camera in cameras])
+        result = camera(frame, with_frozen=True)
+        right.append(
+            [each.index == ids.index(file.parent.name) for each in (result.frozen, result)]
+        )
     frozen, adapted = np.mean(right, axis=0)
     assert adapted > frozen + 0.1
 

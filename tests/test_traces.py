@@ -15,10 +15,16 @@ from support import DATA, RAW_PIXELS, assert_close_to_largest, needs_data, write
 pytestmark = needs_data
 TRACES = DATA / "traces"
 WINDOW = 64
-# Without a GPU each takes a minute or more, so by default these stand for the rest.
-CHOSEN = {"cpu-triton": ("eata", "sar", "eta_asr"), "webgpu-numpy": ("eta_asr",)}
+# Without a GPU a window takes seconds on these, so by default NumPy on the CPU learns the other
+# windows, and hands its state over. ASR resets at the end of windows 3 and 12.
+CHOSEN_WINDOWS = {
+    "cpu-triton": {
+        **dict.fromkeys(("tent", "eta", "eata", "sar"), (0, 3)),
+        "eta_asr": (0, 3, 4, 12, 13),
+    },
+    "webgpu-numpy": {"eta_asr": (3, 4)},
+}
 BRIEF = NO_GPU and not os.environ.get("EDGE_TTA_ALL_TRACES")
-BRIEF_WEBGPU_FRAMES = 5 * WINDOW  # one window past ASR's first reset
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +51,11 @@ def model(request, bundle):
 
 
 @pytest.mark.parametrize("name", ["tent", "eta", "eata", "sar", "eta_asr"])
-def test_method_reproduces_its_trace(name, model, stream, tmp_path, request):
-    chosen = CHOSEN.get(request.node.callspec.params["model"], [name])
-    if name not in chosen and BRIEF:
+def test_method_reproduces_its_trace(name, model, bundle, stream, tmp_path, request):
+    pair, chosen = request.node.callspec.params["model"], range(len(stream["frames"]) // WINDOW)
+    if BRIEF and pair in CHOSEN_WINDOWS:
+        chosen = CHOSEN_WINDOWS[pair].get(name)
+    if not chosen:
         pytest.skip("slow; set EDGE_TTA_ALL_TRACES=1")
     trace = dict(np.load(TRACES / f"{name}.npz"))
     settings = json.loads((TRACES / "settings.json").read_text())["methods"][name]
@@ -57,11 +65,12 @@ def test_method_reproduces_its_trace(name, model, stream, tmp_path, request):
     camera = model.adapter(method, window=WINDOW, reset=reset or None, **options)
     np.testing.assert_array_equal(camera.parameters, trace["theta0"])
 
-    length = BRIEF_WEBGPU_FRAMES if BRIEF and model.device == "webgpu" else len(stream["frames"])
-    for window, start in enumerate(range(0, length, WINDOW)):
-        if window % 2:  # every other window starts from a loaded state
+    stand_in, owner = load_on("cpu-numpy", bundle), model
+    for window in range(max(chosen) + 1):
+        start, last_owner, owner = window * WINDOW, owner, model if window in chosen else stand_in
+        if window % 2 or owner is not last_owner:  # every other window starts from a loaded state
             camera.save(tmp_path / "state")
-            camera = model.adapter(method, window=WINDOW, reset=reset or None, **options)
+            camera = owner.adapter(method, window=WINDOW, reset=reset or None, **options)
             camera.load(tmp_path / "state")
         asr = next((p for p in camera._loop.parts if isinstance(p, AdaptiveSelectiveReset)), None)
         before = camera.stats
