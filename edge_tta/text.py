@@ -9,6 +9,8 @@ import charset_normalizer
 from edge_tta.errors import EdgeTTAError
 
 MAX_BYTES = 16 << 20
+# Nearly any bytes are Windows-1252, and the library's own ranking can put it above valid UTF-8.
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 
 
 def read_text(path: Path, what: str) -> str:
@@ -20,9 +22,10 @@ def read_text(path: Path, what: str) -> str:
         raise EdgeTTAError(
             f"The {what} {path} is over {MAX_BYTES >> 20} MB. Check that it is the right file."
         )
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS)
+    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if text is None:
         raise EdgeTTAError(
-            f"The {what} {path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8."
+            f"The {what} {path} is not UTF-8, and its encoding is unclear. Save it as UTF-8."
         )
     return str(text)

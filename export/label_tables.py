@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import itertools
 import re
 from collections import Counter
@@ -11,11 +9,11 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.tables import DELIMITERS, readings
 
 Name = TypeVar("Name")
 
 WORDNET_ID = re.compile(r"n\d{8}")
-_DELIMITERS = "\t;|,"  # names hold commas more often than the others, so a comma loses a tie
 # The likeliest first. A heading is compared by its letters alone.
 _NAME_HEADINGS = (
     *("displayname", "classname", "labelname", "categoryname", "name", "label", "class"),
@@ -43,17 +41,15 @@ def is_heading(cell: str) -> bool:
 
 def looks_like_table(lines: Sequence[str]) -> bool:
     """One line can't be one name, as a model has at least two classes."""
-    cells = re.split(f"[{_DELIMITERS}]", lines[0])
+    cells = re.split(f"[{DELIMITERS}]", lines[0])
     headings = {_letters(cell) for cell in cells}
     has_header = any(map(is_heading, cells)) and len(headings) > 1
     return len(lines) == 1 or (has_header and headings <= _HEADINGS)
 
 
 def read_table(text: str, origin: str) -> list[str]:
-    try:
-        rows = max((_rows(text, delimiter) for delimiter in _DELIMITERS), key=_regularity)
-    except csv.Error as error:
-        raise EdgeTTAError(f"{origin} is not CSV: {error}. Put one name on each line.") from error
+    tables = [list(table.values()) for table in readings(text, origin)]
+    rows = max(reversed(tables), key=_regularity)  # so that a comma loses a tie
     if len(rows) == 1:
         if all(_letters(cell) in _HEADINGS for cell in rows[0]) and any(map(is_heading, rows[0])):
             raise _unclear(origin, "a header and no rows")
@@ -90,12 +86,6 @@ def names_in(rows: list[list[str]], origin: str) -> list[str]:
     if header and not headed and ordered != names:  # they may be counts, or ranks
         raise _unclear(origin, "numbers that would reorder it, under no heading for an index")
     return ordered
-
-
-def _rows(text: str, delimiter: str) -> list[list[str]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = ([cell.strip() for cell in row] for row in reader)
-    return [row for row in rows if any(row)]
 
 
 def _regularity(rows: list[list[str]]) -> int:

@@ -71,6 +71,7 @@ def test_label_files(name, tmp_path):
         ["class 0", "class 1"],
         ["1", "0"],
         ["[a]", "[b]"],
+        ["µ-chip", "Ölfleck", "50 €", "✗", "piñata"],  # and what looks like Windows-1252 is UTF-8
     ],
 )
 def test_what_looks_like_syntax_may_be_a_name(names, tmp_path):
@@ -107,6 +108,7 @@ def test_any_names_survive_csv_and_json(tmp_path):
         ("header.csv", "index,name", "no rows"),
         ("indices.csv", "index\n0\n1", "no names"),
         ("two.csv", "cat,Katze\ndog,Hund", "no one column"),
+        ("cyrillic.txt", "кошка\nсобака".encode("cp1251"), "Save it as UTF-8"),  # noqa: RUF001
         ("binary.txt", bytes(range(256)), "not UTF-8"),
     ],
 )

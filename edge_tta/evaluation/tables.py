@@ -1,13 +1,12 @@
-"""Rows of a CSV file, as spreadsheets and people write them."""
+"""Named columns of a CSV file, as spreadsheets and people write them."""
 
 from __future__ import annotations
 
-import csv
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.tables import readings
 from edge_tta.text import read_text
 
 
@@ -16,27 +15,20 @@ def read_rows(path: Path, columns: Mapping[str, Sequence[str]]) -> Iterator[tupl
 
     The header settles the delimiter, and whatever stands above it is passed over.
     """
-    text = read_text(path, "label file")
-    try:
-        for delimiter in ",;\t|":
-            rows = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
-            at = next(filter(None, (_positions(row, columns) for row in rows)), None)
-            if at:
-                break
-        else:
-            raise EdgeTTAError(
-                f"{path} has no header row. Start it with the line: {','.join(columns)}"
-            )
-        for row in rows:
-            cells = [row[index].strip() if index < len(row) else "" for index in at]
-            if any(cells):
-                yield f"{path}, line {rows.line_num}", cells
-    except csv.Error as error:
-        raise EdgeTTAError(f"{path} is not a CSV file: {error}. Save it as one.") from error
+    for table in readings(read_text(path, "label file"), str(path)):
+        rows = iter(table.items())
+        if at := next(filter(None, (_positions(row, columns) for _, row in rows)), None):
+            break
+    else:
+        raise EdgeTTAError(f"{path} has no header row. Start it with the line: {','.join(columns)}")
+    for line, row in rows:
+        cells = [row[index] if index < len(row) else "" for index in at]
+        if any(cells):
+            yield f"{path}, line {line}", cells
 
 
 def _positions(row: Sequence[str], columns: Mapping[str, Sequence[str]]) -> list[int] | None:
-    names = [cell.strip().casefold() for cell in row]
+    names = [cell.casefold() for cell in row]
     found = [
         [names.index(name) for name in (column, *others) if name in names]
         for column, others in columns.items()

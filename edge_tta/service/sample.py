@@ -9,12 +9,14 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from itertools import zip_longest
 from pathlib import Path
 
 import cv2
 
 from edge_tta import durable
 from edge_tta.errors import EdgeTTAError
+from edge_tta.tables import readings
 from edge_tta.text import read_text
 
 from .channel import Answer
@@ -75,7 +77,7 @@ class Sample:
     def _keep(self, name: str, answer: Answer, source: str) -> None:
         columns, rows = self._read()
         pictures = self._pictures()
-        labelled = {row["file"] for row in rows if row["label"].strip()}
+        labelled = {row["file"] for row in rows if row["label"]}
         candidates = sorted((pictures - labelled) | {name})
         leaving = candidates.pop() if len(pictures) >= self._size else None
         if leaving != name:
@@ -98,14 +100,11 @@ class Sample:
     def _read(self) -> tuple[list[str], list[Row]]:
         if not self._table.exists():
             return list(COLUMNS), []
-        text = read_text(self._table, "sample's table")
-        # Spreadsheets save with semicolons where the comma is the decimal mark.
-        delimiter = ";" if re.match(r'"?file"?;', text) else ","
-        reader = csv.DictReader(io.StringIO(text, newline=""), restval="", delimiter=delimiter)
-        rows = list(reader)
-        if not set(COLUMNS[:4]) <= set(reader.fieldnames or ()) or any(None in r for r in rows):
-            raise self._not_ours()
-        return list(reader.fieldnames or ()), rows
+        for table in readings(read_text(self._table, "sample's table"), str(self._table)):
+            columns, *rows = table.values() or [[]]
+            if set(COLUMNS[:4]) <= set(columns) and all(len(row) <= len(columns) for row in rows):
+                return columns, [dict(zip_longest(columns, row, fillvalue="")) for row in rows]
+        raise self._not_ours()
 
     def _write(self, columns: list[str], rows: list[Row]) -> None:
         text = io.StringIO()
@@ -126,8 +125,6 @@ class Sample:
                 f"Cannot keep frames in {self.folder}: {error.strerror}. "
                 "Check the path, and the space on its disk."
             ) from error
-        except csv.Error as error:
-            raise self._not_ours() from error
 
     def _not_ours(self) -> EdgeTTAError:
         return EdgeTTAError(
