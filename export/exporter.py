@@ -18,7 +18,7 @@ from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.manifest import Manifest
 from edge_tta.preprocessing import Preprocessing
-from edge_tta.sources import synthetic_frames
+from edge_tta.synthetic import synthetic_frames
 
 from . import calibration, compiled_kernels, runtime, settings
 from .destination import replacing
@@ -163,13 +163,16 @@ def _open(model: Any, choices: dict[str, Any], output: str | None) -> Source:
 
 def _open_file(path: Path, output: str | None) -> Source:
     graph = read_onnx(path)
-    changed = leave_training(graph)
+    zipped = graph.meta["zipped"]
+    if output is None and len(zipped) == 1:
+        (output,) = zipped
+    changed = leave_training(graph) or output in zipped
     choose_output(graph, output)
 
     def scores(batch: np.ndarray) -> np.ndarray:
         return (runtime.run(graph, batch) if changed else runtime.run_file(path, batch, output))[0]
 
-    return Source(path.name, graph, scores)
+    return Source(path.name, graph, scores, labels=zipped.get(output))
 
 
 def _build(
@@ -212,12 +215,7 @@ def _build(
     )
     engine = Engine(Bundle.write(folder, manifest, compiled.arrays))
     expected = expected.ravel()[: compiled.classes]  # of the batch's first image
-    try:
-        difference = verify(engine, picture, expected, compiled.head, compiled.precision)
-    except EdgeTTAError as error:
-        if half:
-            raise EdgeTTAError(f"Try without --precision fp16 first. {error}") from error
-        raise
+    difference = verify(engine, picture, expected, compiled.head, compiled.precision, half)
     log.info("The bundle matches the source model to %.1e of its largest score.", difference)
     return engine
 

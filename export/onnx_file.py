@@ -17,6 +17,7 @@ from edge_tta.errors import EdgeTTAError, first_line
 
 from .builder import operator_name
 from .gradients import list_operators
+from .zip_map import unzip
 
 log = logging.getLogger("edge_tta")
 
@@ -27,6 +28,7 @@ MAX_BYTES = 2000 << 20  # converting an opset needs the whole model in one proto
 
 
 def read_onnx(path: Path) -> ir.Graph:
+    """The graph's `meta["zipped"]` has the class names of each output that was a ZipMap."""
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise EdgeTTAError(
@@ -46,6 +48,7 @@ def read_onnx(path: Path) -> ir.Graph:
         raise not_a_model
     _check_opset(path, opset)
     _load_weights(proto, path)
+    zipped = unzip(proto.graph)
     try:
         graph = _flatten(_convert(proto, opset))
     except (RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
@@ -54,6 +57,7 @@ def read_onnx(path: Path) -> ir.Graph:
             f"{first_line(error)}. Export it again with opset {OPSET}."
         ) from error
     _check_operators(graph)
+    graph.meta["zipped"] = zipped
     return graph
 
 

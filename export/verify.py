@@ -17,9 +17,18 @@ TOLERANCES = {"float32": 2e-3, "float16": 2e-2, "int8": 0.25}
 
 
 def verify(
-    engine: Engine, picture: np.ndarray, expected: np.ndarray, head: Head, precision: str
+    engine: Engine,
+    picture: np.ndarray,
+    expected: np.ndarray,
+    head: Head,
+    precision: str,
+    half: bool = False,
 ) -> float:
-    """Returns the largest difference from the source's logits, relative to the largest logit."""
+    """Returns the largest difference from the source's logits, relative to the largest logit.
+
+    `half` says that export chose float16, which is then the likeliest cause of a failure.
+    """
+    first = "Try without --precision fp16 first. " if half else ""
     scores = _real_scores(expected, head)
     workspace = engine.borrow()
     workspace.show(picture)
@@ -28,14 +37,14 @@ def verify(
     if not difference <= TOLERANCES[precision]:
         raise EdgeTTAError(
             f"The exported model's scores differ from the source's by {difference:.2g} of the "
-            f"largest, and {TOLERANCES[precision]} is allowed. Check that the model has no "
+            f"largest, and {TOLERANCES[precision]} is allowed. {first}Check that the model has no "
             "randomness and no branch on pixel values; if it has none, please report this as a bug."
         )
     gradient = workspace.backward(Buffer.of(np.linspace(-1, 1, logits.size))).read()
     if not np.isfinite(gradient).all():
         raise EdgeTTAError(
             "The model's gradient is not finite for an ordinary image, so it could never adapt. "
-            "Check it for a division or square root without an epsilon."
+            f"{first}Check it for a division or square root without an epsilon."
         )
     engine.give_back(workspace)
     return difference

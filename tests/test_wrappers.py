@@ -18,6 +18,7 @@ from edge_tta.bundle import Bundle
 from edge_tta.export import export, onnx_file
 from support import (
     DATA,
+    RAW_PIXELS,
     assert_close_to_largest,
     entropy,
     export_module,
@@ -358,3 +359,33 @@ def test_third_party_files_answer_as_they_did_and_adapt(name, tolerance, tmp_pat
     for frame in rest:
         camera(frame)
     assert camera.stats.updates > 0 and camera.stats.skipped_frames == 0
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+def test_a_zip_map_gives_the_scores_and_their_names(opset, net, reference, tmp_path):
+    """As Custom Vision writes its models: the top class's name, and each name with its score."""
+    path = tmp_path / "zipped.onnx"
+    names = [f"class {999 - n}" for n in range(len(reference.labels))]
+    example, ml = (tensor_of(FRAME),), {"domain": "ai.onnx.ml"}
+    torch.onnx.export(net, example, path, opset_version=opset, dynamo=False, **UNFOLDED)
+    model, make = onnx.load(path), onnx.helper
+    model.opset_import.append(make.make_opsetid("ai.onnx.ml", 1))
+    model.graph.node.extend(
+        [
+            node("Softmax", [model.graph.output.pop().name], ["p"]),
+            node("ArgMax", ["p"], ["top"], axis=1),
+            node("LabelEncoder", ["top"], ["label"], classes_strings=names, **ml),
+            node("ZipMap", ["p"], ["loss"], classlabels_strings=names, **ml),
+        ]
+    )
+    text, score = onnx.TensorProto.STRING, make.make_tensor_type_proto(onnx.TensorProto.FLOAT, [])
+    pairs = make.make_sequence_type_proto(make.make_map_type_proto(text, score))
+    model.graph.output.append(make.make_tensor_value_info("label", text, [1, 1]))
+    model.graph.output.append(make.make_value_info("loss", pairs))
+    onnx.save(model, path)
+    ours = edge_tta.load(export(path, tmp_path / "model.tta", **RAW_PIXELS), threads=1)
+    session = onnxruntime.InferenceSession(path)
+    (theirs,) = session.run(["loss"], {session.get_inputs()[0].name: example[0].numpy()})[0]
+    answer = dict(zip(ours.labels, ours.adapter("frozen")(FRAME).probabilities, strict=True))
+    assert answer == pytest.approx(theirs, abs=1e-5)
+    assert_same_model(ours, reference)
