@@ -6,6 +6,7 @@ import shutil
 import struct
 import subprocess
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -31,6 +32,20 @@ def test_a_folder_is_read_in_natural_order(tmp_path, caplog):
     assert read[10].file.name == "кадр 10.PNG"
     assert "кадр 5.jpg" in caplog.text and "2 of 14 image files" in caplog.text
     assert stream.unreadable == 2
+
+
+def test_a_sub_folder_that_cannot_be_read_is_named_and_skipped(tmp_path, monkeypatch, caplog):
+    def iterdir(folder, listing=Path.iterdir):  # permissions would not stop root
+        if folder.name == "lost+found":
+            raise PermissionError(13, "Permission denied")
+        return listing(folder)
+
+    write_images(write_images(tmp_path, frames(3)) / "lost+found", frames(1))
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    assert len(list(open_source(str(tmp_path)).frames)) == 3
+    assert "lost+found cannot be read: Permission denied" in caplog.text
+    with pytest.raises(EdgeTTAError, match="Check its permissions"):
+        open_source(str(tmp_path / "lost+found"))
 
 
 @pytest.mark.parametrize("bits", [10, 12, 16])

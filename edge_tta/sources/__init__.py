@@ -9,9 +9,10 @@ from pathlib import Path
 import cv2
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.synthetic import synthetic_frames
 
 from .capture import Target, open_video
-from .images import IMAGE_SUFFIXES, image_files, read_image, read_images, synthetic_frames
+from .images import IMAGE_SUFFIXES, image_files, read_image, read_images
 from .live import LiveStream
 from .secrets import hide_secrets
 from .stream import SourceFrame, Stream

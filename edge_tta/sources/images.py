@@ -43,14 +43,18 @@ def image_files(folder: Path) -> list[Path]:
 
 def _below(folder: Path, above: set[Path]) -> Iterator[Path]:
     """All that is not hidden, in linked folders too, unless a link leads back up."""
-    if (place := folder.resolve()) not in above:
-        for path in folder.iterdir():
-            if path.name.startswith("."):
-                continue
-            if path.is_dir():
-                yield from _below(path, {*above, place})
-            else:
-                yield path
+    if (place := folder.resolve()) in above:
+        return
+    try:
+        paths = {path: path.is_dir() for path in folder.iterdir() if not path.name.startswith(".")}
+    except OSError as error:
+        problem = f"The folder {folder} cannot be read: {error.strerror}"
+        if not above:
+            raise EdgeTTAError(f"{problem}. Check its permissions and its disk.") from error
+        log.warning("Skipped: %s.", problem)  # such as lost+found, at the top of any Linux disk
+        return
+    for path, is_folder in paths.items():
+        yield from _below(path, {*above, place}) if is_folder else [path]
 
 
 def read_images(
@@ -93,14 +97,6 @@ def check_pixels(pixels: float, name: str) -> None:
         raise EdgeTTAError(
             f"{name} is larger than the limit of {MAX_MEGAPIXELS} megapixels. Scale it down first."
         )
-
-
-def synthetic_frames(height: int, width: int) -> Iterator[np.ndarray]:
-    """Smooth colour with grain: closer to a photograph, for a network, than noise is."""
-    random = np.random.default_rng(0)
-    while True:
-        smooth = cv2.resize(random.integers(32, 224, (8, 8, 3), np.uint8), (width, height))
-        yield (smooth + random.integers(-32, 32, smooth.shape, np.int16)).astype(np.uint8)
 
 
 def _declared_pixels(path: Path) -> float:
