@@ -274,6 +274,18 @@ def test_a_recording_is_scored_only_inside_its_ranges(studio, tmp_path):
             Recording(video, ranges, DIGITS)
 
 
+def test_a_corrected_label_is_scored_afresh(batch_bundle, studio, tmp_path):
+    video, ranges = write_video(tmp_path / "clip.avi", frames(10)), tmp_path / "ranges.csv"
+
+    def evaluate(label, output):
+        ranges.write_text(f"start,end,label\n0,1,{label}\n")
+        trial = Recording(video, ranges, DIGITS).trial(Damage(), studio, None)
+        study = Study(Bundle.read(batch_bundle), tmp_path / output, Workers(threads=1))
+        return study.run([trial], [runs.Method.parse("stats")], lambda *_: None)
+
+    assert evaluate(3, "reused") != evaluate(7, "reused") == evaluate(7, "new")
+
+
 def test_the_first_folder_that_is_no_class_is_named(batch_bundle, tmp_path):
     for name in ("3", "cat", "dog"):
         write_images(tmp_path / name, frames(1))

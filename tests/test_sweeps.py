@@ -2,12 +2,14 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 
+import numpy as np
 import pytest
 import safetensors.numpy
 
@@ -21,6 +23,7 @@ from edge_tta.evaluation.runs import Method
 from edge_tta.evaluation.streams import image_trials
 from edge_tta.evaluation.study import RUNS, Study
 from edge_tta.evaluation.sweep import Workers
+from edge_tta.evaluation.trial import Trial
 from labelled import write_labelled
 from support import cli, frames, imported_packages
 
@@ -137,6 +140,19 @@ def run(batch_bundle, folder, tmp_path):
 def test_a_run_that_kept_no_frozen_answers_is_reused_alone(run):
     _, eta, again = run("tent", "eta:window=2,lr=0.01", "eta:lr=0.01,window=2", threads=1)
     assert run("eta:window=2,lr=0.01") == [eta] and again.adapted == eta.adapted != eta.frozen
+
+
+def test_a_worker_that_is_killed_is_one_error(batch_bundle, tmp_path):
+    bundle, parent = Bundle.read(batch_bundle), os.getpid()
+
+    def dying(start):
+        assert os.getpid() != parent
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    trial = Trial("shuffled", "clean", np.zeros(3, int), np.arange(3), dying, "dying")
+    methods = [Method.parse(name) for name in ("frozen", "stats")]
+    with pytest.raises(EdgeTTAError, match="fewer --jobs"):
+        Study(bundle, tmp_path, Workers("cpu", jobs=2)).run([trial], methods, lambda *_: None)
 
 
 def test_without_joblib_cells_run_in_turn_unless_jobs_are_asked_for(run, monkeypatch, caplog):

@@ -114,6 +114,8 @@ def evaluate(
     streams = list(dict.fromkeys(_listed(stream) or ["shuffled"]))
     if frames and frames > MAX_FRAMES and not all(map(ccc.is_level, streams)):
         raise EdgeTTAError(f"Only CCC can be longer than {MAX_FRAMES} frames. Lower --frames.")
+    if damages and all(map(ccc.is_level, streams)):
+        log.warning("CCC chooses its own damage, so --shift has no effect.")
     for name in itertools.filterfalse(ccc.is_level, streams):
         stream_kind(name)  # a misspelt one fails before any image is read
     opened = Bundle.read(bundle)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -60,7 +61,8 @@ class Recording:
             for number, frame in itertools.islice(numbered, start, len(labels)):
                 yield studio.damage(studio.fit(frame.image), damage, np.random.default_rng(number))
 
-        recipe = repr((stamp(self._video), damage, len(labels), studio.recipe))
+        # A record holds the true class's rank, so it is stale once a label is corrected.
+        recipe = repr((stamp(self._video), damage, zlib.crc32(labels.tobytes()), studio.recipe))
         return Trial("recording", str(damage), labels, groups, pictures, recipe)
 
 

@@ -10,6 +10,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +62,13 @@ class Workers:
             _work, bundle.folder, bundle.manifest, self.device, threads, parent
         )
         with _watching(cells, report):
-            parallel(delayed(work)(cell) for cell in cells)
+            try:
+                parallel(delayed(work)(cell) for cell in cells)
+            except BrokenExecutor as error:
+                raise EdgeTTAError(
+                    "A worker process was killed, most often for want of memory. Run the command "
+                    "again with fewer --jobs, and it carries on."
+                ) from error
 
     def _processes(self, cells: int) -> tuple[Parallel, int] | None:
         """With the threads of each. None if the cells run in turn, in this process."""
