@@ -7,8 +7,4 @@ compgen -G '/usr/local/include/opencv[45]/opencv2/videoio.hpp' > /dev/null && ex
 # Elsewhere, CMake may yet find it, and says so if it doesn't.
 [ -z "${OpenCV_DIR:-}" ] && command -v apt-get > /dev/null || exit 0
 
-package=libopencv-videoio-dev
-echo "Installing $package." >&2
-as_root=$([ "$(id -u)" = 0 ] || echo sudo)
-$as_root env DEBIAN_FRONTEND=noninteractive sh -c "apt-get -qq update &&
-    apt-get -qq -o DPkg::Lock::Timeout=300 install -y --no-install-recommends $package" > /dev/null
+"$(dirname "$0")/../.ci/apt-install" libopencv-videoio-dev
