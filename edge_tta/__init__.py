@@ -17,15 +17,16 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __all__ = ["Adapter", "EdgeTTAError", "Event", "Health", "Model", "Result", "Stats", "load"]
 
 if TYPE_CHECKING:
-    from edge_tta.adapter import Adapter, Result
+    from edge_tta.adapter import Adapter
     from edge_tta.methods.counters import Stats
     from edge_tta.methods.health import Event, Health
     from edge_tta.model import Model, load
+    from edge_tta.result import Result
 else:
     # On first use, so that the command can take charge of Ctrl-C before the slow imports.
     _HOMES = {
         "Adapter": "adapter",
-        "Result": "adapter",
+        "Result": "result",
         "Stats": "methods.counters",
         "Event": "methods.health",
         "Health": "methods.health",

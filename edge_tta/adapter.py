@@ -7,7 +7,6 @@ import dataclasses
 import logging
 import threading
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -27,25 +26,11 @@ from edge_tta.methods.part import Frame
 from edge_tta.methods.recipes import compose
 from edge_tta.methods.steps import PlainStep
 from edge_tta.reference import frozen_reference
+from edge_tta.result import Result, result_of
 from edge_tta.smoothing import Smoother
 from edge_tta.state import damaged, encode_state, read_state, write_state
 
 log = logging.getLogger("edge_tta")
-
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """One frame's answer. It owns its arrays.
-
-    If even the frozen model gives no finite answer, `index` is -1 and `confidence` is 0.
-    """
-
-    index: int
-    label: str
-    confidence: float
-    probabilities: np.ndarray
-    logits: np.ndarray
-    frozen: Result | None = None  # the frozen model's answer, given `with_frozen`
 
 
 class Adapter:
@@ -62,7 +47,8 @@ class Adapter:
         self._manifest = source.manifest
         self._loop = self._new_loop()
         self._faults = Faults()
-        self._smoother = Smoother(span) if (span := options.get("smooth", 1)) > 1 else None
+        span = options.get("smooth", 1)
+        self._smoother = Smoother(span, self._manifest.labels) if span > 1 else None
         self._pending: Frame | None = None
         self._frozen = False
         self._lock = threading.RLock()
@@ -84,11 +70,12 @@ class Adapter:
             with self._engine.stopwatch.stage("preprocess"):
                 picture = self._manifest.preprocessing.fit(frame)
             self._release()
-            if not self._faults.rest:
-                return self._smoothed(self._adapted(picture, with_frozen), picture)
-            result = self._unadapted(picture, with_frozen)
-            self._faults.rested(self._loop.recipe.counters.frames)
-            return self._smoothed(result, picture)
+            if self._faults.rest:
+                result = self._unadapted(picture, with_frozen)
+                self._faults.rested(self._loop.recipe.counters.frames)
+            else:
+                result = self._adapted(picture, with_frozen)
+            return self._smoother.add(picture, result) if self._smoother else result
 
     def learn(self) -> None:
         """Learn from the frame that was last predicted, once."""
@@ -134,7 +121,8 @@ class Adapter:
             raise damaged(Path(path), first_line(error)) from error
         with self._lock:
             self._release()
-            self._loop, self._faults, self._reusable = loop, faults, None
+            self._loop, self._faults = loop, faults
+            self._forget_answers()
 
     def reset(self) -> None:
         """Forget all that was learned. Only `stats` carries on."""
@@ -188,7 +176,7 @@ class Adapter:
         learns = not self._frozen and self._loop.recipe.window is not None and frame.score.finite
         if not learns or (brief and not frame.idle):  # watching an idle frame costs next to nothing
             self._release()
-        result = self._result(score, self._result(frozen) if frozen and with_frozen else None)
+        result = result_of(self._manifest.labels, score, frozen if with_frozen else None)
         if self._budget and frame.score.finite:
             self._reusable = copy.deepcopy(result)
         return result
@@ -223,19 +211,7 @@ class Adapter:
             self._engine.give_back(workspace)
         self._loop.recipe.counters.frames += 1
         self._loop.recipe.counters.forward_passes += 1
-        return self._result(score, self._result(score) if with_frozen else None)
-
-    def _smoothed(self, result: Result, picture: np.ndarray) -> Result:
-        """The frozen answer is smoothed alike, so that smoothing never looks like adaptation."""
-        if self._smoother is None or result.index < 0:
-            return result
-        answers = [each.probabilities for each in (result, result.frozen) if each]
-        smoothed = None
-        for row in self._smoother.add(picture, np.stack(answers))[::-1]:
-            index, logits = int(row.argmax()), np.log(np.maximum(row, np.finfo(row.dtype).tiny))
-            label = self._manifest.labels[index]
-            smoothed = Result(index, label, float(row[index]), row, logits, smoothed)
-        return smoothed or result
+        return result_of(self._manifest.labels, score, score if with_frozen else None)
 
     def _frozen_score(self, picture: np.ndarray, workspace: Workspace) -> Score:
         workspace.show(picture)
@@ -258,8 +234,15 @@ class Adapter:
         )
 
     def _start_again(self, kept: State) -> None:
-        self._loop, self._reusable = self._new_loop(), None
+        self._loop = self._new_loop()
         self._loop.restore(kept)
+        self._forget_answers()
+
+    def _forget_answers(self) -> None:
+        """They came from a state that is gone."""
+        self._reusable = None
+        if self._smoother:
+            self._smoother.forget()
 
     def _new_loop(self) -> Loop:
         return Loop(compose(self._method, self._source, self._options))
@@ -268,16 +251,6 @@ class Adapter:
         if self._pending is not None:
             self._engine.give_back(self._pending.workspace)
             self._pending = None
-
-    def _result(self, score: Score, frozen: Result | None = None) -> Result:
-        if not score.finite:
-            classes = self._manifest.classes
-            uniform = np.full(classes, 1 / classes, np.float32)
-            return Result(-1, "", 0.0, uniform, np.zeros(classes, np.float32), frozen)
-        index = int(score.logits.argmax())
-        confidence = float(score.probabilities[index])
-        arrays = score.probabilities.copy(), score.logits.copy()
-        return Result(index, self._manifest.labels[index], confidence, *arrays, frozen)
 
     def _warm_up(self) -> None:
         """Load the graphs now, so that no frame waits for one."""

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from edge_tta.methods.novelty import SIMILARITY_LIMIT, thumbnail
 from edge_tta.methods.part import moving_rate
+from edge_tta.result import Result
 
 
 class Smoother:
     """A moving average of probabilities that starts again when the view changes."""
 
-    def __init__(self, span: int) -> None:
-        self._span = span
+    def __init__(self, span: int, labels: Sequence[str]) -> None:
+        self._span, self._labels = span, labels
         self._view: np.ndarray | None = None
-        self._average = np.zeros(1, np.float32)
+        self._average = np.zeros(1, np.float32)  # a row for each model that answered
         self._frames = 0
 
-    def add(self, picture: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """`probabilities` has a row for each model that answered."""
+    def add(self, picture: np.ndarray, result: Result) -> Result:
+        """The frozen answer is smoothed alike, so that smoothing never looks like adaptation."""
+        if result.index < 0:
+            return result
+        probabilities = np.stack([each.probabilities for each in (result, result.frozen) if each])
         view = thumbnail(picture)
         same = view is not None and self._view is not None and view @ self._view >= SIMILARITY_LIMIT
         if not same or self._average.shape != probabilities.shape:
@@ -26,4 +32,13 @@ class Smoother:
         rate = moving_rate(self._frames, 1, 1 / self._span)
         self._average = self._average + rate * (probabilities - self._average)
         self._view, self._frames = view, self._frames + 1
-        return self._average.copy()
+        frozen = self._result(self._average[1]) if result.frozen else None
+        return self._result(self._average[0], frozen)
+
+    def forget(self) -> None:
+        self._view = None
+
+    def _result(self, average: np.ndarray, frozen: Result | None = None) -> Result:
+        index = int(average.argmax())
+        arrays = average.copy(), np.log(np.maximum(average, np.finfo(average.dtype).tiny))
+        return Result(index, self._labels[index], float(average[index]), *arrays, frozen)

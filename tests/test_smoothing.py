@@ -43,6 +43,16 @@ def test_it_smooths_the_frozen_answer_alike_and_changes_no_learning(batch_model)
     assert_same_state(learned_state(smooth), learned_state(plain))
 
 
+@pytest.mark.parametrize("how", ["reset", "load"])
+def test_answers_from_a_state_that_is_gone_leave_the_average(how, batch_model, tmp_path):
+    camera, fresh = (batch_model.adapter("tent", window=1, lr=0.1, smooth=8) for _ in range(2))
+    camera.save(tmp_path / "state")
+    for frame in held(frames(1)[0]):
+        camera(frame)
+    camera.reset() if how == "reset" else camera.load(tmp_path / "state")
+    np.testing.assert_array_equal(camera(frame).probabilities, fresh(frame).probabilities)
+
+
 def test_an_evaluation_never_counts_it_as_gain():
     with pytest.raises(EdgeTTAError, match="not counted as gain"):
         Method.parse("auto:smooth=8")

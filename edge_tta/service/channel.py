@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_tta.adapter import Adapter, Result
+from edge_tta.adapter import Adapter
 from edge_tta.methods.health import Event, Health
+from edge_tta.result import Result
 from edge_tta.sources import SourceFrame, Stream
 
 from .state_file import StateFile

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from edge_tta.adapter import Result
 from edge_tta.methods.counters import totals
+from edge_tta.result import Result
 
 from .channel import Answer, Channel
 
