@@ -96,7 +96,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
 
 
 def print_long_run(trial: Trial, record: Record, spell: int) -> None:
-    whole = compare("auto", [(trial, record)])
+    whole = compare("auto", [(trial, record)], 1000)
     gains = gain_by_frame(trial, record)
     stretch = 2 * spell
     print(
@@ -119,7 +119,7 @@ def print_comparison(trial: Trial, records: dict[str, Record], spell: int) -> No
     rows = []
     for name, record in records.items():
         record = {key: column[: len(trial.labels)] for key, column in record.items()}
-        each, right = compare(name, [(trial, record)]), record["index"] == trial.labels
+        each, right = compare(name, [(trial, record)], 1000), record["index"] == trial.labels
         recovery = frames_to_recover(right, spell)
         rows.append(
             [

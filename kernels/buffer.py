@@ -17,10 +17,6 @@ class Buffer:
         self.size, self.dtype, self.address = host.size, host.dtype, host.ctypes.data
 
     @staticmethod
-    def zeros(size: int, dtype: DTypeLike = np.float32) -> Buffer:
-        return HOST.zeros(size, dtype)
-
-    @staticmethod
     def of(values: ArrayLike, dtype: DTypeLike = np.float32) -> Buffer:
         return HOST.of(values, dtype)
 

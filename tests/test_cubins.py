@@ -15,7 +15,7 @@ import pytest
 import edge_tta
 from edge_tta import EdgeTTAError
 from edge_tta.bundle import Bundle
-from edge_tta.devices import choice
+from edge_tta.devices import choice, cuda
 from edge_tta.devices.cpu import Device
 from edge_tta.engine import Engine
 from edge_tta.kernels import cubins, interface, triton_catalogue
@@ -43,7 +43,7 @@ def entries(bundle):
 @pytest.fixture
 def gpu(entries, monkeypatch):
     fake = Gpu(FakeDriver(entries["sm_87"]))
-    monkeypatch.setattr(choice, "first_gpu", lambda: fake)
+    monkeypatch.setattr(cuda, "first_gpu", lambda: fake)
     monkeypatch.delenv("TRITON_INTERPRET")
     return fake
 

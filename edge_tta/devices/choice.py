@@ -14,10 +14,10 @@ from edge_tta.bundle import Bundle
 from edge_tta.engine import Engine, Workspace
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.kernels import HOST, Kernels, NumpyKernels, cubins
-from edge_tta.kernels.cuda import GpuError, first_gpu
+from edge_tta.kernels.cuda import GpuError
 from edge_tta.kernels.triton_backend import TritonKernels, variants
 from edge_tta.methods.parameters import SourceParameters
-from edge_tta.sources import synthetic_frames
+from edge_tta.synthetic import synthetic_frames
 
 from . import cuda
 from .cpu import CPU
@@ -72,7 +72,7 @@ def _best_engine(bundle: Bundle, threads: int | None, cuda_graphs: bool) -> tupl
     else:
         try:
             engine = open_engine(bundle, "cuda", threads, cuda_graphs)
-            return engine, f"the CUDA provider works on {first_gpu().name}"
+            return engine, f"the CUDA provider works on {cuda.open_gpu().name}"
         except EdgeTTAError as error:
             log.warning("%s", error)
             reason = "CUDA does not work here"
@@ -85,8 +85,7 @@ def open_kernels(bundle: Bundle, name: str, device: str) -> Kernels:
     if name == "triton" and os.environ.get("TRITON_INTERPRET", "0") != "0":
         return interpreted_kernels()
     try:
-        gpu = first_gpu()
-        gpu.failure = cuda.GpuFailure
+        gpu = cuda.open_gpu()
         return TritonKernels(cubins.CubinLaunch(gpu, _code_for(bundle, gpu.target)), gpu)
     except GpuError as error:
         if name == "auto":

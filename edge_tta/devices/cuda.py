@@ -11,7 +11,7 @@ from contextlib import redirect_stdout
 import onnxruntime
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.kernels.cuda import GpuError, first_gpu
+from edge_tta.kernels.cuda import Gpu, GpuError, first_gpu
 from edge_tta.manifest import Graph
 
 from .cpu import Device, Tensors
@@ -26,6 +26,12 @@ class GpuFailure(GpuError, EdgeTTAError):
     """So that a program which catches EdgeTTAError also catches a GPU that fails."""
 
 
+def open_gpu() -> Gpu:
+    gpu = first_gpu()
+    gpu.failure = GpuFailure
+    return gpu
+
+
 def has_provider() -> bool:
     return PROVIDER in onnxruntime.get_available_providers()
 
@@ -35,8 +41,8 @@ class Cuda(Device):
     advice = "Run `edge-tta doctor`, or use device cpu."
 
     def __init__(self, graphs: bool = False) -> None:
-        self.gpu = self.memory = first_gpu()
-        self.gpu.failure, self.lock = GpuFailure, self.gpu.lock
+        self.gpu = self.memory = open_gpu()
+        self.lock = self.gpu.lock
         if not has_provider():
             raise EdgeTTAError(f"{NO_PROVIDER}. Run `edge-tta doctor` for the one to install")
         with redirect_stdout(io.StringIO()) as complaints:  # stdout is for answers

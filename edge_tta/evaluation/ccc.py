@@ -177,8 +177,7 @@ class _Source:
         ]
 
     def _render(self, sample: Sample, pair: Pair, place: Place, random: Generator) -> np.ndarray:
-        size = self._studio.fit(np.zeros((1, 1, 3), np.uint8)).shape[:2]
-        picture = random_crop(read_image(sample.file), SMALLEST_CROP, size, random)
+        picture = random_crop(read_image(sample.file), SMALLEST_CROP, self._studio.size, random)
         for shift, step in zip(pair, place, strict=True):
             if step:
                 corrupt = IMAGENET_C[shift][0]

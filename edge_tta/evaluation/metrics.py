@@ -58,7 +58,7 @@ class Comparison:
     adapted: Scores
 
 
-def compare(method: str, runs: Runs, classes: int = 1000) -> Comparison:
+def compare(method: str, runs: Runs, classes: int) -> Comparison:
     labels = np.concatenate([trial.labels for trial, _ in runs])
     groups = np.concatenate([trial.groups for trial, _ in runs])
     scored = labels != UNLABELLED

@@ -60,7 +60,7 @@ class Studio:
             raise EdgeTTAError(f"{frost_folder} holds no photographs of frost. Check --frost.")
         self.fit = preprocessing.fit
         self.recipe = repr([stamp(file) for file in files])
-        self._size = preprocessing.size
+        self.size = preprocessing.size
         self.frost = [read_image(file) for file in files]
         self._view = functools.lru_cache(maxsize=4)(self._read_view)
 
@@ -73,7 +73,7 @@ class Studio:
 
     def render(self, shot: Shot) -> np.ndarray:
         if shot.file is None:
-            return np.zeros((*self._size, 3), np.uint8)
+            return np.zeros((*self.size, 3), np.uint8)
         picture = self._view(shot.file, shot.number, shot.take)
         random = np.random.default_rng([shot.number, shot.take, shot.moment, 1])
         if shot.backdrop:

@@ -17,13 +17,15 @@ from typing import Any
 import numpy as np
 
 from edge_tta import durable
-from edge_tta.adapter import Adapter, Result
+from edge_tta.adapter import Adapter
 from edge_tta.bundle import Bundle
 from edge_tta.errors import EdgeTTAError
 from edge_tta.forgetting import Standing
 from edge_tta.methods.options import Options
+from edge_tta.methods.probe import clean_logits
 from edge_tta.methods.recipes import check_method
 from edge_tta.model import Model, open_model
+from edge_tta.result import Result
 
 from .records import COUNTS, FROZEN, PAGE_FRAMES, Ledger, Record
 from .trial import Trial
@@ -116,7 +118,7 @@ class Runner:
         page, due = ledger.page_at(done, cell.with_frozen), time.monotonic() + CHECKPOINT_SECONDS
         for position, picture in enumerate(trial.frames(done), done):
             if trial.paused is not None and trial.paused[position]:
-                row = self._examine(camera, picture, trial.labels[position])
+                row = _examine(camera, picture, trial.labels[position])
             else:
                 row = _answer(camera(picture, with_frozen=cell.with_frozen), trial.labels[position])
             stats = camera.stats
@@ -135,20 +137,19 @@ class Runner:
                 f"The frames ran out after {done} of {ledger.length}. Check the recording."
             )
 
-    def _examine(self, camera: Adapter, picture: np.ndarray, label: int) -> dict[str, Any]:
-        """Answer with the camera's theta on the source's statistics, and leave the camera be."""
-        engine, parameters = self._model._engine, camera._loop.recipe.parameters
-        source, workspace, row = parameters.source, engine.borrow(), dict[str, Any]()
-        affine = source.zeros()
-        source.kernels.fold(parameters.theta, source.norms, affine)
-        workspace.show(picture)
-        for prefix, values in (("", affine), ("frozen_", source.affine)):
-            logits = workspace.forward(values).read()
-            index = logits.argmax() if np.isfinite(logits).all() else -1
-            answer = {"index": index, **Standing.of(logits, label)._asdict()}
-            row |= {prefix + name: value for name, value in answer.items()}
-        engine.give_back(workspace)
-        return row
+
+def _examine(camera: Adapter, picture: np.ndarray, label: int) -> dict[str, Any]:
+    """Answer with the camera's theta on the source's statistics, and leave the camera be."""
+    parameters, workspace = camera._loop.recipe.parameters, camera._engine.borrow()
+    adapted = clean_logits(parameters, workspace, picture, parameters.source.zeros()).read()
+    frozen = workspace.forward(parameters.source.affine).read()
+    camera._engine.give_back(workspace)
+    row: dict[str, Any] = {}
+    for prefix, logits in (("", adapted), ("frozen_", frozen)):
+        index = logits.argmax() if np.isfinite(logits).all() else -1
+        answer = {"index": index, **Standing.of(logits, label)._asdict()}
+        row |= {prefix + name: value for name, value in answer.items()}
+    return row
 
 
 def _answer(result: Result, label: int, prefix: str = "") -> dict[str, Any]:

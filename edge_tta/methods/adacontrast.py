@@ -15,8 +15,9 @@ from edge_tta.manifest import Manifest
 from edge_tta.views import strong_view, weak_view
 
 from .counters import Counters
+from .decay import window_rate
 from .parameters import Parameters
-from .part import BATCH, Closing, Frame
+from .part import Closing, Frame
 from .scorer import Scorer
 from .steps import Optimiser, PlainStep, Window
 
@@ -143,7 +144,7 @@ class ContrastStep(PlainStep):
         if not self.encoder_moved:
             self.encoder.copy_from(source.theta)
             self.encoder_moved = True
-        rate = 1 - ENCODER_MOMENTUM ** min(closing.frames / BATCH, 1)
+        rate = window_rate(ENCODER_MOMENTUM, closing.frames)
         source.kernels.blend(self.encoder, self._parameters.theta, rate, 1.0, False)
 
     def state(self) -> dict[str, np.ndarray]:

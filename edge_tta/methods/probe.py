@@ -44,6 +44,15 @@ def probe_parts(
     return [probe, Replay(probe, parameters, counters, window, replayed)] if replayed else [probe]
 
 
+def clean_logits(
+    parameters: Parameters, workspace: Workspace, picture: np.ndarray, scratch: Buffer
+) -> Buffer:
+    """From the stream's theta, on the source's statistics. `scratch` takes that affine."""
+    parameters.source.kernels.fold(parameters.theta, parameters.source.norms, scratch)
+    workspace.show(picture)
+    return workspace.forward(scratch)
+
+
 class Probe(Part):
     """Looks at one picture every few frames, so no frame waits for a whole round."""
 
@@ -74,11 +83,8 @@ class Probe(Part):
                 self.retention = self._summary()
 
     def look(self, workspace: Workspace, number: int) -> tuple[Buffer, Standing]:
-        source = self._parameters.source
-        source.kernels.fold(self._parameters.theta, source.norms, self._affine)
-        workspace.show(self._pictures[number])
         self._counters.forward_passes += 1
-        logits = workspace.forward(self._affine)
+        logits = clean_logits(self._parameters, workspace, self._pictures[number], self._affine)
         return logits, Standing.of(logits.read(), self.labels[number])
 
     def scores(self, standings: np.ndarray) -> dict[str, np.ndarray]:

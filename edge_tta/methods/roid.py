@@ -13,6 +13,7 @@ from edge_tta.kernels.triton_losses import losses_of
 from edge_tta.views import roid_view
 
 from .counters import Counters
+from .decay import window_rate
 from .objectives import DECAY
 from .parameters import Parameters, SourceParameters
 from .part import BATCH, Closing, Frame, Part
@@ -54,8 +55,7 @@ class Appraiser(Part):
         self.in_window += 1
 
     def plan(self, closing: Closing) -> None:
-        # The paper's decay is for each window, however long.
-        rate = 1 - DECAY ** min(self.in_window / BATCH, 1)
+        rate = window_rate(DECAY, self.in_window)
         closing.update.average = Average(self._average, self._window_mean, rate)
         self.in_window = 0
 
@@ -194,7 +194,7 @@ class WeightEnsembling(Part):
 
     def finish(self, closing: Closing) -> None:
         parameters, source = self._parameters, self._parameters.source.theta
-        rate = 1 - ENSEMBLING ** min(closing.frames / BATCH, 1)
+        rate = window_rate(ENSEMBLING, closing.frames)
         parameters.move_towards(self.anchor if self.moved else source, rate)
         if self._keep >= 0:
             kept, rest = parameters.theta.read()[: self._keep], source.read()[self._keep :]
