@@ -83,12 +83,35 @@ Answer to_answer(py::handle result) {
             to_floats(result.attr("logits"))};
 }
 
+Scores to_scores(py::handle source) {
+    Scores scores;
+    for (const py::handle name : source) scores[to_text(name)] = source[name].cast<double>();
+    return scores;
+}
+
+std::map<int, Scores> to_class_scores(py::handle source) {
+    std::map<int, Scores> scores;
+    for (const py::handle index : source) scores[index.cast<int>()] = to_scores(source[index]);
+    return scores;
+}
+
+std::optional<Retention> to_retention(py::handle source) {
+    if (source.is_none()) return std::nullopt;
+    return Retention{source.attr("rounds").cast<std::uint64_t>(),
+                     to_scores(source.attr("scores")),
+                     to_scores(source.attr("source")),
+                     to_scores(source.attr("trend")),
+                     to_class_scores(source.attr("by_class")),
+                     to_class_scores(source.attr("trend_by_class"))};
+}
+
 Health to_health(py::handle source) {
     Health health{to_optional<bool>(source.attr("shifted")),
                   to_optional<double>(source.attr("drift")),
                   source.attr("active").cast<bool>(),
                   to_text(source.attr("reason")),
-                  {}};
+                  {},
+                  to_retention(source.attr("retention"))};
     for (const py::handle event : source.attr("events")) {
         health.events.push_back({event.attr("frame").cast<std::uint64_t>(),
                                  to_text(event.attr("kind")), to_text(event.attr("reason"))});

@@ -65,7 +65,8 @@ def import_package(deliver_log: Callable[[int, bytes], bool], own_interpreter: b
 
         import edge_tta
 
-        _ = edge_tta.load  # its first use imports ONNX Runtime, which must happen in here
+        # This imports ONNX Runtime, which reads ORT_DISABLE_TELEMETRY then and never again.
+        _ = edge_tta.load
     except ImportError as error:
         raise StartError(
             f"edge-tta cannot be imported in the Python environment {sys.prefix}: {error}. "

@@ -16,6 +16,24 @@ std::ostream& operator<<(std::ostream& out, const std::vector<float>& values) {
     return out << ']';
 }
 
+template <class Key, class Value>
+std::ostream& operator<<(std::ostream& out, const std::map<Key, Value>& entries) {
+    const char* separator = "";
+    out << '{';
+    for (const auto& [key, value] : entries) {
+        out << std::exchange(separator, ",") << '"' << key << "\":" << value;
+    }
+    return out << '}';
+}
+
+#define FIELD(object, name) "\"" #name "\":" << object.name << ','
+
+std::ostream& operator<<(std::ostream& out, const edge_tta::Retention& kept) {
+    return out << '{' << FIELD(kept, scores) << FIELD(kept, source) << FIELD(kept, trend)
+               << FIELD(kept, by_class) << FIELD(kept, trend_by_class)
+               << "\"rounds\":" << kept.rounds << '}';
+}
+
 template <class Value>
 std::ostream& operator<<(std::ostream& out, const std::optional<Value>& value) {
     return value ? out << *value : out << "null";
@@ -27,13 +45,12 @@ void print(const edge_tta::Answer& answer) {
 }
 
 void print(const edge_tta::Stats& stats) {
-#define FIELD(object, name) "\"" #name "\":" << object.name << ','
     const edge_tta::Health& health = stats.health;
     std::cout << '{' << FIELD(stats, frames) << FIELD(stats, learned_frames)
               << FIELD(stats, accepted_frames) << FIELD(stats, forward_passes)
               << FIELD(stats, backward_passes) << FIELD(stats, updates) << FIELD(stats, resets)
               << FIELD(stats, skipped_frames) << "\"health\":{" << FIELD(health, shifted)
-              << FIELD(health, drift) << FIELD(health, active)
+              << FIELD(health, drift) << FIELD(health, active) << FIELD(health, retention)
               << "\"reason\":" << std::quoted(health.reason) << ",\"events\":[";
     for (const edge_tta::Event& event : health.events) {
         std::cout << (&event == health.events.data() ? "{" : ",{") << FIELD(event, frame)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,6 +15,9 @@ import cv2
 import numpy as np
 
 import edge_tta
+from edge_tta.bundle import Bundle
+from edge_tta.engine import Engine
+from edge_tta.export.probe import probe_arrays, probe_files
 
 HERE = Path(__file__).resolve().parent
 BUNDLE = HERE.parent.parent / "tests" / "fixtures" / "format-1" / "tiny.tta"
@@ -65,13 +69,24 @@ def replay(camera, frames, state):
     yield stats()
 
 
+def with_probe_set(folder):
+    """The tiny bundle, and a few pictures by which it tracks what it forgets."""
+    (pictures := folder / "probe").mkdir()
+    for number, frame in enumerate(varied_frames(4)):
+        cv2.imwrite(str(pictures / f"{number}.png"), frame)
+    bundle = Bundle.read(shutil.copytree(BUNDLE, folder / "probed.tta"))
+    arrays = bundle.arrays | probe_arrays(Engine(bundle, 1), probe_files(pictures))
+    return Bundle.write(bundle.folder, bundle.manifest, arrays).folder
+
+
 def same_as_python(folder, program):
     """Bit for bit. A field that Python's Stats gains fails this until C++ has it too."""
     frames = varied_frames(50) + hazy_frames(300)
     np.stack(frames).tofile(folder / "frames")
-    printed = run(program, BUNDLE, folder / "frames", folder / "cpp.state").stdout.splitlines()
+    bundle = with_probe_set(folder)
+    printed = run(program, bundle, folder / "frames", folder / "cpp.state").stdout.splitlines()
 
-    model = edge_tta.load(BUNDLE, "cpu", "numpy", threads=1)
+    model = edge_tta.load(bundle, "cpu", "numpy", threads=1)
     auto = model.adapter("auto", window=4, entropy_limit=2)
     tent = model.adapter("tent", window=2, lr=0.01, nesterov=True, reset="periodic", period=60)
     sar = model.adapter("sar", window=4, entropy_limit=1)
@@ -82,11 +97,9 @@ def same_as_python(folder, program):
     assert default.stats.health.shifted and default.stats.learned_frames
     for camera in (auto, tent, sar):
         assert (camera.parameters != source).any(), f"it learned nothing: {camera.stats}"
-    assert tent.stats.health.events
+    assert tent.stats.health.events and any(tent.stats.health.retention.trend.values())
 
     for number, (line, wanted) in enumerate(zip(printed, expected, strict=True)):
-        if isinstance(wanted, dict):  # the one field that C++ lacks, as docs/cpp.md says
-            assert wanted["health"].pop("retention") is None
         assert json.loads(line) == wanted, f"line {number}:\n{line}\n{wanted}"
 
     learned = []

@@ -112,6 +112,19 @@ struct Event {
     std::string reason;
 };
 
+// From 0 to 1 (fully retained), by name, such as "log_tlr". docs/forgetting.md defines all six.
+using Scores = std::map<std::string, double>;
+
+// How well the bundle's probe set is still known, as of the last whole round over it.
+struct Retention {
+    std::uint64_t rounds = 0;  // until the first ends, `scores` are the frozen model's
+    Scores scores;
+    Scores source;                   // what the frozen model scores
+    Scores trend;                    // the change for each round, over the last three
+    std::map<int, Scores> by_class;  // by index into Model::labels()
+    std::map<int, Scores> trend_by_class;
+};
+
 // What a stream can say of itself without labels.
 struct Health {
     std::optional<bool> shifted;  // empty where the method or the bundle can't tell, or can't yet
@@ -119,6 +132,8 @@ struct Health {
     bool active = false;          // whether adaptation shapes the answers
     std::string reason;           // why it does, or doesn't
     std::vector<Event> events;    // the latest, oldest first
+
+    std::optional<Retention> retention;  // given a probe set, and a method that takes steps
 };
 
 struct Stats {
