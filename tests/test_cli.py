@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -128,22 +129,18 @@ def test_profile_accounts_for_the_whole_frame(workdir):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("run absent.tta clip.avi", "absent.tta does not exist"),
         ("run tiny.onnx clip.avi", "is not a bundle"),
         ("run model.tta absent.mp4", "does not exist"),
-        ("run model.tta tiny.onnx", "Cannot read a frame"),
         ("run model.tta clip.avi --method tnet", "Unknown method 'tnet'"),
         ("run model.tta clip.avi --budget 0.3", "budget must be"),
         ("run model.tta clip.avi --window 0", "window must be"),
         ("run model.tta clip.avi --kernels triton", "TRITON_INTERPRET=1"),
         ("run model.tta clip.avi --jsonl clip.avi", "will not be written to"),
         ("run model.tta images --jsonl images/3.png", "will not be written to"),
-        ("run model.tta clip.avi --jsonl empty", "Is a directory"),
         ("run model.tta clip.avi --state clip.avi", "not an edge-tta state"),
         ("run model.tta clip.avi --state absent/s", "does not exist"),
         ("run model.tta clip.avi --state s --jsonl ./s", "both name"),
         ("export absent.onnx -o out", "absent.onnx does not exist"),
-        ("export clip.avi -o out", "not an ONNX model"),
         ("export tiny.onnx -o tiny.onnx", "is not a bundle"),
         ("export tiny.onnx -o images --calibrate images", "is not a bundle"),
         ("export tiny.onnx -o out --calibrate empty", "holds no images"),
@@ -152,13 +149,29 @@ def test_profile_accounts_for_the_whole_frame(workdir):
         ("profile model.tta images/0.png", "only warm up"),
         ("demo clip.avi --bundle model.tta -o ./clip.avi", "is the source itself"),
         ("demo clip.avi --bundle model.tta -o images/0.png", "Name a .mp4 or .avi file"),
-        ("demo images --bundle model.tta -o clip.avi", "not a video of this demo"),
         ("demo --shift hail", "Unknown shift 'hail'"),
         ("demo --severity 6", "severity must be"),
     ],
 )
-def test_bad_input_gets_one_error_and_changes_no_file(command, message, workdir, monkeypatch):
+def test_bad_input_is_refused_and_changes_no_file(command, message, workdir, monkeypatch, capfd):
     monkeypatch.delenv("TRITON_INTERPRET")
+    before = contents(workdir)
+    with pytest.raises(EdgeTTAError, match=re.escape(message)):
+        app(command.split(), standalone_mode=False)
+    assert contents(workdir) == before and capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run absent.tta clip.avi", "absent.tta does not exist"),
+        ("run model.tta tiny.onnx", "Cannot read a frame"),
+        ("run model.tta clip.avi --jsonl empty", "Is a directory"),
+        ("export clip.avi -o out", "not an ONNX model"),
+        ("demo images --bundle model.tta -o clip.avi", "not a video of this demo"),
+    ],
+)
+def test_a_refusal_is_one_error_and_exit_code_2(command, message, workdir):
     before = contents(workdir)
     done = cli(*command.split())
     errors = [line for line in done.stderr.splitlines() if line.startswith("error: ")]
