@@ -20,7 +20,7 @@ from .profile import profile
 from .run import run
 
 app = typer.Typer(
-    help="Adapt an image classifier on the device, one frame at a time.",
+    help="Adapt an image classifier on the device, one frame at a time.\n\nExample: edge-tta demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

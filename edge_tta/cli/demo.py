@@ -41,7 +41,7 @@ def demo(
 ) -> None:
     """Let a shift set in, and show the frozen and adapted answers side by side.
 
-    Example: edge-tta demo street.mp4 --bundle resnet18.tta --shift gaussian_noise
+    Example: edge-tta demo street.mp4 --bundle resnet18.tta --shift fog
     """
     check_shift(shift, severity)
     check_method(method)

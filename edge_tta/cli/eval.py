@@ -107,7 +107,7 @@ def evaluate(
 ) -> None:
     """Measure methods against the frozen model, on labelled images or a recording.
 
-    Example: edge-tta eval parts.tta photos/ --stream shuffled,held --shift clean,low_light:3
+    Example: edge-tta eval parts.tta photos/ --shift clean,low_light:3
     """
     methods = [Method.parse(text) for text in dict.fromkeys(method or ["auto"])]
     damages = list(_damages(_listed(shift)))

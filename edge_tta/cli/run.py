@@ -98,7 +98,7 @@ def run(
 ) -> None:
     """Classify one or more streams, and adapt to each.
 
-    Example: edge-tta run resnet18.tta 0 --jsonl answers.jsonl --state-dir states --serve 8080
+    Example: edge-tta run resnet18.tta 0 --state-dir states --serve 8080
     """
     log_file = None if jsonl in (None, "-") else Path(str(jsonl))
     sources = [_from_environment(source) for source in sources]
