@@ -4,13 +4,17 @@ INSTALLED := .venv/installed
 DEMO_BUNDLE := build/resnet18.tta
 CPP_BUILD := build/cpp
 CPP_CLIP := build/pixelated.mkv
+DEVICE_BUNDLES := $(CURDIR)/build/device
+TEST_DEVICE = .ci/installs/device_tests.sh "$(CURDIR)"/build/wheel/*.whl "$(DEVICE_BUNDLES)"
+NEWEST_PYTHON ?= 3.15
 JOBS ?= 2
 # What `make cpp` runs on.
 BUNDLE ?= $(DEMO_BUNDLE)
 SOURCE ?= $(CPP_CLIP)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test lint wheel check-wheel gpu-check benchmark
+.PHONY: demo test lint wheel gpu-check benchmark
+.PHONY: check-wheel check-install test-device check-pi check-jetson
 .PHONY: cpp cpp-configure test-cpp sanitize-cpp benchmark-cpp
 
 demo: $(DEMO_BUNDLE)/manifest.json
@@ -34,9 +38,22 @@ wheel: $(INSTALLED)
 
 # An editable install hides packages that the wheel leaves out, and the extras hide stray imports.
 check-wheel: wheel
-	$(PYTHON) -m venv build/wheel/venv
-	build/wheel/venv/bin/pip install --quiet build/wheel/*.whl
-	build/wheel/venv/bin/python -I .ci/check_wheel.py
+	PYTHON=$(PYTHON) .ci/installs/plain.sh "$(CURDIR)"/build/wheel/*.whl
+
+check-install: check-wheel
+	PYTHON=$(PYTHON) .ci/installs/plain.sh "git+file://$(CURDIR)"
+
+# Bundles come from the workstation's environment, as they do for a real device.
+test-device: wheel
+	PYTHONPATH=tests $(BIN)/python .ci/installs/export_bundles.py "$(DEVICE_BUNDLES)"
+	$(TEST_DEVICE) 3.10 'numpy==1.26.*' 'onnxruntime==1.23.*' 'opencv-python-headless==4.8.*'
+	$(TEST_DEVICE) $(NEWEST_PYTHON)
+
+check-pi:
+	.ci/installs/raspberry_pi.sh
+
+check-jetson:
+	.ci/installs/jetson.sh
 
 gpu-check: $(INSTALLED)
 	PYTHON=$(BIN)/python tests/gpu_check.sh

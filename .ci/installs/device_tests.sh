@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# device_tests.sh WHEEL BUNDLES PYTHON_VERSION [REQUIREMENT...]: the tests that need no PyTorch.
+source "$(dirname "$0")/common.sh"
+wheel=$1 bundles=$2 version=$3
+shift 3
+subjects=(
+    adapter budget bundle cli devices doctor faults live_sources mutations resets service shadow
+    smoothing sources state stored_formats traces
+)
+files=("${subjects[@]/#/$checkout/tests/test_}")
+
+need micromamba "It fetches Python $version from conda-forge."
+micromamba create --yes --quiet --prefix "$scratch/env" --override-channels --channel conda-forge \
+    "python=$version" pip
+env/bin/python -m pip install --quiet "$wheel" pytest "$@"
+env/bin/python -I "$here/try_it.py"
+# A device interprets no Triton, and CI would insist on the WebGPU extra.
+env -u CI env/bin/pytest --quiet --bundles="$bundles" -k "not triton" "${files[@]/%/.py}"
