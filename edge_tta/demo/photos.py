@@ -22,10 +22,10 @@ def photo_tour() -> Stream:
     except ImportError as error:
         raise missing_extra("demo", "A demo without a source", error) from error
     photos = [read_image(file) for file in sorted(folder.glob("imagenet_*.jpg"))]
-    return Stream(_shots(photos), length=None, fps=8.0)
+    return Stream(shots(photos), length=None, fps=8.0)
 
 
-def _shots(photos: list[np.ndarray]) -> Iterator[SourceFrame]:
+def shots(photos: list[np.ndarray]) -> Iterator[SourceFrame]:
     """Each shot zooms a little into a random part of one photograph."""
     random = np.random.default_rng(0)
     while True:
