@@ -20,6 +20,7 @@ from edge_tta.stopwatch import Stopwatch
 
 # In frozen frames.
 MOST_CREDIT = 32.0  # which bounds a burst after a quiet spell, and the debt that a stall leaves
+DEAREST_PASS = 4.0  # time beyond this for each pass is taken for a stall
 RESERVE = 8.0  # kept for frames that can teach something
 
 CELL = 8  # pixels a side; their mean has an eighth of the sensor's noise
@@ -59,14 +60,17 @@ class Budget:
         before, runs, needed = watch.nanoseconds.copy(), watch.runs.copy(), counters.forward_passes
         yield
         spent, stages = float(time.perf_counter_ns() - start), watch.nanoseconds - before
-        if passes := (watch.runs - runs)["forward"]:
+        runs = watch.runs - runs
+        if passes := runs["forward"]:
             self._forward = stages["forward"] / passes
             spent -= max(passes - (counters.forward_passes - needed), 0) * self._forward
             if new_frame:
                 self._preprocess = stages["preprocess"]
         if frozen := self._preprocess + self._frozen_share * self._forward:
             credit = self._credit + new_frame * self._multiple - spent / frozen
-            self._credit = min(max(credit, -MOST_CREDIT), MOST_CREDIT)
+            # A window that closes can run a hundred passes, and those are owed in full.
+            deepest = -MOST_CREDIT - DEAREST_PASS * (passes + runs["backward"])
+            self._credit = min(max(credit, min(deepest, self._credit)), MOST_CREDIT)
 
     def _is_still(self, cells: np.ndarray) -> bool:
         return self._cells is not None and cv2.norm(cells, self._cells, cv2.NORM_INF) <= STILL

@@ -61,6 +61,23 @@ def test_the_budget_is_spent_and_not_passed(method, options, budget, model, cloc
     assert camera.stats.frames == 400 and 20 < camera.stats.learned_frames < 300
 
 
+def test_a_window_that_closes_with_many_passes_is_paid_for(model, clock):
+    camera = model.adapter("sar", budget=2, entropy_limit=20, reset="none")
+    for frame in frames(100) * 6:
+        camera(frame)
+    closing = 64 * (clock.costs["forward"] + clock.costs["backward"]) / FROZEN
+    assert camera.stats.updates >= 2 and clock.now / FROZEN <= 2 * 600 + closing
+
+
+def test_a_stall_is_forgiven(model, clock):
+    camera, stream = model.adapter("tent", budget=2), frames(60)
+    for frame in stream:
+        before = camera.stats.learned_frames
+        clock.costs["backward"] = 1300 if before else 10_000 * FROZEN
+        camera(frame)
+    assert camera.stats.learned_frames > 5
+
+
 def test_a_machine_that_slows_down_goes_on_learning(model, clock):
     camera, stream = model.adapter("tent", budget=1.5), frames(200)
     for frame in stream:
