@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,11 +11,14 @@ import numpy as np
 import onnxruntime
 
 from edge_tta.bundle import Bundle
+from edge_tta.devices import cpu_graphs
 from edge_tta.devices.cpu import CPU, Device, Tensors
 from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.kernels import HOST, Buffer, Memory
-from edge_tta.manifest import GRAPHS
+from edge_tta.manifest import GRAPHS, Graph
 from edge_tta.stopwatch import Stopwatch
+
+log = logging.getLogger("edge_tta")
 
 _RESULTS = {"forward": "logits", "backward": "affine_gradient", "moments": "moments"}
 
@@ -24,13 +28,15 @@ class Engine:
 
     def __init__(self, bundle: Bundle, threads: int | None = None, device: Device = CPU) -> None:
         self.bundle, self.provider, self.device = bundle, device, device.name
-        self.results: Memory = HOST  # where the kernels want the graphs' outputs
+        self.results: Memory = HOST
+        self.graphs = _graphs_for(bundle, device)
+        self.weights: dict[str, Buffer] = {}  # those that the graphs take as inputs
         self.stopwatch = Stopwatch()
         self.timed = False  # if so, wait for each pass: a GPU's is otherwise only queued
         self._threads = threads
         self._sessions: dict[str, onnxruntime.InferenceSession] = {}
         self._idle: list[Workspace] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def session(self, graph: str) -> onnxruntime.InferenceSession:
         """Made on first use: a method that needs no gradients never loads the backward weights."""
@@ -38,6 +44,10 @@ class Engine:
             if graph not in self._sessions:
                 self._sessions[graph] = self.open(graph, self.options(), replayed=True)
             return self._sessions[graph]
+
+    def deliver_to(self, memory: Memory) -> None:
+        """Say where the kernels want the graphs' outputs, before any workspace is borrowed."""
+        self.results = memory
 
     def borrow(self) -> Workspace:
         with self._lock:
@@ -60,9 +70,12 @@ class Engine:
     def open(
         self, graph: str, options: onnxruntime.SessionOptions, replayed: bool = False
     ) -> onnxruntime.InferenceSession:
-        path = self.bundle.graph_path(graph)
+        path, *_ = map(self.bundle.file_path, self.graphs[graph].files)
         try:
-            return self.provider.open(str(path), options, replayed)
+            session = self.provider.open(str(path), options, replayed)
+            with self._lock:
+                cpu_graphs.load_weights(session, self.bundle.file_path, self.weights)
+            return session
         except EdgeTTAError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
@@ -72,16 +85,25 @@ class Engine:
             ) from error
 
 
+def _graphs_for(bundle: Bundle, device: Device) -> dict[str, Graph]:
+    graphs = bundle.manifest.graphs
+    block = cpu_graphs.usable_block(graphs, bundle.file_path) if device is CPU else None
+    if block is None:
+        return graphs
+    log.debug("Using the graphs for CPUs with blocks of %d channels.", block)
+    return graphs | {name: graphs[cpu_graphs.graph_name(name, block)] for name in GRAPHS}
+
+
 class Workspace:
     """The activations and bindings of one frame. Its results last until that graph runs again."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._manifest = engine.bundle.manifest
-        graphs = [graph for name, graph in self._manifest.graphs.items() if name in GRAPHS]
+        graphs = [graph for name, graph in engine.graphs.items() if name in GRAPHS]
         tensors = [tensor for graph in graphs for tensor in graph.inputs + graph.outputs]
         self._roles = {t.role: t for t in tensors}
-        self._tensors = Tensors(engine.provider.memory, tensors)
+        self._tensors = Tensors(engine.provider.memory, tensors, engine.weights)
         self._runs: dict[str, Callable[[], None]] = {}
         self._has_feature_gradient = False
         # Where graphs and kernels don't share a memory, each result is copied across.
@@ -136,7 +158,7 @@ class Workspace:
         with self._engine.stopwatch.stage(graph):
             try:
                 if graph not in self._runs:
-                    tensors = self._manifest.graphs[graph], self._tensors
+                    tensors = self._engine.graphs[graph], self._tensors
                     self._runs[graph] = self._engine.provider.bind(session, *tensors)
                 self._runs[graph]()
                 if self._engine.timed:

@@ -24,7 +24,8 @@ class Model:
     """Read-only weights and sessions, shared by any number of adapters. Made by `load`."""
 
     def __init__(self, engine: Engine, kernels: Kernels) -> None:
-        self._engine, engine.results = engine, kernels.memory
+        engine.deliver_to(kernels.memory)
+        self._engine = engine
         self._source = SourceParameters(engine.bundle, kernels)
 
     @property

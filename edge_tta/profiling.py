@@ -16,7 +16,7 @@ import numpy as np
 
 from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
-from edge_tta.manifest import GRAPHS
+from edge_tta.manifest import GRAPHS, Tensor
 from edge_tta.reference import frozen_reference, plain_session
 
 WARM_UP_FRAMES = 3
@@ -72,17 +72,14 @@ def frozen_frame_ms(camera: Adapter, stages: dict[str, StageTime]) -> float:
 
 def time_operators(camera: Adapter, graphs: Iterable[str]) -> list[OperatorCost]:
     """From ONNX Runtime's own profiler, with the slowest of each graph first."""
-    manifest = camera._manifest
+    engine = camera._engine
     values: dict[str, np.ndarray] = {}
     costs = []
     for name in sorted({"forward", *graphs} & {*GRAPHS}, key=GRAPHS.index):
-        graph, random = manifest.graphs[name], np.random.default_rng(0)
-        for t in graph.inputs:
-            if t.name not in values:
-                made = camera._source.affine.read() if t.role == "affine" else random.random(t.size)
-                values[t.name] = made.astype(t.dtype).reshape(t.shape)
+        graph = engine.graphs[name]
         with tempfile.TemporaryDirectory() as folder:
-            session = plain_session(camera._engine, name, str(Path(folder, name)))
+            session = plain_session(engine, name, str(Path(folder, name)))
+            values |= {t.name: _example(camera, t) for t in graph.inputs if t.name not in values}
             names = [t.name for t in graph.outputs]
             for _ in range(OPERATOR_RUNS):
                 outputs = session.run(names, {t.name: values[t.name] for t in graph.inputs})
@@ -93,7 +90,7 @@ def time_operators(camera: Adapter, graphs: Iterable[str]) -> list[OperatorCost]
 
 def saved_mb(camera: Adapter) -> float:
     """The activations that a frame keeps from its forward pass until it has been learned from."""
-    outputs = camera._manifest.graphs["forward"].outputs
+    outputs = camera._engine.graphs["forward"].outputs
     return round(sum(t.nbytes for t in outputs if t.role == "saved") / MB, 1)
 
 
@@ -104,6 +101,16 @@ def peak_memory_mb() -> float | None:
 
 def resident_mb() -> float | None:
     return _status_mb("VmRSS")
+
+
+def _example(camera: Adapter, tensor: Tensor) -> np.ndarray:
+    if tensor.role == "weight":
+        values = camera._engine.weights[tensor.name].host
+    elif tensor.role == "affine":
+        values = camera._source.affine.read()
+    else:
+        values = np.random.default_rng(0).random(tensor.size)
+    return np.asarray(values, tensor.dtype).reshape(tensor.shape)
 
 
 def _status_mb(field: str) -> float | None:

@@ -143,6 +143,20 @@ def replace(old: ir.Value, new: ir.Value) -> None:
         old.graph.outputs[:] = [new if value is old else value for value in old.graph.outputs]
 
 
+def succeed(old: ir.Value, new: ir.Value) -> None:
+    """Give `new`, which must not depend on `old`, all of its uses, and its name as an output."""
+    if old.is_graph_output():
+        assert old.graph is not None
+        old.graph.outputs[:] = [new if value is old else value for value in old.graph.outputs]
+        old.name, new.name = new.name, old.name
+    old.replace_all_uses_with(new)
+
+
+def has_body(node: ir.Node) -> bool:
+    """Whether it is an If, a Loop or the like."""
+    return any(attr.type == ir.AttributeType.GRAPH for attr in node.attributes.values())
+
+
 def data_inputs(node: ir.Node) -> Iterator[ir.Value]:
     """The values whose contents, and not just shape or type, reach the node's outputs."""
     if node.op_type in ("Shape", "Size"):

@@ -81,7 +81,7 @@ def export(
     """
     choices = settings.user_choices(size, mean, std, crop, bgr)
     if memory is not None:
-        check_limit(memory)
+        check_limit(memory, for_gpu=bool(targets) or precision == "fp16")
     gpus = compiled_kernels.check_targets(targets)
     if precision not in ("fp32", "fp16"):
         raise EdgeTTAError(f"--precision takes fp32 or fp16, not {precision!r}.")

@@ -31,12 +31,17 @@ SLACK = 1.01  # two measurements of one bundle differ by less
 Choose = Callable[[Iterator[Plan]], Plan]
 
 
-def check_limit(megabytes: object) -> None:
+def check_limit(megabytes: object, for_gpu: bool = False) -> None:
     is_number = isinstance(megabytes, numbers.Real) and not isinstance(megabytes, bool)
     if not (is_number and 0 < megabytes < math.inf):  # type: ignore[operator]
         raise EdgeTTAError(f"memory must be a number of megabytes above 0, not {megabytes!r}.")
     if peak_memory_mb() is None:
         raise EdgeTTAError("--memory can measure a bundle only on Linux. Export there.")
+    if for_gpu:
+        log.warning(
+            "--memory limits a process that runs on this machine's CPU. It does not limit a GPU's "
+            "memory, or count its libraries: check those with `edge-tta profile` on the device."
+        )
 
 
 def fit_memory(build: Callable[[Choose], Engine], megabytes: float) -> Engine:

@@ -2,7 +2,8 @@
 
 1. Every plan recomputes what follows from one saved tensor in a few elementwise steps, such as a
    ReLU's output from its site's input. That takes no longer than writing and reading it would.
-2. Leaner plans recompute whole segments, each from the one tensor that enters it. The backward
+2. Leaner plans first have the two graphs share more of a transformer's matrices.
+3. The leanest recompute whole segments, each from the one tensor that enters it. The backward
    graph then needs that segment's weights a second time, so it pays only where they are few.
 """
 
@@ -10,11 +11,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from .builder import constant_of, descendants, shape_of
+from .builder import constant_of, descendants, has_body, shape_of
+from .passes.share_matrices import FEWEST_SHARED_BYTES, matrix_bytes
 from .quantisation import is_quantised
 
 ELEMENTWISE = (
@@ -22,6 +24,7 @@ ELEMENTWISE = (
     *("Add", "Sub", "Mul", "Div", "Reshape"),
 )
 MOST_STEPS = 2
+USUAL_SHARE, LARGER_SHARES = 1 / 3, (2 / 3, 1.0)
 STEP_COST = 16  # multiply-adds that take as long as one value of an elementwise step
 
 
@@ -30,6 +33,7 @@ class Plan:
     recomputed: frozenset[ir.Value]
     nbytes: int  # saved values, copied weights, and the largest segment while it is in use
     work: int  # multiply-adds
+    shared: float = USUAL_SHARE  # of the matrices, of which a CPU then holds one copy
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,13 @@ def list_plans(forward: ir.Graph, needed: Sequence[ir.Value]) -> Iterator[Plan]:
     yield last
     if is_quantised(forward):
         return
+    share = USUAL_SHARE
+    if USUAL_SHARE * matrix_bytes(forward) >= FEWEST_SHARED_BYTES:
+        for share in LARGER_SHARES:
+            yield replace(last, shared=share)
     for plan in sorted(planner.candidates(), key=lambda plan: (plan.work, plan.nbytes)):
         if plan.nbytes < last.nbytes:
-            yield (last := plan)
+            yield (last := replace(plan, shared=share))
 
 
 class _Planner:
@@ -141,8 +149,7 @@ class _Planner:
 
 
 def _can_repeat(node: ir.Node) -> bool:
-    has_body = any(attr.type == ir.AttributeType.GRAPH for attr in node.attributes.values())
-    return not (node.domain or has_body)
+    return not (node.domain or has_body(node))
 
 
 def _nbytes(values: Iterable[ir.Value]) -> int:

@@ -14,8 +14,9 @@ from edge_tta.manifest import Graph, Site, Tensor
 
 from . import runtime
 from .builder import shape_of
+from .cpu_graphs import write_cpu_graphs
 from .depth import count_lower_sites
-from .frozen import write_frozen
+from .frozen import source_affine, write_frozen
 from .gradients import differentiate
 from .memory_plan import Plan, list_plans
 from .moments import build_moments
@@ -74,7 +75,8 @@ def compile_graphs(
 
     `batch` is what the source takes: one image, or copies of it. `choose` picks a memory plan.
     """
-    precision = _standardise(graph, batch, layout)
+    image = batch[:1] if layout.startswith("N") else batch
+    precision = _standardise(graph, batch, image)
     if half and precision == "int8":
         raise EdgeTTAError("A quantised model is smaller than fp16 already. Leave out --precision.")
     head = expose_head(graph)
@@ -105,14 +107,19 @@ def compile_graphs(
         name: _write(each, folder / f"{name}.onnx", image_name, layout)
         for name, each in graphs.items()
     }
-    written["frozen"] = write_frozen(folder, written["forward"], sites)
+    described = tuple(
+        Site(site.name, site.kind, site.scale.size, site.epsilon, top=index >= lower_sites)
+        for index, site in enumerate(sites)
+    )
+    arrays = _source_arrays(sites)
+    affine = source_affine(described, arrays)
+    if not half and precision != "int8":
+        written |= write_cpu_graphs(folder, written, image, affine, plan.shared)
+    written["frozen"] = write_frozen(folder, written["forward"], affine)
     return Compiled(
         written,
-        tuple(
-            Site(site.name, site.kind, site.scale.size, site.epsilon, top=index >= lower_sites)
-            for index, site in enumerate(sites)
-        ),
-        _source_arrays(sites),
+        described,
+        arrays,
         shape_of(graph.outputs[0])[0],
         head,
         precision,
@@ -121,11 +128,10 @@ def compile_graphs(
     )
 
 
-def _standardise(graph: ir.Graph, batch: np.ndarray, layout: str) -> str:
+def _standardise(graph: ir.Graph, batch: np.ndarray, image: np.ndarray) -> str:
     """Leave one form of each thing, for one image, with all shapes known. Returns the precision."""
     halved = widen_floats(graph)
     unfuse(graph)
-    image = batch[:1] if layout.startswith("N") else batch
     if len(image) < len(batch):
         single_image(graph, batch)
     else:

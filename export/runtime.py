@@ -13,6 +13,7 @@ import onnxruntime
 from edge_tta.errors import EdgeTTAError, first_line
 
 IR_VERSION = 10  # the oldest ONNX Runtime that devices run, 1.23, refuses files past 11
+LARGEST_INLINE = 16384  # bytes; larger tensors go to a weights file
 
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 
@@ -25,7 +26,7 @@ def save(graph: ir.Graph, path: Path) -> str | None:
     """Write the graph, and return the name of the file beside it that holds its large tensors."""
     weights = path.with_suffix(".weights")
     # Shapes and axes must stay inside the file, where shape inference can read them.
-    ir.save(model_of(graph), path, external_data=weights.name, size_threshold_bytes=16384)
+    ir.save(model_of(graph), path, external_data=weights.name, size_threshold_bytes=LARGEST_INLINE)
     if weights.exists() and weights.stat().st_size:
         return weights.name
     weights.unlink(missing_ok=True)

@@ -1,5 +1,7 @@
 """Whole networks: logits, and the gradient of every norm parameter, against PyTorch."""
 
+import copy
+import functools
 import os
 import shutil
 
@@ -15,8 +17,11 @@ from torch import nn
 
 import edge_tta
 from edge_tta.bundle import Bundle
+from edge_tta.devices.cpu import Device
+from edge_tta.engine import Engine
 from edge_tta.export import export
-from edge_tta.kernels import HOST, Buffer
+from edge_tta.kernels import HOST, Buffer, NumpyKernels
+from edge_tta.model import Model
 from support import (
     RAW_PIXELS,
     ROOT,
@@ -64,6 +69,25 @@ def grainy_frame(side):
     return frame + np.random.default_rng(0).integers(0, 8, frame.shape, np.uint8)
 
 
+def expose_kinks(graph):
+    """Make every ReLU's and HardSwish's input an output, even inside a blocked convolution."""
+    names, known = [], {value.name: value for value in (*graph.value_info, *graph.output)}
+    for node in list(graph.node):
+        settings = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        if node.op_type in ("Relu", "HardSwish"):
+            names.append(node.input[0])
+        elif settings.pop("activation", None) in (b"Relu", b"HardSwish"):
+            channels = known[node.output[0]].type.tensor_type.shape.dim[1].dim_value
+            blocked, plain = f"{node.output[0]}/blocked kink", f"{node.output[0]}/kink"
+            make = functools.partial(onnx.helper.make_node, domain=node.domain)
+            graph.node.append(make("Conv", node.input, [blocked], **settings))
+            graph.node.append(make("ReorderOutput", [blocked], [plain], channels=channels))
+            names.append(plain)
+    shown = {output.name for output in graph.output}
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in shown)
+    return names
+
+
 def agree_at_kinks(module, model, frame):
     """Put PyTorch on our side of a kink, for the few activations that lie within rounding of one.
 
@@ -71,23 +95,25 @@ def agree_at_kinks(module, model, frame):
     such choice moves the gradient by more than the tolerance, as it does between PyTorch's own
     float32 and float64.
     """
-    folder, settings = model._engine.bundle.folder, model._source.manifest.preprocessing
-    forward = onnx.load(folder / "forward.onnx", load_external_data=False)
-    names = [node.input[0] for node in forward.graph.node if node.op_type in ("Relu", "HardSwish")]
-    shown = {output.name for output in forward.graph.output}
-    forward.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in shown)
+    engine, settings = model._engine, model._source.manifest.preprocessing
+    folder, graph = engine.bundle.folder, engine.graphs["forward"]
+    forward = onnx.load(folder / graph.file, load_external_data=False)
+    names = expose_kinks(forward.graph)
     onnx.save(forward, folder / "kinks.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "kinks.onnx", options)
-    image, affine = (each.name for each in forward.graph.input)
-    feed = {image: settings.normalise(frame), affine: model._source.affine.read()}
+    given = {"image": settings.normalise(frame), "affine": model._source.affine.read()}
+    feed = {
+        t.name: given[t.role] if t.role in given else engine.weights[t.name].host.reshape(t.shape)
+        for t in graph.inputs
+    }
     values = iter(session.run(names, feed))
     (folder / "kinks.onnx").unlink()
 
     def nudge(layer, inputs):
         (x,) = inputs
-        ours = torch.from_numpy(next(values)).reshape(x.shape)
+        ours = torch.from_numpy(next(values)).ravel()[: x.numel()].reshape(x.shape)  # less padding
         is_relu = isinstance(layer, nn.ReLU)
         disputed = (ours > 0) != (x > 0) if is_relu else (ours.abs() < 3) != (x.abs() < 3)
         assert ((x - ours)[disputed].abs() < 1e-4).all()
@@ -99,7 +125,16 @@ def agree_at_kinks(module, model, frame):
 
 
 def check_against_autograd(module, bundle, side):
-    frame, model, order = grainy_frame(side), edge_tta.load(bundle, threads=1), []
+    """Both the graphs for this CPU, where the bundle has some, and those for any device."""
+    model = edge_tta.load(bundle, threads=1)
+    if model._engine.graphs != model._source.manifest.graphs:
+        check_model(copy.deepcopy(module), model, side)
+        model = Model(Engine(model._engine.bundle, 1, Device()), NumpyKernels())
+    check_model(module, model, side)
+
+
+def check_model(module, model, side):
+    frame, order = grainy_frame(side), []
     agree_at_kinks(module, model, frame)
     for layer in norm_layers(module):
         layer.register_forward_hook(lambda layer, *_: order.append(layer))

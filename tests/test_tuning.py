@@ -49,6 +49,10 @@ class Block(nn.Sequential):
 
 @pytest.fixture(scope="module")
 def net():
+    return mobile_net()
+
+
+def mobile_net():
     torch.manual_seed(0)
     module = nn.Sequential(
         *(nn.Conv2d(3, 4, 3, 1, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
@@ -65,6 +69,10 @@ def net():
 
 @pytest.fixture(scope="module")
 def expected(net):
+    return reference_results(net)
+
+
+def reference_results(net):
     seen = []
     layers = [layer for layer in norm_layers(net) if isinstance(layer, nn.BatchNorm2d)]
     hooks = [layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])) for layer in layers]
@@ -76,17 +84,23 @@ def expected(net):
     return gradients, np.stack(moments)
 
 
-def check(bundle, expected):
+def assert_results(gradient, moments, expected):
     """Each tensor by itself, as a large one would hide an error in a small one."""
-    model, (gradients, moments) = edge_tta.load(bundle, threads=1), expected
+    gradients, their_moments = expected
+    pieces = torch.from_numpy(gradient).split([len(each) for each in gradients])
+    for ours, theirs in zip(pieces, gradients, strict=True):
+        assert_close_to_largest(ours.numpy(), theirs.numpy(), 1e-4)
+    ours = moments.reshape(2, -1)[:, : their_moments.shape[1]]
+    np.testing.assert_allclose(ours, their_moments, rtol=1e-4, atol=1e-5)
+
+
+def check(bundle, expected):
+    model = edge_tta.load(bundle, threads=1)
     workspace = model._engine.borrow()
     workspace.show(FRAME)
     workspace.forward(model._source.affine)
-    gradient = torch.from_numpy(workspace.backward(Buffer.of(DIRECTION)).read())
-    for ours, theirs in zip(gradient.split([len(g) for g in gradients]), gradients, strict=True):
-        assert_close_to_largest(ours.numpy(), theirs.numpy(), 1e-4)
-    ours = workspace.moments().read().reshape(2, -1)[:, : moments.shape[1]]
-    np.testing.assert_allclose(ours, moments, rtol=1e-4, atol=1e-5)
+    gradient = workspace.backward(Buffer.of(DIRECTION)).read()
+    assert_results(gradient, workspace.moments().read(), expected)
     return model._source.manifest
 
 
@@ -144,10 +158,11 @@ def test_a_memory_limit_takes_the_first_plan_that_fits(net, tuned, expected, tmp
     assert manifest.identity == check(tuned, expected).identity
 
 
-def test_a_limit_is_held_against_a_real_process(batch_net, tmp_path, monkeypatch):
+def test_a_limit_is_held_against_a_real_process(batch_net, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(memory_fit, "MOST_TRIES", 1)
     with pytest.raises(edge_tta.EdgeTTAError, match=r"needs --memory \d{2,3}\."):
-        export_module(batch_net, tmp_path / "model.tta", memory=20)
+        export_module(batch_net, tmp_path / "model.tta", memory=20, precision="fp16")
+    assert "does not limit a GPU's memory" in caplog.text
 
 
 @pytest.mark.parametrize("limit", [0, -1, float("nan"), "1G", True])

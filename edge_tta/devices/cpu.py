@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 import onnxruntime
 
+from edge_tta.errors import EdgeTTAError
 from edge_tta.kernels import HOST, Buffer, Memory
 from edge_tta.manifest import Graph, Tensor
+
+from .cpu_graphs import aligned
 
 
 class Device:
@@ -47,13 +50,23 @@ class Device:
 class Tensors:
     """One workspace's tensors. Graphs share them by name, and their addresses never change."""
 
-    def __init__(self, memory: Memory, tensors: Iterable[Tensor]) -> None:
-        unique = {tensor.name: tensor for tensor in tensors}
-        self._buffers = {name: memory.zeros(t.size, t.dtype) for name, t in unique.items()}
+    def __init__(
+        self, memory: Memory, tensors: Iterable[Tensor], weights: Mapping[str, Buffer]
+    ) -> None:
+        """`weights` belong to the model, and grow as its graphs are loaded."""
+        own = {t.name: t for t in tensors if t.role != "weight"}
+        if memory is HOST:
+            buffers = aligned((t.nbytes, t.dtype) for t in own.values())
+        else:
+            buffers = [memory.zeros(t.size, t.dtype) for t in own.values()]
+        self._buffers, self._weights = dict(zip(own, buffers, strict=True)), weights
         self.opaque: dict[str, onnxruntime.OrtValue] = {}  # on a device that gives no addresses
 
     def buffer(self, tensor: Tensor) -> Buffer:
-        return self._buffers[tensor.name]
+        buffer = (self._weights if tensor.role == "weight" else self._buffers)[tensor.name]
+        if (buffer.size, buffer.dtype) != (tensor.size, tensor.dtype):  # it is bound by address
+            raise EdgeTTAError(f"The bundle gives {tensor.name} two sizes. Export it again.")
+        return buffer
 
 
 def location(

@@ -11,6 +11,13 @@ import onnx_ir as ir
 from ..builder import attribute, shape_of
 from .context import Backward
 
+# The attributes with which Resize repeats each value.
+REPEATS = {
+    "mode": "nearest",
+    "coordinate_transformation_mode": "asymmetric",
+    "nearest_mode": "floor",
+}
+
 
 @dataclass(frozen=True)
 class Window:
@@ -64,15 +71,7 @@ def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: 
 
 def _spaced(b: Backward, dy: ir.Value, window: Window) -> ir.Value:
     """Each value at the top left of a cell of zeros that is as large as the strides."""
-    enlarged = b.op(
-        "Resize",
-        dy,
-        None,
-        np.array([1, 1, *window.strides], np.float32),
-        mode="nearest",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )
+    enlarged = b.op("Resize", dy, None, np.array([1, 1, *window.strides], np.float32), **REPEATS)
     corners = np.zeros(window.counts * window.strides, np.float32)
     corners[:: window.strides[0], :: window.strides[1]] = 1
     return b.op("Mul", enlarged, corners)

@@ -13,7 +13,7 @@ from onnx_ir.passes import common
 
 from edge_tta.errors import EdgeTTAError
 
-from ..builder import Builder, constant_of, operator_name, shape_of, shaped
+from ..builder import Builder, constant_of, has_body, operator_name, shape_of, shaped
 from ..runtime import model_of
 from .tidy import tidy
 
@@ -40,7 +40,7 @@ def halve(graphs: Mapping[str, ir.Graph], interface: Container[str]) -> None:
     """`interface` names the inputs and outputs that stay float32. The forward graph comes first."""
     saved: dict[str | None, ir.DataType | None] = {}
     for name, graph in graphs.items():
-        if any(a.type == ir.AttributeType.GRAPH for n in graph for a in n.attributes.values()):
+        if any(map(has_body, graph)):
             raise EdgeTTAError("fp16 does not cover models with If or Loop. Leave out --precision.")
         tidy(graph)
         common.ShapeInferencePass(check_type=False, strict_mode=False)(model_of(graph))

@@ -1,0 +1,175 @@
+"""Rewrites a bundle's float32 graphs for CPUs. They read its weights files, and so add little."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+from onnx_ir.passes import common
+
+from edge_tta.devices import cpu_graphs
+from edge_tta.devices.cpu import CPU
+from edge_tta.devices.cpu_graphs import WEIGHTS_KEY, graph_name
+from edge_tta.errors import first_line
+from edge_tta.kernels import Buffer
+from edge_tta.manifest import GRAPHS, Graph, Tensor
+
+from . import runtime
+from .blocked_trial import build_trial
+from .builder import attribute, has_body, made_by, shape_of
+from .passes.block_channels import block_channels
+from .passes.fuse_blocked import fuse_blocked
+from .passes.join_sums import join_sums
+from .passes.share_matrices import FEWEST_SHARED_BYTES, matrix_bytes, pair_products, share_matrices
+from .passes.tidy import tidy
+from .weight_inputs import WeightInputs
+
+log = logging.getLogger("edge_tta")
+
+FEWEST_SITE_VALUES = 500_000  # with fewer, blocks save well under a millisecond
+# Of a result's length. A few activations always round to the other side of a kink.
+TOLERANCE = 0.1
+
+
+def write_cpu_graphs(
+    folder: Path, plain: Mapping[str, Graph], image: np.ndarray, affine: np.ndarray, share: float
+) -> dict[str, Graph]:
+    """`share` is that of `pair_products`. The set that this machine can run is checked."""
+    written: dict[str, Graph] = {}
+    for block in _blocks_that_pay(folder, plain, share):
+        written |= _write_set(folder, plain, block, share)
+    usable = cpu_graphs.usable_block(written, folder.joinpath)
+    if usable and (fault := _fault(folder, plain, written, usable, image, affine)):
+        log.warning(
+            "The bundle gets no graphs tuned for CPUs, and so learns more slowly there, since %s. "
+            "Please report this as a bug.",
+            fault,
+        )
+        for graph in written.values():
+            (folder / graph.file).unlink()
+        return {}
+    return written
+
+
+def _blocks_that_pay(folder: Path, plain: Mapping[str, Graph], share: float) -> list[int]:
+    forward = ir.load(folder / plain["forward"].file).graph
+    if any(map(has_body, forward)):
+        return []
+    sites = (node.inputs[0] for node in forward if node.op_type == "BatchNormalization")
+    values = sum(math.prod(shape_of(x)) for x in sites if made_by(x, "Conv"))
+    blocks = [16, 8] if values >= FEWEST_SITE_VALUES else []
+    if share * matrix_bytes(forward) >= FEWEST_SHARED_BYTES:
+        blocks.append(1)
+    return blocks
+
+
+def _load(path: Path) -> ir.Model:
+    model = ir.load(path)
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    return model
+
+
+def _write_set(
+    folder: Path, plain: Mapping[str, Graph], block: int, share: float
+) -> dict[str, Graph]:
+    models = [_load(folder / plain[name].file) for name in GRAPHS]
+    graphs = [model.graph for model in models]
+    weights = [WeightInputs(graph) for graph in graphs]
+    share_matrices(graphs, weights, pair_products(graphs[0], graphs[1], share))
+    for graph in graphs:
+        tidy(graph)
+    written = {}
+    if block > 1:
+        block_channels(graphs, weights, block)
+        for graph in graphs:
+            fuse_blocked(graph)
+        for graph in graphs[1:]:
+            join_sums(graph)
+        activations = {attribute(node, "activation") for graph in graphs for node in graph}
+        name = graph_name("trial", block)
+        trial = build_trial(graphs[0], block, "HardSwish" in activations)
+        ir.save(runtime.model_of(trial), folder / f"{name}.onnx")
+        written[name] = Graph(f"{name}.onnx", None, (), ())
+    for kind, model, fed in zip(GRAPHS, models, weights, strict=True):
+        name = graph_name(kind, block)
+        model.metadata_props[WEIGHTS_KEY] = fed.listing()
+        ir.save(model, folder / f"{name}.onnx")
+        written[name] = _describe(model.graph, f"{name}.onnx", plain[kind], fed)
+    return written
+
+
+def _describe(graph: ir.Graph, file: str, plain: Graph, weights: WeightInputs) -> Graph:
+    known, fed = {t.name: t for t in plain.inputs + plain.outputs}, weights.names()
+
+    def describe(value: ir.Value) -> Tensor:
+        role = "weight" if value.name in fed else "saved"
+        name = str(value.name)
+        return known.get(name) or Tensor(name, role, "float32", shape_of(value))
+
+    inputs, outputs = map(describe, graph.inputs), map(describe, graph.outputs)
+    return Graph(file, plain.weights, tuple(inputs), tuple(outputs))
+
+
+def _fault(
+    folder: Path,
+    plain: Mapping[str, Graph],
+    tuned: Mapping[str, Graph],
+    block: int,
+    image: np.ndarray,
+    affine: np.ndarray,
+) -> str | None:
+    expected = _results(folder, [plain[name] for name in GRAPHS], image, affine)
+    try:
+        found = _results(folder, [tuned[graph_name(n, block)] for n in GRAPHS], image, affine)
+    except Exception as error:  # ONNX Runtime's errors share no narrower base class
+        return f"they don't run ({first_line(error)})"
+    for role, values in expected.items():
+        if not np.isfinite(values).all():
+            return None  # the model's own fault, which `verify` words
+        if not _agree(found[role].ravel(), values.ravel()):
+            return f"they give another {role}"
+    return None
+
+
+def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    """In ever shorter beginnings too, since late layers' gradients can dwarf early ones'."""
+    norm, floor = np.linalg.norm, 1e-6 * np.linalg.norm(expected)
+    ends = [expected.size >> halvings for halvings in range(6) if expected.size >> halvings >= 16]
+    return all(
+        norm(found[:end] - expected[:end]) <= TOLERANCE * norm(expected[:end]) + floor
+        for end in ends or [expected.size]
+    )
+
+
+def _results(
+    folder: Path, graphs: list[Graph], image: np.ndarray, affine: np.ndarray
+) -> dict[str, np.ndarray]:
+    given = {"image": image, "affine": affine}
+    made: dict[str, np.ndarray] = {}
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.enable_cpu_mem_arena = 4, False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for graph in graphs:
+        session = CPU.open(str(folder / graph.file), options)
+        weights: dict[str, Buffer] = {}
+        cpu_graphs.load_weights(session, folder.joinpath, weights)
+        feed = {}
+        for t in graph.inputs:
+            if t.role == "weight":
+                values = weights[t.name].host
+            else:
+                values = (
+                    made[t.name]
+                    if t.name in made
+                    else given.get(t.role, np.linspace(-1, 1, t.size))
+                )
+            feed[t.name] = np.asarray(values, t.dtype).reshape(t.shape)
+        names = [t.name for t in graph.outputs]
+        made.update(zip(names, session.run(names, feed), strict=True))
+    results = (t for graph in graphs for t in graph.outputs if t.role != "saved")
+    return {t.role: made[t.name].astype(np.float64) for t in results}

@@ -1,0 +1,84 @@
+"""ONNX Runtime's blocked operators in PyTorch, for the block size that this CPU doesn't have."""
+
+import numpy as np
+import onnx
+import onnx.reference
+import torch
+from onnx.reference.op_run import OpRun
+from torch.nn import functional
+
+DOMAIN = "com.microsoft.nchwc"
+ACTIVATIONS = {
+    None: lambda x: x,
+    "Relu": functional.relu,
+    "HardSwish": functional.hardswish,
+    "Clip": torch.clamp,
+    "HardSigmoid": lambda x, alpha, beta: (alpha * x + beta).clamp(0, 1),
+}
+
+
+def evaluator(path, block):
+    def planes(x):
+        _, channels, *area = x.shape
+        blocks = torch.tensor(x).reshape(channels // block, *area, block)
+        return blocks.permute(0, 3, 1, 2).reshape(x.shape)
+
+    def blocked(x):
+        blocks = x.reshape(-1, block, *x.shape[2:]).permute(0, 2, 3, 1)
+        return blocks.reshape(x.shape).numpy()
+
+    def padded(x, pads, value=0.0):
+        top, left, bottom, right = pads or [0] * 4
+        return functional.pad(x, (left, right, top, bottom), value=value)
+
+    def conv(x, w, bias=None, total=None, *, group=1, pads=None, strides=1, dilations=1, **rest):
+        outputs, inputs, *kernel = w.shape
+        step = block if inputs >= block else 1
+        w = torch.tensor(w).reshape(outputs // block, inputs // step, *kernel, step, block)
+        w = w.permute(0, 5, 1, 4, 2, 3).reshape(outputs, inputs, *kernel)
+        x = planes(x) if x.shape[1] >= block else torch.tensor(x)
+        bias = None if bias is None else torch.tensor(bias)
+        y = functional.conv2d(padded(x, pads), w, bias, strides, 0, dilations, group)
+        y = y if total is None else y + planes(total)
+        return blocked(ACTIVATIONS[rest.get("activation")](y, *rest.get("activation_params", ())))
+
+    def max_pool(x, *, kernel_shape, strides=1, pads=None, ceil_mode=0, **_):
+        x = padded(planes(x), pads, -np.inf)
+        return blocked(functional.max_pool2d(x, kernel_shape, strides, ceil_mode=bool(ceil_mode)))
+
+    def average_pool(x, *, kernel_shape, strides=1, pads=(0, 0), count_include_pad=0, **_):
+        settings = kernel_shape, strides, pads[:2], False, bool(count_include_pad)
+        return blocked(functional.avg_pool2d(planes(x), *settings))
+
+    def reorder_input(x):
+        return blocked(functional.pad(torch.tensor(x), (0, 0, 0, 0, 0, -x.shape[1] % block)))
+
+    def upsample(x, *, scales):
+        return blocked(functional.interpolate(planes(x), scale_factor=tuple(scales[2:])))
+
+    def conv_transpose(x, w, *, strides, pads, output_padding, group, dilations, **_):
+        """ONNX's own reference gets groups wrong."""
+        y = functional.conv_transpose2d(
+            torch.tensor(x), torch.tensor(w), None, strides, 0, output_padding, group, dilations
+        )
+        return padded(y, [-each for each in pads]).numpy()
+
+    functions = {
+        "Conv": conv,
+        "MaxPool": max_pool,
+        "AveragePool": average_pool,
+        "GlobalAveragePool": lambda x: blocked(planes(x).mean((2, 3), keepdim=True)),
+        "ReorderInput": reorder_input,
+        "ReorderOutput": lambda x, *, channels: planes(x)[:, :channels].numpy(),
+        "Upsample": upsample,
+    }
+
+    def operator(name, function, domain=DOMAIN):
+        def run(self, *inputs, **attributes):
+            return (function(*inputs, **attributes),)
+
+        return type(name, (OpRun,), {"op_domain": domain, "_run": run, "op_schema": None})
+
+    operators = [operator(*each) for each in functions.items()]
+    operators.append(operator("ConvTranspose", conv_transpose, ""))
+    return onnx.reference.ReferenceEvaluator(onnx.load(path), new_ops=operators)

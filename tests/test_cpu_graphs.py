@@ -1,0 +1,193 @@
+"""The graphs that are rewritten for CPUs, against autograd, and how a device comes to use them."""
+
+import json
+import platform
+import shutil
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from blocked_emulator import evaluator
+from test_tuning import DIRECTION, FRAME, SIDE, assert_results, check, mobile_net, reference_results
+from torch import nn
+
+import edge_tta
+from edge_tta import profiling
+from edge_tta.bundle import Bundle
+from edge_tta.devices import cpu_graphs as loading
+from edge_tta.export import cpu_graphs, memory_fit, memory_plan
+from edge_tta.export.passes import block_channels
+from edge_tta.manifest import GRAPHS
+from support import export_module, norm_layers, randomise_norms, tensor_of
+
+needs_blocks = pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "AMD64"), reason="few other CPUs have blocked kernels"
+)
+
+
+def unit(inputs, outputs, kernel, stride=1, groups=1, activation=nn.ReLU):
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), activation())
+
+
+class Both(nn.Module):
+    def __init__(self, join, *branches):
+        super().__init__()
+        self.join, self.branches = join, nn.ModuleList(branches)
+
+    def forward(self, x):
+        return self.join(*(branch(x) for branch in self.branches))
+
+
+def convolutional():
+    """Some widths fill blocks of 8 and not of 16, and some neither."""
+    gate = nn.AdaptiveAvgPool2d(1), nn.Conv2d(72, 64, 1), nn.ReLU(), nn.Conv2d(64, 72, 1)
+    return nn.Sequential(
+        *(unit(3, 10, 3), nn.MaxPool2d(3, 1, 1), unit(10, 24, 1, activation=nn.Hardswish)),
+        unit(24, 24, 5, 2, groups=24, activation=nn.ReLU6),
+        Both(torch.add, unit(24, 32, 3, 2, activation=nn.Identity), unit(24, 32, 1, 2)),
+        Both(lambda *parts: torch.cat(parts, 1), unit(32, 32, 3, groups=2), unit(32, 16, 1)),
+        unit(48, 72, 2, 2, activation=nn.SiLU),
+        Both(torch.mul, nn.Identity(), nn.Sequential(*gate, nn.Hardsigmoid())),
+        *(nn.AvgPool2d(3, 2, 1), unit(72, 6, 3, 2, groups=3), nn.Flatten(), nn.Linear(24, 5)),
+    )
+
+
+def tokenwise():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 6, 4, 4), nn.BatchNorm2d(6), nn.Flatten(2)),
+        *(nn.Linear(144, 40), nn.LayerNorm(40), nn.Linear(40, 200), nn.GELU()),
+        *(nn.Linear(200, 160), nn.LayerNorm(160), nn.Flatten(), nn.Linear(960, 5)),
+    )
+
+
+def prepared(build):
+    torch.manual_seed(0)
+    module = build()
+    randomise_norms(module)
+    for layer in norm_layers(module):
+        layer.weight.data[::2] *= -1
+        layer.eps = 1e-12 if isinstance(layer, nn.BatchNorm2d) else layer.eps
+    for layer in norm_layers(module)[1:]:  # before a MaxPool, every value would tie
+        layer.weight.data[1] = 0
+    return module.eval(), reference_results(module.eval())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def any_size_pays():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu_graphs, "FEWEST_SITE_VALUES", 1000)
+        patch.setattr(cpu_graphs, "FEWEST_SHARED_BYTES", 1000)
+        patch.setattr(memory_plan, "FEWEST_SHARED_BYTES", 1000)
+        yield
+
+
+@pytest.fixture(scope="module")
+def net():
+    return prepared(convolutional)
+
+
+@pytest.fixture(scope="module")
+def bundle(net, tmp_path_factory):
+    return export_module(net[0], tmp_path_factory.mktemp("blocked") / "model.tta", size=SIDE)
+
+
+def files_in_use(bundle):
+    return [edge_tta.load(bundle, threads=1)._engine.graphs[name].file for name in GRAPHS]
+
+
+def operators(path):
+    return Counter(node.op_type for node in onnx.load(path, load_external_data=False).graph.node)
+
+
+@needs_blocks
+def test_this_cpu_runs_blocked_graphs_that_match_autograd(net, bundle):
+    assert files_in_use(bundle)[0] in ("forward.8.onnx", "forward.16.onnx")
+    check(bundle, net[1])
+    assert sum(loading._passes(bundle / f"trial.{block}.onnx") for block in (8, 16)) == 1
+
+
+@pytest.mark.parametrize("block", [8, 16])
+def test_either_block_matches_autograd_when_emulated(block, net, bundle):
+    source = edge_tta.load(bundle, threads=1)._source
+    given = {
+        "image": tensor_of(FRAME).contiguous().numpy(),
+        "affine": source.affine.read(),
+        "logits_gradient": DIRECTION,
+    }
+    values = {}
+    for graph in (source.manifest.graphs[f"{name}.{block}"] for name in GRAPHS):
+        (listing,) = onnx.load(bundle / graph.file, load_external_data=False).metadata_props
+        for name, fields in json.loads(listing.value).items():
+            stored = loading.Stored(*fields)
+            raw = np.fromfile(bundle / stored.file, "<f4", np.prod(stored.shape), "", stored.offset)
+            values[name] = stored.arrange(raw).reshape(stored.padded)
+        for t in graph.inputs:
+            values.setdefault(t.name, given.get(t.role, np.zeros(t.shape, t.dtype)))
+        session = evaluator(bundle / graph.file, block)
+        values.update(zip(session.output_names, session.run(None, values), strict=True))
+    assert_results(values["edge_tta/affine_gradient"], values["edge_tta/moments"], net[1])
+
+    random, trial = np.random.default_rng(0), evaluator(bundle / f"trial.{block}.onnx", block)
+    feed = {"image": random.random((1, 3, 6, 6), "f"), "scale": random.random(16, "f")}
+    assert trial.run(None, feed)[0] < loading.TRIAL_TOLERANCE / 10
+
+
+def test_the_layout_changes_only_around_what_has_no_blocked_form(bundle):
+    forward, backward = (operators(bundle / f"{name}.8.onnx") for name in GRAPHS[:2])
+    assert forward["BatchNormalization"] == forward["ReorderOutput"] == 1  # the odd groups
+    assert forward["HardSwish"] == forward["Clip"] == forward["ReorderInput"] == 0
+    assert backward["ConvTranspose"] < operators(bundle / "backward.onnx")["ConvTranspose"] - 2
+
+
+def test_a_device_that_fails_the_trial_runs_the_plain_graphs(net, bundle, tmp_path):
+    copy = shutil.copytree(bundle, tmp_path / "copy.tta")
+    read = Bundle.read(copy)
+    (copy / "trial.8.onnx").write_bytes(b"not for this release")
+    (copy / "trial.16.onnx").write_bytes(b"not for this release")
+    Bundle.write(copy, read.manifest, read.arrays)
+    assert files_in_use(copy) == [f"{name}.onnx" for name in GRAPHS]
+    check(copy, net[1])
+
+
+@needs_blocks
+def test_export_leaves_out_graphs_that_come_out_wrong(net, bundle, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(block_channels, "STEEP", 1.0)
+    monkeypatch.setattr(loading, "BLOCKS", [int(files_in_use(bundle)[0].split(".")[1])])
+    monkeypatch.setattr(loading, "TRIAL_TOLERANCE", np.inf)
+    bundle = export_module(net[0], tmp_path / "model.tta", size=SIDE)
+    assert "they give another affine_gradient" in caplog.text
+    assert {path.stem for path in bundle.glob("*.onnx")} == {*GRAPHS, "frozen"}
+    check(bundle, net[1])
+
+
+def test_operators_are_profiled_with_their_weights(bundle):
+    camera = edge_tta.load(bundle, threads=1).adapter("tent")
+    assert {cost.graph for cost in profiling.time_operators(camera, GRAPHS)} == {*GRAPHS}
+
+
+def test_the_leanest_plan_matches_autograd(tmp_path, monkeypatch):
+    module, peaks = mobile_net(), iter([2, 1])
+    monkeypatch.setattr(memory_fit, "measure_peak", lambda _: next(peaks))
+    monkeypatch.setattr(memory_fit, "MOST_TRIES", 2)
+    bundle = export_module(module, tmp_path / "model.tta", size=SIDE, memory=1)
+    assert "backward.8" in check(bundle, reference_results(module)).graphs
+
+
+def test_leaner_plans_share_more_matrices(tmp_path, monkeypatch):
+    (module, expected), shared = prepared(tokenwise), []
+
+    def measure(folder):
+        graphs = check(folder, expected).graphs
+        assert files_in_use(folder) == [f"{name}.1.onnx" for name in GRAPHS]
+        forward, backward = (set(graphs[f"{name}.1"].inputs) for name in GRAPHS[:2])
+        shared.append(sorted(t.size for t in forward & backward if t.role == "weight"))
+        return 1 if len(shared[-1]) == 4 else 2
+
+    monkeypatch.setattr(cpu_graphs, "FEWEST_SITE_VALUES", 10_000)
+    monkeypatch.setattr(memory_fit, "measure_peak", measure)
+    monkeypatch.setattr(memory_fit, "MOST_TRIES", 100)
+    export_module(module, tmp_path / "model.tta", size=SIDE, memory=1)
+    assert shared[0] == [960 * 5, 144 * 40, 40 * 200] and shared[-1] == [*shared[0], 200 * 160]
