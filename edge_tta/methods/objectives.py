@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from edge_tta.kernels import Average, ScoreRule
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from edge_tta.kernels import Average, Buffer, Score, ScoreRule
 
 from .parameters import Parameters
 from .part import BATCH, Closing, Frame, Part, moving_rate
@@ -62,6 +67,36 @@ class RedundancyFilter(Part):
         if closing.update.keep >= 0:
             self._scorer.accepted_average.clear()
             self.in_average = 0
+
+
+class ClassQuota(Part):
+    """Takes the second filter's place where classes are too few for a cosine to tell them apart.
+
+    Each class gets an even share of a window. Otherwise one that fills the stream would make
+    nearly all of the gradient, and the model would learn to answer with it.
+    """
+
+    name = "class_quota"
+
+    def __init__(self, classes: int, window: int) -> None:
+        self._quota = math.ceil(window / classes)
+        self._accepted = np.zeros(classes, np.int64)
+
+    def answer(self, logits: Buffer, score: Score) -> Score:
+        full = self._accepted[score.logits.argmax()] >= self._quota
+        return score._replace(selected=False) if full else score
+
+    def commit(self, frame: Frame) -> None:
+        self._accepted[frame.score.logits.argmax()] += frame.score.selected
+
+    def plan(self, closing: Closing) -> None:
+        self._accepted[:] = 0
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"accepted": self._accepted.copy()}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._accepted[:] = arrays.get("accepted", self._accepted)
 
 
 class WaitForStatistics(Part):

@@ -19,7 +19,7 @@ from .health import Monitor
 from .levels import Levels, is_flat_by_nature
 from .loop import Recipe
 from .novelty import NoveltyGate
-from .objectives import EntropyFilter, RedundancyFilter, WaitForStatistics
+from .objectives import ClassQuota, EntropyFilter, RedundancyFilter, WaitForStatistics
 from .options import Options
 from .parameters import Parameters, SourceParameters
 from .part import BATCH, Part
@@ -32,6 +32,7 @@ from .steps import CountedStep, Optimiser, PlainStep, SharpnessAwareStep, Window
 # classes in view, and normalising by them erases a common class. With few classes, each is common.
 DEPTH, FEW_CLASSES_DEPTH = 0.75, 0.5
 FEW_CLASSES = 20
+FEWEST_FOR_COSINES = 10  # classes, for EATA's second filter
 
 
 class _Kit:
@@ -89,8 +90,8 @@ class _Kit:
     def eata_filters(self, published: bool) -> list[Part]:
         parts: list[Part] = [EntropyFilter(self.entropy_limit, weighted=True)]
         # No prediction's cosine with a uniform m is below 1 / sqrt(K), so the limit must follow K.
-        scaled = 0.05 * math.sqrt(1000 / self.classes) if self.classes >= 10 else None
-        if limit := self.options.get("eps", scaled):
+        scaled = 0.05 * math.sqrt(1000 / self.classes)
+        if limit := self.options.get("eps", scaled if self.classes >= FEWEST_FOR_COSINES else None):
             parts.append(RedundancyFilter(self.scorer, limit, published))
         return parts
 
@@ -169,7 +170,7 @@ def _auto(kit: _Kit) -> Recipe:
     if kit.options.get("levels", not is_flat_by_nature(source.bundle)):
         guards.append(Levels(None if detects else doubt))
     streams, sites = source.manifest.has_statistics, source.manifest.sites
-    if streams and not kit.transformer:
+    if streams and not (kit.transformer or source.manifest.all_layers):
         depth = FEW_CLASSES_DEPTH if kit.classes <= FEW_CLASSES else DEPTH
         parameters.streamed = sum(site.channels for site in sites[: math.ceil(depth * len(sites))])
     if streams and source.manifest.integer_convolutions:
@@ -180,6 +181,8 @@ def _auto(kit: _Kit) -> Recipe:
     count, lr = (16, 2.5e-4) if streams else (8, 5e-4)
     window = kit.options.get("window", count)
     optimiser = kit.optimiser(lr * min(window / count, 1), nesterov=False)
+    if kit.classes < FEWEST_FOR_COSINES:
+        guards.append(ClassQuota(kit.classes, window))
     return kit.recipe(
         CountedStep(parameters, kit.counters, window, kit.scorer, optimiser),
         *kit.eata_filters(published=False),
