@@ -107,7 +107,7 @@ def _restore(bundle: Bundle, path: Path) -> Loop:
     loop = Loop(compose(method, SourceParameters(bundle, NumpyKernels()), Options(options)))
     try:
         loop.restore(state)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise damaged(path, str(error)) from error
     return loop
 

@@ -12,6 +12,7 @@ from support import (
     export_module,
     frames,
     learned_state,
+    tiny_net,
 )
 
 
@@ -231,6 +232,42 @@ def test_it_adapts_only_the_early_layers(batch_model):
     assert moved[:, :14].all() and not moved[:, 14:].any()
     learned = camera.parameters != theta
     assert learned[:28].all() and not learned[28:].any()
+
+
+def test_all_layers_makes_it_adapt_the_late_ones_too(batch_net, tmp_path):
+    bundle = export_module(batch_net, tmp_path / "model.tta", all_layers=True)
+    camera = edge_tta.load(bundle, threads=1).adapter(always=True)
+    theta = camera.parameters
+    feed(camera, cast(frames(300)))
+    assert (camera.parameters != theta).all()
+
+
+def test_with_few_classes_none_gets_more_than_its_share_of_a_window(tmp_path):
+    bundle = export_module(tiny_net("group", classes=4), tmp_path / "m.tta", calibrate=frames(8))
+    model = edge_tta.load(bundle, threads=1)
+    frozen = model.adapter("frozen")
+    one_class = [frame for frame in frames(600) if frozen(frame).probabilities[0] > 0.9][:40]
+    options = {"always": True, "window": 8, "levels": False}
+    feed(camera := model.adapter(**options), one_class[:20])
+    assert camera.stats.learned_frames > 8 and camera.stats.backward_passes == 2
+
+    camera.save(tmp_path / "state")
+    (resumed := model.adapter(**options)).load(tmp_path / "state")
+    feed(resumed, one_class[20:])
+    assert resumed.stats.learned_frames > 20 and resumed.stats.backward_passes == 2
+    feed(resumed, frames(60, seed=1))
+    assert resumed.stats.updates > 1 and resumed.stats.backward_passes > 8
+
+
+@pytest.mark.parametrize("say", [0.4, 0.6])
+def test_with_time_for_one_pass_the_surer_model_answers(say, batch_model):
+    feed(camera := batch_model.adapter(), cast(frames(100)))
+    loop, picture = camera._loop, cast(frames(1, seed=1))[0]
+    next(part for part in loop.parts if part.name == "answer").say = say
+    before = camera.stats.forward_passes
+    frame = loop.predict(picture, batch_model._engine.borrow(), True, single_pass=True)
+    assert camera.stats.forward_passes == before + 1 and not frame.idle
+    assert np.array_equal(frame.score.logits, frame.frozen.logits) == (say < 0.5)
 
 
 def test_fog_over_many_scenes_is_not_taken_for_one_scene(batch_model):

@@ -43,6 +43,9 @@ class BothModels(Part):
         if self._manifest.has_statistics:
             parameters.set_share(0.0)
 
+    def needs_both_passes(self) -> bool:
+        return self.say < 0.5  # alone, the less sure model can be far the worse
+
     def reference(self) -> Buffer:
         return self._parameters.source.affine
 

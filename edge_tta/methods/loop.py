@@ -82,11 +82,12 @@ class Loop:
         workspace.show(picture)
 
         # The adapted pass goes last, so that its activations are the ones left for `learn`.
-        needs_frozen = idle or self.recipe.window is None or reference is source.affine
+        watched = idle or self.recipe.window is None or reference is source.affine
+        needs_frozen = watched or (single_pass and any(p.needs_both_passes() for p in self.parts))
         frozen = None
         if needs_frozen or with_frozen:
             logits = workspace.forward(source.affine)
-            for part in self.parts if needs_frozen else ():
+            for part in self.parts if watched else ():
                 part.observe(workspace)
             if with_frozen or not reference:
                 frozen = self.recipe.scorer.score(logits, ScoreRule())

@@ -93,6 +93,10 @@ class Part:
         """Whether the frozen model alone should answer the next frame."""
         return False
 
+    def needs_both_passes(self) -> bool:
+        """Whether the frozen model should answer if there is time for only one pass."""
+        return False
+
     def reference(self) -> Buffer | None:
         """An affine for a second pass, if this part needs to compare the next frame with one."""
         return None
@@ -108,7 +112,7 @@ class Part:
         return picture
 
     def answer(self, logits: Buffer, score: Score) -> Score:
-        """The adapted model's score, with any correction to its answer."""
+        """The adapted model's score, with any correction to its answer or its selection."""
         return score
 
     def admits(self, frame: Frame) -> bool:
