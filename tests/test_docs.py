@@ -169,13 +169,22 @@ def pooled_net():
     return torch.nn.Sequential(body, *layers).eval()
 
 
+def help_example(*command):
+    """It must fit on one line, to be pasted."""
+    shown = CliRunner().invoke(app, [*command, "--help"]).output
+    return shlex.split(re.search(r"Example: (.+)\n\n", shown)[1])
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_an_example_that_works(name, home):
-    shown = CliRunner().invoke(app, [name, "--help"]).output
-    example = re.search(r"Example:\s+(.+?)\n\n", shown, re.DOTALL)[1]
-    words = shlex.split(example.replace("\\\n", " "))
+    words = help_example(name)
     assert words[:2] == ["edge-tta", name]
     check(words)
+
+
+def test_the_first_help_has_an_example():
+    _, name, *arguments = help_example()
+    COMMANDS[name].make_context(name, arguments)
 
 
 @pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
