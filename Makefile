@@ -6,7 +6,8 @@ CPP_BUILD := build/cpp
 CPP_CLIP := build/pixelated.mkv
 DEVICE_BUNDLES := $(CURDIR)/build/device
 TEST_DEVICE = .ci/installs/device_tests.sh "$(CURDIR)"/build/wheel/*.whl "$(DEVICE_BUNDLES)"
-NEWEST_PYTHON ?= 3.15
+# The newest that ONNX Runtime has wheels for.
+NEWEST_PYTHON ?= 3.14
 JOBS ?= 2
 # What `make cpp` runs on.
 BUNDLE ?= $(DEMO_BUNDLE)
