@@ -79,8 +79,11 @@ def read_image(path: Path) -> np.ndarray:
     check_pixels(_declared_pixels(path), str(path))
     try:
         # From bytes, because imread fails on non-ASCII names on some platforms.
-        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    except (OSError, MemoryError, cv2.error):
+        data = np.fromfile(path, np.uint8)
+        if data[8:12].tobytes() == b"WEBP":
+            return _read_webp(path)
+        image = cv2.imdecode(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    except Exception:  # a damaged file can raise anything
         image = None
     if image is None or image.dtype not in (np.uint8, np.uint16):
         raise _unreadable(path)
@@ -90,6 +93,16 @@ def read_image(path: Path) -> np.ndarray:
         bits = next(bits for bits in (10, 12, 14, 16) if brightest < 1 << bits)
         image = np.right_shift(image, bits - 8, out=image).astype(np.uint8)
     return image
+
+
+def _read_webp(path: Path) -> np.ndarray:
+    """With Pillow, because OpenCV 4.8, which JetPack 6 has, ignores a WebP's EXIF tag."""
+    import PIL.Image
+    import PIL.ImageOps
+
+    with PIL.Image.open(path) as picture:
+        PIL.ImageOps.exif_transpose(picture, in_place=True)
+        return cv2.cvtColor(np.asarray(picture.convert("RGB")), cv2.COLOR_RGB2BGR)
 
 
 def check_pixels(pixels: float, name: str) -> None:
