@@ -36,7 +36,7 @@ class Contender:
 
 @contextmanager
 def started(entries: dict[str, Entry], frames: Path) -> Iterator[dict[str, Contender]]:
-    """Once all have loaded."""
+    """They load one by one, because a budget times the frozen model as it does."""
     script, pipes = Path(__file__).with_name("contenders.py"), subprocess.PIPE
     with ExitStack() as stack:
         contenders = {}
@@ -44,9 +44,7 @@ def started(entries: dict[str, Entry], frames: Path) -> Iterator[dict[str, Conte
             command = [sys.executable, script, kind, json.dumps(arguments, default=str)]
             process = subprocess.Popen(command, stdin=pipes, stdout=pipes, text=True)
             contenders[name] = Contender(stack.enter_context(process))
-            contenders[name].send(frames, [])
-        for contender in contenders.values():
-            contender.receive()
+            contenders[name].turn(frames, [])
         yield contenders
 
 
