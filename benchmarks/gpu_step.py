@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from contenders import LR, Step, as_input, peak_mb
+from contenders import LR, Step, as_input, peak_mb, pytorch
 
 WARM_UP, FRAMES, SIDE = 30, 300, 224
 
@@ -62,23 +62,8 @@ def ours(folder: str, precision: str, graphs: bool) -> Step:
     return step
 
 
-def pytorch(folder: str, name: str) -> Step:
-    import timm
-    import torch
-
-    module = timm.create_model(name).eval().requires_grad_(False).cuda()
-    kinds = torch.nn.BatchNorm2d, torch.nn.LayerNorm
-    theta = [t for m in module.modules() if isinstance(m, kinds) for t in (m.weight, m.bias)]
-    optimiser = torch.optim.SGD([tensor.requires_grad_() for tensor in theta], LR, momentum=0.9)
-
-    def step(frame: np.ndarray) -> int:
-        logits = module(torch.from_numpy(as_input(frame)).cuda())
-        optimiser.zero_grad()
-        (-logits.softmax(1) * logits.log_softmax(1)).sum().backward()
-        optimiser.step()
-        return int(logits.argmax())
-
-    return step
+def pytorch_tent(folder: str, name: str) -> Step:
+    return pytorch(name, "tent", device="cuda")
 
 
 def contenders(name: str) -> dict[str, tuple[Callable[..., Step], tuple]]:
@@ -88,7 +73,7 @@ def contenders(name: str) -> dict[str, tuple[Callable[..., Step], tuple]]:
         "edge-tta": (ours, ("fp32", False)),
         "edge-tta, CUDA graphs": (ours, ("fp32", True)),
         "edge-tta, fp16, CUDA graphs": (ours, ("fp16", True)),
-        "PyTorch Tent": (pytorch, (name,)),
+        "PyTorch Tent": (pytorch_tent, (name,)),
     }
 
 

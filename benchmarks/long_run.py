@@ -7,6 +7,7 @@ OUT to carry on where it stopped; empty OUT after changing a method.
 """
 
 import argparse
+import dataclasses
 import itertools
 import logging
 import multiprocessing
@@ -22,7 +23,7 @@ from edge_tta.bundle import Bundle
 from edge_tta.evaluation.classes import Classes
 from edge_tta.evaluation.images import from_folder
 from edge_tta.evaluation.metrics import compare, gain_by_frame, moving_mean
-from edge_tta.evaluation.records import Record
+from edge_tta.evaluation.records import FROZEN, Record
 from edge_tta.evaluation.render import Damage, Studio
 from edge_tta.evaluation.runs import Method, Runner
 from edge_tta.evaluation.streams import STREAMS, plan_shots
@@ -75,7 +76,9 @@ def run(job: tuple[argparse.Namespace, str]) -> Record:
         if done % args.spell == 0:
             print(f"{name}: {done} of {len(trial.labels)} frames", file=sys.stderr, flush=True)
 
-    return runner.run(trial, Method.parse(name), None, report)
+    cell = dataclasses.replace(runner.cell(trial, Method.parse(name)), with_frozen=True)
+    runner.complete(cell, report)
+    return cell.ledger.read() | cell.ledger.read(FROZEN)
 
 
 def frames_to_recover(right: np.ndarray, spell: int) -> int | None:

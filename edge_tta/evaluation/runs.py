@@ -27,7 +27,7 @@ from edge_tta.methods.recipes import check_method
 from edge_tta.model import Model, open_model
 from edge_tta.result import Result
 
-from .records import COUNTS, FROZEN, PAGE_FRAMES, Ledger, Record
+from .records import COUNTS, FROZEN, PAGE_FRAMES, Ledger
 from .trial import Trial
 
 CHECKPOINT_SECONDS = 20
@@ -81,20 +81,6 @@ class Runner:
         name = hashlib.sha256(recipe.encode()).hexdigest()[:24]
         ledger = Ledger(self._folder / name, len(trial.labels))
         return Cell(trial, method, ledger, method.name == "frozen" or ledger.holds_frozen())
-
-    def run(
-        self, trial: Trial, method: Method, frozen: Record | None, progress: Callable[[int], None]
-    ) -> Record:
-        """One run, here and now. `frozen` is an earlier record of this trial, to spare its pass."""
-        cell = self.cell(trial, method)
-        if frozen is None and not cell.ledger.done():
-            cell = dataclasses.replace(cell, with_frozen=True)
-        self.complete(cell, progress)
-        if cell.with_frozen:
-            return cell.ledger.read() | cell.ledger.read(FROZEN)
-        return (
-            frozen or self.run(trial, Method.parse("frozen"), None, progress)
-        ) | cell.ledger.read()
 
     def complete(self, cell: Cell, progress: Callable[[int], None]) -> None:
         with durable.sole_writer(cell.ledger.stem):
