@@ -72,6 +72,8 @@ def test_label_files(name, tmp_path):
         ["1", "0"],
         ["[a]", "[b]"],
         ["µ-chip", "Ölfleck", "50 €", "✗", "piñata"],  # and what looks like Windows-1252 is UTF-8
+        ["✗", "OK", "²"],
+        ["✓", "½ full", "<5mm", "OK"],
     ],
 )
 def test_what_looks_like_syntax_may_be_a_name(names, tmp_path):
