@@ -81,13 +81,16 @@ class ClassQuota(Part):
     def __init__(self, classes: int, window: int) -> None:
         self._quota = math.ceil(window / classes)
         self._accepted = np.zeros(classes, np.int64)
+        self._top = 0
 
     def answer(self, logits: Buffer, score: Score) -> Score:
-        full = self._accepted[score.logits.argmax()] >= self._quota
-        return score._replace(selected=False) if full else score
+        if not score.selected:
+            return score
+        self._top = int(logits.read().argmax())  # the gradient sharpens this, not the mixed answer
+        return score._replace(selected=bool(self._accepted[self._top] < self._quota))
 
     def commit(self, frame: Frame) -> None:
-        self._accepted[frame.score.logits.argmax()] += frame.score.selected
+        self._accepted[self._top] += frame.score.selected
 
     def plan(self, closing: Closing) -> None:
         self._accepted[:] = 0
@@ -96,7 +99,10 @@ class ClassQuota(Part):
         return {"accepted": self._accepted.copy()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self._accepted[:] = arrays.get("accepted", self._accepted)
+        accepted = arrays.get("accepted", self._accepted)
+        if (accepted.shape, accepted.dtype) != (self._accepted.shape, self._accepted.dtype):
+            raise ValueError(f"{self.name}.accepted has the wrong shape or type")
+        self._accepted = accepted.copy()
 
 
 class WaitForStatistics(Part):
