@@ -22,8 +22,8 @@ from edge_tta.methods.options import Options
 from edge_tta.methods.parameters import SourceParameters
 from edge_tta.methods.recipes import compose
 from edge_tta.methods.roid import Appraiser
-from edge_tta.sources import synthetic_frames
 from edge_tta.state import damaged, read_state, saved_method
+from edge_tta.synthetic import synthetic_frames
 
 from . import runtime
 from .branches import Branches

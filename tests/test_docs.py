@@ -139,7 +139,7 @@ def check(words):
             parse_benchmark(script, *rest)  # each takes minutes, on real models
         case ["make", target, *_]:  # these install packages, or are this suite
             assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
-        case ["pip", "install", package, *_]:  # it needs a network; .ci/installs/ runs it
+        case ["pip", "install", package, *_]:  # it needs a network
             extras = re.fullmatch(r"\.(?:\[(.+)\])?", package)[1] or ""
             for extra in filter(None, extras.split(",")):
                 assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
@@ -198,4 +198,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme, *pages = manual.PAGES
-    assert {f"docs/{page.name}" for page in pages} <= set(manual.links(readme))
+    table = readme.read_text(encoding="utf-8").partition("\n## Docs\n")[2]
+    assert all(f"](docs/{page.name})" in table for page in pages)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# device_tests.sh WHEEL BUNDLES PYTHON_VERSION [REQUIREMENT...]: the tests that need no PyTorch.
+# device_tests.sh WHEEL BUNDLES PYTHON_VERSION [REQUIREMENT...]: the device's tests.
 source "$(dirname "$0")/common.sh"
 wheel=$1 bundles=$2 version=$3
 shift 3

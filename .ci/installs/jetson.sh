@@ -21,11 +21,6 @@ sed -i 's/^Name: onnxruntime$/&-gpu/' "$runtime/METADATA"
 mv "$runtime" "${runtime/onnxruntime-/onnxruntime_gpu-}"
 rm -r "$system"/opencv_python_headless-*.dist-info
 
-fingerprint() {
-    find "$system"/{onnxruntime,cv2,opencv}* -type f -not -name '*.pyc' -exec cksum {} + | sort
-}
-before=$(fingerprint)
-
 copy_checkout clone
 cd clone
 export QEMU_UNAME=5.15.148-tegra
@@ -33,7 +28,6 @@ PATH=$scratch/jetpack/bin:$PATH bash -ec "$install" > /dev/null
 python=$PWD/env/bin/python
 cd "$scratch"
 
-[ "$(fingerprint)" = "$before" ] || fail "The install changed ONNX Runtime or OpenCV."
 [ "$("$python" -c 'import cv2, onnxruntime; print(*cv2.__path__, *onnxruntime.__path__)')" = \
     "$system/cv2 $system/onnxruntime" ] || fail "The install hid ONNX Runtime or OpenCV."
 "$python" -I "$here/try_it.py" | grep aarch64

@@ -12,7 +12,8 @@ import typer
 import edge_tta
 from edge_tta import profiling
 from edge_tta.methods.counters import totals
-from edge_tta.sources import open_source, synthetic_frames
+from edge_tta.sources import open_source
+from edge_tta.synthetic import synthetic_frames
 
 from . import options, terminal
 
