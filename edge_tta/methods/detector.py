@@ -78,6 +78,15 @@ class ShiftDetector(Part):
             return self.lone_drift >= 1
         return None if self.verdict == NONE else bool(self.verdict)
 
+    @property
+    def change_limit(self) -> float:
+        """The squared distance beyond which two signatures are of different inputs."""
+        return CHANGE * (self.scatter + LEAST_SCATTER)
+
+    def signature(self) -> np.ndarray:
+        """The slow average of x. On a GPU this waits, so it is not for every frame."""
+        return self.history.read().reshape(4, -1)[-1]
+
     def idles(self) -> bool:
         return self._gates and not self.shifted
 
@@ -146,7 +155,7 @@ class ShiftDetector(Part):
             rate = moving_rate(self.frames - 1, 1, 1 / MIDDLING)
             self.scatter += rate * (seen.step / 2 - self.scatter)
         self.frames += 1
-        if self.frames > FAST and seen.change > CHANGE * (self.scatter + LEAST_SCATTER):
+        if self.frames > FAST and seen.change > self.change_limit:
             self._changed = True
             self.frames, self.scatter = 0, 0.0
         elif self.frames >= FEWEST_FRAMES:

@@ -100,6 +100,10 @@ class Parameters(Part):
         self.statistics.copy_from(self.source.statistics)
         self._stale = True
 
+    def set_theta(self, theta: np.ndarray) -> None:
+        self.theta.write(theta)
+        self._stale = True
+
     def set_share(self, share: float) -> None:
         self._stale |= share != self.share
         self.share = share

@@ -24,6 +24,7 @@ from .options import Options
 from .parameters import Parameters, SourceParameters
 from .part import BATCH, Part
 from .probe import probe_parts
+from .recall import Recall
 from .resets import PeriodicReset, RecoveryReset
 from .scorer import Scorer
 from .steps import CountedStep, Optimiser, PlainStep, SharpnessAwareStep, Window
@@ -164,9 +165,10 @@ def _auto(kit: _Kit) -> Recipe:
     detects = can_detect(source)
     novelty, doubt = NoveltyGate(kit.counters), Doubt(counts_repeats=not detects)
     guards: list[Part] = [novelty, doubt, BothModels(parameters, doubt)]
+    detector = None
     if detects:
         gates = not kit.options.get("always", False)
-        guards.append(ShiftDetector(parameters, novelty, doubt, gates))
+        guards.append(detector := ShiftDetector(parameters, novelty, doubt, gates))
     if kit.options.get("levels", not is_flat_by_nature(source.bundle)):
         guards.append(Levels(None if detects else doubt))
     streams, sites = source.manifest.has_statistics, source.manifest.sites
@@ -183,6 +185,8 @@ def _auto(kit: _Kit) -> Recipe:
     optimiser = kit.optimiser(lr * min(window / count, 1), nesterov=False)
     if kit.classes < FEWEST_FOR_COSINES:
         guards.append(ClassQuota(kit.classes, window))
+    if detector:
+        guards.append(Recall(parameters, detector))
     return kit.recipe(
         CountedStep(parameters, kit.counters, window, kit.scorer, optimiser),
         *kit.eata_filters(published=False),

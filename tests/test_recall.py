@@ -1,0 +1,101 @@
+"""What auto keeps for a shift that returns."""
+
+import numpy as np
+import pytest
+
+import edge_tta
+from edge_tta.methods.recall import RETAINED
+from support import frames, learned_state
+
+SPELL = 200
+
+
+def tinted(tint, count=SPELL, seed=0):
+    return [(0.3 * frame + tint).astype(np.uint8) for frame in frames(count, seed)]
+
+
+RED, GREEN, BLUE = 170 * np.eye(3)[::-1]
+
+
+def new_camera(model, **options):
+    """Its steps are large and frequent, so that a short spell leaves a clear mark."""
+    return model.adapter(lr=0.01, window=4, levels=False, **{"reset": "none", **options})
+
+
+def offsets_along(camera, stream, source):
+    """Theta less the source's, after each frame."""
+    return np.array([(camera(frame), camera.parameters - source)[1] for frame in stream])
+
+
+def last_before_the_reset(offsets):
+    return offsets[np.flatnonzero(~offsets.any(axis=1))[0] - 1]
+
+
+def first_after_the_reset(offsets):
+    """And how many frames after the reset it came."""
+    learned = offsets.any(axis=1)
+    reset = np.flatnonzero(~learned)[0]
+    wait = np.flatnonzero(learned[reset:])[0]
+    return offsets[reset + wait], wait
+
+
+@pytest.fixture(scope="module")
+def source(batch_model):
+    return batch_model.adapter("frozen").parameters
+
+
+def test_a_shift_that_returns_takes_up_where_it_left_off(batch_model, source):
+    camera = new_camera(batch_model)
+    offsets_along(camera, tinted(RED), source)
+    other = offsets_along(camera, tinted(BLUE, seed=1), source)
+    assert first_after_the_reset(other)[1] > 64  # a new shift starts from the source
+    recalled, wait = first_after_the_reset(offsets_along(camera, tinted(RED, seed=2), source))
+    assert wait == 32
+    np.testing.assert_allclose(recalled, RETAINED * last_before_the_reset(other), atol=1e-6)
+
+
+def test_it_is_kept_through_clean_frames_and_a_restart(batch_model, source, tmp_path):
+    camera = new_camera(batch_model)
+    offsets_along(camera, tinted(RED), source)
+    clean = offsets_along(camera, frames(SPELL, seed=1), source)
+    assert not clean[-100:].any() and not camera.stats.health.shifted
+    camera.save(tmp_path / "state")
+    (resumed := new_camera(batch_model)).load(tmp_path / "state")
+    recalled, _ = first_after_the_reset(offsets_along(resumed, tinted(RED, seed=2), source))
+    np.testing.assert_allclose(recalled, RETAINED * last_before_the_reset(clean), atol=1e-6)
+
+
+@pytest.mark.parametrize("periodic", [False, True], ids=["reset()", "periodic"])
+def test_a_whole_reset_forgets_every_shift(periodic, batch_model):
+    options = {"reset": "periodic", "period": SPELL + 50} if periodic else {}
+    camera = new_camera(batch_model, **options)
+    for frame in tinted(RED) + tinted(BLUE, 100, seed=1):
+        camera(frame)
+    assert len(learned_state(camera)["recall.offsets"]) == 1
+    if periodic:
+        for frame in tinted(BLUE, 250, seed=2):
+            camera(frame)
+    else:
+        camera.reset()
+    assert len(learned_state(camera)["recall.offsets"]) == 0
+
+
+def test_only_the_latest_shifts_are_kept(batch_model, monkeypatch):
+    monkeypatch.setattr("edge_tta.methods.recall.SHIFTS", 2)
+    camera, kept = new_camera(batch_model), []
+    for seed, tint in enumerate([RED, GREEN, BLUE, RED + GREEN]):
+        for frame in tinted(tint, seed=seed):
+            camera(frame)
+        kept.append(learned_state(camera)["recall.offsets"])
+    assert [len(each) for each in kept] == [0, 1, 2, 2]
+    np.testing.assert_array_equal(kept[3][0], kept[2][1])
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (1, 3), (2, None)])
+def test_a_state_with_misshapen_offsets_is_refused(shape, batch_model, source, tmp_path):
+    camera = new_camera(batch_model)
+    recall = next(part for part in camera._loop.parts if part.name == "recall")
+    recall._offsets = np.zeros([side or source.size for side in shape], np.float32)
+    camera.save(tmp_path / "state")
+    with pytest.raises(edge_tta.EdgeTTAError, match="wrong shape"):
+        new_camera(batch_model).load(tmp_path / "state")
