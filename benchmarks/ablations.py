@@ -7,6 +7,7 @@ from edge_tta.methods.asr import AdaptiveSelectiveReset
 from edge_tta.methods.detector import ShiftDetector
 from edge_tta.methods.fisher import FirstFramesFisher, FisherPenalty
 from edge_tta.methods.objectives import EntropyFilter, RedundancyFilter
+from edge_tta.methods.recall import Recall
 from edge_tta.methods.recipes import METHODS
 from edge_tta.methods.steps import CountedStep, SharpnessAwareStep, Window
 
@@ -34,13 +35,13 @@ def no_statistics(kit):
 
 
 def no_gradients(kit):
-    recipe = without(EntropyFilter, RedundancyFilter, *FISHER, AdaptiveSelectiveReset)(kit)
+    recipe = without(EntropyFilter, RedundancyFilter, *FISHER, AdaptiveSelectiveReset, Recall)(kit)
     return dataclasses.replace(recipe, window=Window(kit.parameters, kit.counters, kit.window))
 
 
 def no_frozen_pass(kit):
-    """The detector, the mixed answer and ASR all need it. The adapted model answers alone."""
-    recipe = without(BothModels, ShiftDetector, AdaptiveSelectiveReset)(kit)
+    """The mixed answer, the detector, recall and ASR need it. The adapted model answers alone."""
+    recipe = without(BothModels, ShiftDetector, Recall, AdaptiveSelectiveReset)(kit)
     recipe.parameters.set_share(1.0)
     return recipe
 
@@ -63,6 +64,7 @@ def with_sam(kit):
 ABLATIONS = {
     "no-statistics": no_statistics,
     "no-gradients": no_gradients,
+    "no-recall": without(Recall),
     "no-fisher": without(*FISHER),
     "no-asr": without(AdaptiveSelectiveReset),
     "no-frozen-pass": no_frozen_pass,
