@@ -7,6 +7,7 @@ from edge_tta.methods.asr import AdaptiveSelectiveReset
 from edge_tta.methods.detector import ShiftDetector
 from edge_tta.methods.fisher import FirstFramesFisher, FisherPenalty
 from edge_tta.methods.objectives import EntropyFilter, RedundancyFilter
+from edge_tta.methods.options import Options
 from edge_tta.methods.recall import Recall
 from edge_tta.methods.recipes import METHODS
 from edge_tta.methods.steps import CountedStep, SharpnessAwareStep, Window
@@ -39,6 +40,11 @@ def no_gradients(kit):
     return dataclasses.replace(recipe, window=Window(kit.parameters, kit.counters, kit.window))
 
 
+def no_asr(kit):
+    kit.options = Options({**kit.options.given, "reset": "none"})
+    return auto(kit)
+
+
 def no_frozen_pass(kit):
     """The mixed answer, the detector, recall and ASR need it. The adapted model answers alone."""
     recipe = without(BothModels, ShiftDetector, Recall, AdaptiveSelectiveReset)(kit)
@@ -66,7 +72,7 @@ ABLATIONS = {
     "no-gradients": no_gradients,
     "no-recall": without(Recall),
     "no-fisher": without(*FISHER),
-    "no-asr": without(AdaptiveSelectiveReset),
+    "no-asr": no_asr,
     "no-frozen-pass": no_frozen_pass,
     "with-sam": with_sam,
 }

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import edge_tta
+from edge_tta.methods.loop import Loop
 from edge_tta.methods.recall import RETAINED
 from support import frames, learned_state
 
@@ -20,6 +21,16 @@ RED, GREEN, BLUE = 170 * np.eye(3)[::-1]
 def new_camera(model, **options):
     """Its steps are large and frequent, so that a short spell leaves a clear mark."""
     return model.adapter(lr=0.01, window=4, levels=False, **{"reset": "none", **options})
+
+
+def play(camera, *tints):
+    for tint in tints:
+        for frame in tinted(tint, seed=camera.stats.frames):
+            camera(frame)
+
+
+def kept(camera):
+    return learned_state(camera)["recall.offsets"]
 
 
 def offsets_along(camera, stream, source):
@@ -65,37 +76,67 @@ def test_it_is_kept_through_clean_frames_and_a_restart(batch_model, source, tmp_
     np.testing.assert_allclose(recalled, RETAINED * last_before_the_reset(clean), atol=1e-6)
 
 
-@pytest.mark.parametrize("periodic", [False, True], ids=["reset()", "periodic"])
-def test_a_whole_reset_forgets_every_shift(periodic, batch_model):
-    options = {"reset": "periodic", "period": SPELL + 50} if periodic else {}
-    camera = new_camera(batch_model, **options)
-    for frame in tinted(RED) + tinted(BLUE, 100, seed=1):
-        camera(frame)
-    assert len(learned_state(camera)["recall.offsets"]) == 1
-    if periodic:
-        for frame in tinted(BLUE, 250, seed=2):
-            camera(frame)
-    else:
-        camera.reset()
-    assert len(learned_state(camera)["recall.offsets"]) == 0
+def test_reset_forgets_every_shift(batch_model):
+    play(camera := new_camera(batch_model), RED, BLUE)
+    assert len(kept(camera)) == 1
+    camera.reset()
+    assert len(kept(camera)) == 0
+
+
+def test_repeated_failure_forgets_every_shift(batch_model, monkeypatch):
+    play(camera := new_camera(batch_model), RED, BLUE)
+    assert len(kept(camera)) == 1
+    monkeypatch.setattr(Loop, "learn", lambda *_: 1 / 0)
+    resets = camera.stats.resets
+    play(camera, BLUE)
+    assert camera.stats.resets > resets and len(kept(camera)) == 0
+
+
+def test_the_period_runs_on_through_changes_and_forgets_every_shift(batch_model):
+    camera = new_camera(batch_model, reset="periodic", period=5 * SPELL // 2)
+    play(camera, RED, BLUE)
+    assert len(kept(camera)) == 1
+    play(camera, GREEN)
+    assert "period" in camera.stats.health.events[-1].reason and len(kept(camera)) == 0
+
+
+def test_asr_clears_a_collapse_that_was_recalled(batch_model, source):
+    play(camera := new_camera(batch_model, reset="asr"), RED, RED, RED)
+    collapsed = source.copy()
+    collapsed[-4:] += 3  # the last layer's shifts
+    camera._loop.recipe.parameters.set_theta(collapsed)
+    play(camera, BLUE)
+    assert len(kept(camera)) == 1  # BLUE was too brief for ASR to have a baseline
+    offsets = offsets_along(camera, tinted(RED, seed=5), source)
+    assert first_after_the_reset(offsets)[0].max() > 2 and offsets[-1].max() < 1
+    assert "narrowing" in camera.stats.health.events[-1].reason and len(kept(camera)) == 0
+
+
+def test_a_shift_that_fades_in_replaces_its_old_offset(batch_model):
+    play(camera := new_camera(batch_model), RED, BLUE)
+    (old,) = kept(camera)
+    for frame, share in zip(frames(20, seed=3), np.linspace(0, 1, 20), strict=True):
+        camera((0.3 * frame + BLUE + share * (RED - BLUE)).astype(np.uint8))
+    play(camera, RED, RED, RED)
+    assert (kept(camera) == old).all(axis=1).any()  # it came too slowly to be recognised
+    play(camera, GREEN)
+    assert not (kept(camera) == old).all(axis=1).any()
 
 
 def test_only_the_latest_shifts_are_kept(batch_model, monkeypatch):
     monkeypatch.setattr("edge_tta.methods.recall.SHIFTS", 2)
-    camera, kept = new_camera(batch_model), []
-    for seed, tint in enumerate([RED, GREEN, BLUE, RED + GREEN]):
-        for frame in tinted(tint, seed=seed):
-            camera(frame)
-        kept.append(learned_state(camera)["recall.offsets"])
-    assert [len(each) for each in kept] == [0, 1, 2, 2]
-    np.testing.assert_array_equal(kept[3][0], kept[2][1])
+    play(camera := new_camera(batch_model), RED, GREEN, BLUE)
+    before = kept(camera)
+    play(camera, RED + GREEN)
+    assert len(before) == len(kept(camera)) == 2
+    np.testing.assert_array_equal(kept(camera)[0], before[1])
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (1, 3), (2, None)])
 def test_a_state_with_misshapen_offsets_is_refused(shape, batch_model, source, tmp_path):
     camera = new_camera(batch_model)
     recall = next(part for part in camera._loop.parts if part.name == "recall")
-    recall._offsets = np.zeros([side or source.size for side in shape], np.float32)
+    recall._kept["offsets"] = np.zeros([side or source.size for side in shape], np.float32)
     camera.save(tmp_path / "state")
     with pytest.raises(edge_tta.EdgeTTAError, match="wrong shape"):
         new_camera(batch_model).load(tmp_path / "state")

@@ -61,6 +61,16 @@ class AdaptiveSelectiveReset(Part):
         self.calibration_sum = self.calibration_square_sum = 0.0
         self._apply_alpha0()
 
+    @property
+    def starting_baseline(self) -> float | None:
+        """None while it is being measured."""
+        return self.first_baseline if self.calibrated_groups >= CALIBRATION_GROUPS else None
+
+    def start_from(self, baseline: float) -> None:
+        self.baseline = self.first_baseline = baseline
+        self.calibrated_groups = CALIBRATION_GROUPS
+        self._apply_alpha0()
+
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().restore(arrays)
         self._apply_alpha0()

@@ -159,14 +159,14 @@ class Loop:
             part.commit(frame)
         counters.learned_frames += not (frame.idle or frame.repeat)
         if cause := next(filter(None, (part.restarts() for part in parts)), None):
-            self._start_afresh()
+            self._start_afresh(keep=[part.name for part in self.parts if part.survives_change])
             if not frame.idle:
                 counters.resets += 1
                 monitor.note(counters.frames, cause)
         monitor.note_changes(counters.frames, before, self._status())
 
-    def _start_afresh(self) -> None:
-        self.restore(self._fresh)
+    def _start_afresh(self, keep: Sequence[str] = ()) -> None:
+        self.restore({name: state for name, state in self._fresh.items() if name not in keep})
         self.recipe.parameters.return_to_source()
 
     def _close(self, window: Window, workspace: Workspace) -> None:

@@ -79,6 +79,7 @@ class Part:
     # Attributes to save. Renaming one, or a part, would orphan it in stored states.
     saved: ClassVar[tuple[str, ...]] = ()
     survives_reset: ClassVar[bool] = False
+    survives_change: ClassVar[bool] = False  # of the input, but not a whole reset
     watches: ClassVar[bool] = False  # takes in idle and repeated frames too
 
     def repeats(self, picture: np.ndarray) -> bool:

@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
+from .asr import AdaptiveSelectiveReset
 from .detector import MIDDLING, ShiftDetector
 from .parameters import Parameters
-from .part import Closing, Frame, Part
+from .part import Frame, Part
 
 SHIFTS = 8
-RETAINED = 0.8  # ASR measures its baseline anew at each return, so it would miss a slow build-up
+RETAINED = 0.8  # so that many short visits, each too brief for ASR to judge, can't add up
 
 
 class Recall(Part):
     """Keeps theta's offset from the source when the input changes, under that shift's signature.
 
     Statistics settle within a few dozen frames, so they are not kept. Theta takes thousands.
-    An offset is taken out while it is in use, so a reset in the meantime applies to it too.
+    ASR's baseline goes with the offset: measured anew, it would take a collapse for normal.
     """
 
     name = "recall"
-    survives_reset = watches = True
+    survives_change = watches = True
 
-    def __init__(self, parameters: Parameters, detector: ShiftDetector) -> None:
-        self._parameters, self._detector = parameters, detector
-        self._signatures = np.zeros((0, detector.signature().size), np.float32)
-        self._offsets = np.zeros((0, parameters.theta.size), np.float32)
-        self._frames = 0  # the detector's count before this frame
+    def __init__(
+        self, parameters: Parameters, detector: ShiftDetector, asr: AdaptiveSelectiveReset | None
+    ) -> None:
+        self._parameters, self._detector, self._asr = parameters, detector, asr
+        self._kept = {  # a row for each shift, oldest first
+            "signatures": np.zeros((0, detector.signature().size), np.float32),
+            "offsets": np.zeros((0, parameters.theta.size), np.float32),
+            "baselines": np.zeros(0),
+        }
+        self._frames, self._limit = 0, 0.0
 
     def stage(self, frame: Frame) -> bool:
-        self._frames = self._detector.frames
+        # The detector clears both when it sees a change.
+        self._frames, self._limit = self._detector.frames, self._detector.change_limit
         return True
 
     def commit(self, frame: Frame) -> None:
@@ -39,35 +47,43 @@ class Recall(Part):
             return
         if self._detector.restarts() and self._frames >= MIDDLING:
             self._put_away()
-        elif self._frames < MIDDLING == self._detector.frames and len(self._offsets):
+        elif self._frames < MIDDLING == self._detector.frames and len(self._kept["offsets"]):
             self._take_out()
 
-    def finish(self, closing: Closing) -> None:
-        if closing.full_reset:
-            self._signatures, self._offsets = self._signatures[:0], self._offsets[:0]
-
     def state(self) -> dict[str, np.ndarray]:
-        return {"signatures": self._signatures.copy(), "offsets": self._offsets.copy()}
+        return {name: rows.copy() for name, rows in self._kept.items()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        own = self.state()
-        given = {**own, **arrays}
-        for name, array in own.items():
-            shape = (*given["offsets"].shape[:1], array.shape[1])
-            if (given[name].shape, given[name].dtype) != (shape, array.dtype):
+        given = {name: arrays.get(name, rows).copy() for name, rows in self._kept.items()}
+        for name, rows in self._kept.items():
+            shape = (given["baselines"].size, *rows.shape[1:])
+            if (given[name].shape, given[name].dtype) != (shape, rows.dtype):
                 raise ValueError(f"{self.name}.{name} has the wrong shape or type")
-        self._signatures, self._offsets = (given[name].copy() for name in own)
+        self._kept = given
 
     def _put_away(self) -> None:
+        signature = self._detector.signature()
+        self._keep(self._distances(signature) > self._limit)  # ASR may have reset since
         offset = self._parameters.theta.read() - self._parameters.source.theta.read()
-        if offset.any():
-            self._signatures = np.vstack([self._signatures, self._detector.signature()])[-SHIFTS:]
-            self._offsets = np.vstack([self._offsets, RETAINED * offset])[-SHIFTS:]
+        baseline = self._asr.starting_baseline if self._asr else math.nan
+        if offset.any() and baseline is not None:
+            new = {"signatures": signature, "offsets": RETAINED * offset, "baselines": baseline}
+            for name, row in new.items():
+                self._kept[name] = np.concatenate([self._kept[name], np.array([row])])[-SHIFTS:]
 
     def _take_out(self) -> None:
-        distances = np.square(self._signatures - self._detector.signature()).sum(axis=1)
+        distances = self._distances(self._detector.signature())
         nearest = distances.argmin()
-        if distances[nearest] <= self._detector.change_limit:
-            self._parameters.set_theta(self._parameters.source.theta.read() + self._offsets[nearest])
-            self._signatures = np.delete(self._signatures, nearest, axis=0)
-            self._offsets = np.delete(self._offsets, nearest, axis=0)
+        offset, baseline = (self._kept[name][nearest] for name in ("offsets", "baselines"))
+        if distances[nearest] > self._limit or (self._asr and math.isnan(baseline)):
+            return
+        self._parameters.set_theta(self._parameters.source.theta.read() + offset)
+        if self._asr:
+            self._asr.start_from(float(baseline))
+        self._keep(np.arange(len(distances)) != nearest)
+
+    def _distances(self, signature: np.ndarray) -> np.ndarray:
+        return np.square(self._kept["signatures"] - signature).sum(axis=1)
+
+    def _keep(self, chosen: np.ndarray) -> None:
+        self._kept = {name: rows[chosen] for name, rows in self._kept.items()}

@@ -185,15 +185,17 @@ def _auto(kit: _Kit) -> Recipe:
     optimiser = kit.optimiser(lr * min(window / count, 1), nesterov=False)
     if kit.classes < FEWEST_FOR_COSINES:
         guards.append(ClassQuota(kit.classes, window))
+    policy = kit.reset_policy("asr")
     if detector:
-        guards.append(Recall(parameters, detector))
+        asr = next((part for part in policy if isinstance(part, AdaptiveSelectiveReset)), None)
+        guards.append(Recall(parameters, detector, asr))
     return kit.recipe(
         CountedStep(parameters, kit.counters, window, kit.scorer, optimiser),
         *kit.eata_filters(published=False),
         WaitForStatistics(parameters, BATCH if streams else 0),
         *guards,
         *kit.fisher_penalty(),
-        *kit.reset_policy("asr"),
+        *policy,
     )
 
 

@@ -12,6 +12,7 @@ class PeriodicReset(Part):
 
     name = "periodic"
     saved = ("frames",)
+    survives_change = True  # as recalled shifts do, whose age the period must bound
 
     def __init__(self, period: int) -> None:
         self._period = period
