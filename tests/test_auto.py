@@ -274,3 +274,24 @@ def test_fog_over_many_scenes_is_not_taken_for_one_scene(batch_model):
     camera = batch_model.adapter()
     feed(camera, [(0.35 * frame + 0.65 * 117).astype(np.uint8) for frame in frames(60)])
     assert camera.stats.health.shifted
+
+
+@pytest.mark.parametrize(
+    ("norm", "classes", "all_layers", "beta"),
+    [
+        ("batch", 30, False, 200.0),
+        ("batch", 20, False, 2000.0),
+        ("batch", 30, True, 2000.0),
+        ("group", 30, False, 2000.0),
+    ],
+)
+def test_the_penalty_is_lighter_only_for_early_layers_and_many_classes(
+    norm, classes, all_layers, beta, tmp_path
+):
+    bundle = export_module(tiny_net(norm, classes), tmp_path / "m.tta", all_layers=all_layers)
+    model, learned = edge_tta.load(bundle, threads=1), []
+    for options in ({}, {"beta": beta}, {"beta": 2200 - beta}):
+        camera = model.adapter(always=True, window=2, entropy_limit=2.0, **options)
+        feed(camera, cast(frames(120)))
+        learned.append(camera.parameters)
+    assert np.array_equal(learned[0], learned[1]) and not np.array_equal(learned[0], learned[2])

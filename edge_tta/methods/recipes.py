@@ -34,6 +34,9 @@ from .steps import CountedStep, Optimiser, PlainStep, SharpnessAwareStep, Window
 DEPTH, FEW_CLASSES_DEPTH = 0.75, 0.5
 FEW_CLASSES = 20
 FEWEST_FOR_COSINES = 10  # classes, for EATA's second filter
+# In those layers, EATA's weight pulls theta back about as fast as it learns. That restraint is
+# kept where a common class is a risk: with few classes, and where the later layers learn too.
+PUBLISHED_BETA, EARLY_LAYERS_BETA = 2000.0, 200.0
 
 
 class _Kit:
@@ -96,8 +99,8 @@ class _Kit:
             parts.append(RedundancyFilter(self.scorer, limit, published))
         return parts
 
-    def fisher_penalty(self) -> list[Part]:
-        weight = self.options.get("beta", 2000.0)
+    def fisher_penalty(self, beta: float = PUBLISHED_BETA) -> list[Part]:
+        weight = self.options.get("beta", beta)
         if self.source.fisher is not None:
             return [FisherPenalty(self.source.fisher, weight)]
         estimate = FirstFramesFisher(self.parameters, self.counters)
@@ -172,7 +175,8 @@ def _auto(kit: _Kit) -> Recipe:
     if kit.options.get("levels", not is_flat_by_nature(source.bundle)):
         guards.append(Levels(None if detects else doubt))
     streams, sites = source.manifest.has_statistics, source.manifest.sites
-    if streams and not (kit.transformer or source.manifest.all_layers):
+    early_only = streams and not (kit.transformer or source.manifest.all_layers)
+    if early_only:
         depth = FEW_CLASSES_DEPTH if kit.classes <= FEW_CLASSES else DEPTH
         parameters.streamed = sum(site.channels for site in sites[: math.ceil(depth * len(sites))])
     if streams and source.manifest.integer_convolutions:
@@ -185,6 +189,7 @@ def _auto(kit: _Kit) -> Recipe:
     optimiser = kit.optimiser(lr * min(window / count, 1), nesterov=False)
     if kit.classes < FEWEST_FOR_COSINES:
         guards.append(ClassQuota(kit.classes, window))
+    beta = EARLY_LAYERS_BETA if early_only and kit.classes > FEW_CLASSES else PUBLISHED_BETA
     policy = kit.reset_policy("asr")
     if detector:
         asr = next((part for part in policy if isinstance(part, AdaptiveSelectiveReset)), None)
@@ -194,7 +199,7 @@ def _auto(kit: _Kit) -> Recipe:
         *kit.eata_filters(published=False),
         WaitForStatistics(parameters, BATCH if streams else 0),
         *guards,
-        *kit.fisher_penalty(),
+        *kit.fisher_penalty(beta),
         *policy,
     )
 
