@@ -30,7 +30,7 @@ class Recall(Part):
         self, parameters: Parameters, detector: ShiftDetector, asr: AdaptiveSelectiveReset | None
     ) -> None:
         self._parameters, self._detector, self._asr = parameters, detector, asr
-        self._kept = {  # a row for each shift, oldest first
+        self._kept: dict[str, np.ndarray] = {  # a row for each shift, oldest first
             "signatures": np.zeros((0, detector.signature().size), np.float32),
             "offsets": np.zeros((0, parameters.theta.size), np.float32),
             "baselines": np.zeros(0),
