@@ -76,9 +76,10 @@ def run(job: tuple[argparse.Namespace, str]) -> Record:
         if done % args.spell == 0:
             print(f"{name}: {done} of {len(trial.labels)} frames", file=sys.stderr, flush=True)
 
-    cell = dataclasses.replace(runner.cell(trial, Method.parse(name)), with_frozen=True)
+    # auto runs the frozen model anyway, and its answers serve every row.
+    cell = dataclasses.replace(runner.cell(trial, Method.parse(name)), with_frozen=name == "auto")
     runner.complete(cell, report)
-    return cell.ledger.read() | cell.ledger.read(FROZEN)
+    return cell.ledger.read() | (cell.ledger.read(FROZEN) if cell.with_frozen else {})
 
 
 def frames_to_recover(right: np.ndarray, spell: int) -> int | None:
@@ -120,8 +121,9 @@ def print_long_run(trial: Trial, record: Record, spell: int) -> None:
 
 def print_comparison(trial: Trial, records: dict[str, Record], spell: int) -> None:
     rows = []
-    for name, record in records.items():
-        record = {key: column[: len(trial.labels)] for key, column in record.items()}
+    for name, own in records.items():
+        with_frozen = records["auto"] | own
+        record = {key: column[: len(trial.labels)] for key, column in with_frozen.items()}
         each, right = compare(name, [(trial, record)], 1000), record["index"] == trial.labels
         recovery = frames_to_recover(right, spell)
         rows.append(
@@ -129,7 +131,7 @@ def print_comparison(trial: Trial, records: dict[str, Record], spell: int) -> No
                 name,
                 f"{each.adapted.accuracy:.1f}",
                 f"{each.gain:+.1f}",
-                " ".join(f"{100 * own.mean():.1f}" for own in right.reshape(-1, spell)),
+                " ".join(f"{100 * part.mean():.1f}" for part in right.reshape(-1, spell)),
                 "never" if recovery is None else recovery,
                 f"{each.forward_passes:.2f} + {each.backward_passes:.2f}",
                 each.resets,
