@@ -118,3 +118,11 @@ def test_alpha0_outranks_a_stored_baseline(group_model, tmp_path):
     camera = group_model.adapter("eta", reset="asr", alpha0=1.0)
     camera.load(tmp_path / "state")
     assert run_until_reset(camera, frames(64)) == 64
+
+
+def test_auto_spares_a_steady_stream_that_trips_the_published_asr(tmp_path):
+    model = edge_tta.load(export_module(tiny_net("group", classes=30), tmp_path / "model.tta"))
+    stream, steady = frames(1500), {"reset": "asr", "lr": 1e-9, "mu0": 0.5}
+    assert run_until_reset(model.adapter("eta", **steady), stream)
+    assert run_until_reset(model.adapter("auto", **steady), stream) is None
+    assert run_until_reset(model.adapter("auto", lr=5e-3, beta=0), stream)

@@ -27,6 +27,7 @@ class AsrSettings:
     r0: float
     lambda_r: float
     compare_every: int  # frames for each pass of the source model
+    margin: float = 0.0  # the baseline falls no nearer than this to the concentration
 
 
 class AdaptiveSelectiveReset(Part):
@@ -121,7 +122,8 @@ class AdaptiveSelectiveReset(Part):
             self._calibrate()
         elif self.concentration <= self.baseline:
             rate = self._settings.mu0 * (1 - inconsistency)
-            self.baseline += rate * (self.concentration - self.baseline)
+            target = min(self.concentration + self._settings.margin, self.baseline)
+            self.baseline += rate * (target - self.baseline)
         else:
             self._reset(update)
 

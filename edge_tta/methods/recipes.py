@@ -9,7 +9,7 @@ from edge_tta.errors import EdgeTTAError
 
 from . import more_recipes
 from .answer import BothModels
-from .asr import AdaptiveSelectiveReset, AsrSettings
+from .asr import SMALLEST_MARGIN, AdaptiveSelectiveReset, AsrSettings
 from .counters import Counters
 from .detector import ShiftDetector, can_detect
 from .doubt import Doubt
@@ -106,7 +106,7 @@ class _Kit:
         estimate = FirstFramesFisher(self.parameters, self.counters)
         return [estimate, FisherPenalty(estimate.values, weight)]
 
-    def reset_policy(self, default: str = "none") -> list[Part]:
+    def reset_policy(self, default: str = "none", asr_margin: float = 0.0) -> list[Part]:
         get = self.options.get
         policy = get("reset", default)
         if policy == "periodic":
@@ -121,6 +121,7 @@ class _Kit:
                 r0=get("r0", 0.5),
                 lambda_r=get("lambda_r", 20.0),
                 compare_every=1 if self.window >= BATCH else 8,
+                margin=asr_margin,
             )
             return [AdaptiveSelectiveReset(self.parameters, settings)]
         return []
@@ -190,7 +191,9 @@ def _auto(kit: _Kit) -> Recipe:
     if kit.classes < FEWEST_FOR_COSINES:
         guards.append(ClassQuota(kit.classes, window))
     beta = EARLY_LAYERS_BETA if early_only and kit.classes > FEW_CLASSES else PUBLISHED_BETA
-    policy = kit.reset_policy("asr")
+    # The published baseline sinks into the concentration's noise, and then resets a healthy model.
+    # With few classes the concentration has too little range to spare a margin.
+    policy = kit.reset_policy("asr", SMALLEST_MARGIN if kit.classes > FEW_CLASSES else 0.0)
     if detector:
         asr = next((part for part in policy if isinstance(part, AdaptiveSelectiveReset)), None)
         guards.append(Recall(parameters, detector, asr))
