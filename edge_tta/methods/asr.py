@@ -27,7 +27,7 @@ class AsrSettings:
     r0: float
     lambda_r: float
     compare_every: int  # frames for each pass of the source model
-    margin: float = 0.0  # the baseline falls no nearer than this to the concentration
+    margin: float = 0.0  # the least room that a measured baseline leaves above the concentration
 
 
 class AdaptiveSelectiveReset(Part):
@@ -134,7 +134,7 @@ class AdaptiveSelectiveReset(Part):
         mean = self.calibration_sum / self.calibrated_groups
         variance = max(self.calibration_square_sum / self.calibrated_groups - mean**2, 0.0)
         margin = max(CALIBRATION_DEVIATIONS * math.sqrt(variance), SMALLEST_MARGIN)
-        self.baseline = self.first_baseline = mean + margin
+        self.baseline = self.first_baseline = mean + max(margin, self._settings.margin)
 
     def _reset(self, update: UpdateRule) -> None:
         update.fold_rate = 1 - LONG_TERM_DECAY if self.folds else 1.0

@@ -9,7 +9,7 @@ from edge_tta.errors import EdgeTTAError
 
 from . import more_recipes
 from .answer import BothModels
-from .asr import SMALLEST_MARGIN, AdaptiveSelectiveReset, AsrSettings
+from .asr import AdaptiveSelectiveReset, AsrSettings
 from .counters import Counters
 from .detector import ShiftDetector, can_detect
 from .doubt import Doubt
@@ -37,6 +37,9 @@ FEWEST_FOR_COSINES = 10  # classes, for EATA's second filter
 # In those layers, EATA's weight pulls theta back about as fast as it learns. That restraint is
 # kept where a common class is a risk: with few classes, and where the later layers learn too.
 PUBLISHED_BETA, EARLY_LAYERS_BETA = 2000.0, 200.0
+# Of ln K, the range of ASR's concentration. A model that only grows surer moves it by up to 0.1,
+# and one that collapses by 0.3 or more. With few classes, a collapse has less room to show.
+ASR_MARGIN = 0.15
 
 
 class _Kit:
@@ -191,9 +194,8 @@ def _auto(kit: _Kit) -> Recipe:
     if kit.classes < FEWEST_FOR_COSINES:
         guards.append(ClassQuota(kit.classes, window))
     beta = EARLY_LAYERS_BETA if early_only and kit.classes > FEW_CLASSES else PUBLISHED_BETA
-    # The published baseline sinks into the concentration's noise, and then resets a healthy model.
-    # With few classes the concentration has too little range to spare a margin.
-    policy = kit.reset_policy("asr", SMALLEST_MARGIN if kit.classes > FEW_CLASSES else 0.0)
+    margin = ASR_MARGIN * math.log(kit.classes) if kit.classes > FEW_CLASSES else 0.0
+    policy = kit.reset_policy("asr", margin)
     if detector:
         asr = next((part for part in policy if isinstance(part, AdaptiveSelectiveReset)), None)
         guards.append(Recall(parameters, detector, asr))
