@@ -126,3 +126,17 @@ def test_auto_spares_a_steady_stream_that_trips_the_published_asr(tmp_path):
     assert run_until_reset(model.adapter("eta", **steady), stream)
     assert run_until_reset(model.adapter("auto", **steady), stream) is None
     assert run_until_reset(model.adapter("auto", lr=5e-3, beta=0), stream)
+
+
+@pytest.mark.parametrize(("classes", "sharpness"), [(20, 1.0), (21, 1.0), (1000, 25.0)])
+def test_where_the_baseline_of_auto_starts(classes, sharpness, tmp_path):
+    """A sharp model's concentration is so near 0 that the whole margin would disarm ASR."""
+    module = tiny_net("group", classes=classes, sharpness=sharpness)
+    model = edge_tta.load(export_module(module, tmp_path / "model.tta"))
+    camera = model.adapter(lr=1e-9, window=1, mu0=0.0)
+    for frame in frames(16) * 22:  # the groups are alike, so their scatter sets no margin
+        camera(frame)
+    state = learned_state(camera)
+    mean = state["asr.calibration_sum"] / state["asr.calibrated_groups"]
+    expected = {20: mean + 0.25, 21: mean + 0.15 * np.log(21), 1000: mean / 2}[classes]
+    assert state["asr.baseline"] == pytest.approx(expected)

@@ -27,7 +27,7 @@ class AsrSettings:
     r0: float
     lambda_r: float
     compare_every: int  # frames for each pass of the source model
-    margin: float = 0.0  # the least room that a measured baseline leaves above the concentration
+    margin: float = 0.0  # above the concentration: the baseline starts and falls no nearer
 
 
 class AdaptiveSelectiveReset(Part):
@@ -122,7 +122,7 @@ class AdaptiveSelectiveReset(Part):
             self._calibrate()
         elif self.concentration <= self.baseline:
             rate = self._settings.mu0 * (1 - inconsistency)
-            target = min(self.concentration + self._settings.margin, self.baseline)
+            target = min(self._with_margin(self.concentration), self.baseline)
             self.baseline += rate * (target - self.baseline)
         else:
             self._reset(update)
@@ -134,7 +134,11 @@ class AdaptiveSelectiveReset(Part):
         mean = self.calibration_sum / self.calibrated_groups
         variance = max(self.calibration_square_sum / self.calibrated_groups - mean**2, 0.0)
         margin = max(CALIBRATION_DEVIATIONS * math.sqrt(variance), SMALLEST_MARGIN)
-        self.baseline = self.first_baseline = mean + max(margin, self._settings.margin)
+        self.baseline = self.first_baseline = max(mean + margin, self._with_margin(mean))
+
+    def _with_margin(self, concentration: float) -> float:
+        """At most half way to 0, which no concentration passes."""
+        return min(concentration + self._settings.margin, concentration / 2)
 
     def _reset(self, update: UpdateRule) -> None:
         update.fold_rate = 1 - LONG_TERM_DECAY if self.folds else 1.0
