@@ -187,6 +187,16 @@ def test_it_distrusts_statistics_taken_over_one_scene(tmp_path):
     assert camera.stats.learned_frames > 100
 
 
+@pytest.mark.parametrize(("lean", "kept"), [(0.8, 0), (2, 1.5), (4, 3.75)])
+def test_centring_keeps_the_part_of_a_lean_that_no_shift_explains(lean, kept, tmp_path):
+    """An unsure model favours every other class by `lean`. Over 1, 1 / lean² of that goes."""
+    module, signs = tiny_net("group", 200, sharpness=1.0), np.resize([1, -1], 200)
+    module[1].bias.data += torch.from_numpy(lean * signs)
+    model = edge_tta.load(export_module(module, tmp_path / "model.tta"))
+    results = feed(model.adapter(always=True), frames(300))[200:]
+    assert np.mean([result.logits * signs for result in results]) == pytest.approx(kept, abs=0.1)
+
+
 def test_it_waits_for_statistics_then_steps_on_a_count(batch_model):
     camera = batch_model.adapter(always=True, beta=0.0)
     for frame in frames(300):

@@ -93,7 +93,7 @@ def test_what_a_frame_asks_of_the_gpu(method, gpu, bundle, monkeypatch):
     options = {"window": 2, "lr": 0.01, **({"reset": "asr"} if method == "eata" else {})}
     camera = all_on(gpu, bundle).adapter(method, **options)
     twin = edge_tta.load(bundle, "cpu", "numpy", 1).adapter(method, **options)
-    counts = gpu.driver.counts
+    counts, downloads = gpu.driver.counts, 0
     # Shifted, so that auto wakes, but not dim: a dim picture is uploaded again, stretched.
     clean = np.array(frames(90 if method == "auto" else 16))  # auto first waits for statistics
     for index, frame in enumerate(np.where(clean > 40, 255, 0).astype(np.uint8)):
@@ -105,11 +105,13 @@ def test_what_a_frame_asks_of_the_gpu(method, gpu, bundle, monkeypatch):
             continue
         passes = after.forward_passes - before.forward_passes
         assert not counts["cuMemAlloc"] + counts["cuMemHostAlloc"] + counts["cuModuleLoadData"]
-        assert not counts["cuMemcpyDtoHAsync"]  # reports are written straight to the host
+        # Reports are written straight to the host, so only auto's centre is ever downloaded.
+        downloads += counts["cuMemcpyDtoHAsync"]
         if method != "sar" or passes == 1:
             assert counts["cuMemcpyHtoDAsync"] == 1
             assert 1 <= counts["cuLaunchKernel"] <= 4
-            assert 1 <= counts["waits"] <= 2  # for the answer, and for the verdict on learning
+            assert 1 <= counts["waits"] - counts["cuMemcpyDtoHAsync"] <= 2  # the answer; a verdict
+    assert downloads <= (len(clean) // 16 if method == "auto" else 0)
     assert camera.stats.updates == twin.stats.updates > 0
 
 

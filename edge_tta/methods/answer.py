@@ -7,6 +7,7 @@ from edge_tta.kernels import Buffer, ScoreRule
 from .doubt import Doubt
 from .parameters import Parameters
 from .part import Cause, Frame, Part, Status, moving_rate
+from .scorer import Scorer
 
 PRIOR_FRAMES = 8  # a centre from few frames is shrunk, as if this many zeros had come first
 # Ranges over which trust rises from 0 to 1. Shuffled photographs have a variety of 13 to 40, eight
@@ -17,6 +18,9 @@ VARIETY_FOR_CENTRING = 8, 12
 DOUBT_FOR_CENTRING = 0, 0.5
 SAY_FOR_CENTRING = 0.34, 0.44
 USUAL_VARIETY = 20
+# Of the centre, over classes. Most shifts leave 0.4 to 0.9; a shift and dogs alone, 1 to 3.
+SHIFT_VARIANCE = 1.0
+VARIANCE_PERIOD = 16  # frames: on a GPU, reading the centre is a download
 
 
 class BothModels(Part):
@@ -24,7 +28,8 @@ class BothModels(Part):
 
     A shift pushes every frame towards a few classes, which centring undoes. It would undo a real
     class skew too. So it fades out where the frozen model is often sure, and where the adapted one
-    is much the less sure, as it is when its statistics have erased the classes in view.
+    is much the less sure, as it is when its statistics have erased the classes in view. And
+    of a centre that is larger than a shift accounts for, only the shift's share is taken off.
 
     Averages over a few scenes describe those scenes rather than the shift, and subtracting them
     erases what is in view. So centring and statistics both need *variety*: the
@@ -32,14 +37,15 @@ class BothModels(Part):
     """
 
     name = "answer"
-    saved = ("frames", "resemblance", "say")
+    saved = ("frames", "resemblance", "say", "centre_variance")
 
-    def __init__(self, parameters: Parameters, doubt: Doubt) -> None:
-        self._parameters, self._doubt = parameters, doubt
+    def __init__(self, parameters: Parameters, doubt: Doubt, scorer: Scorer) -> None:
+        self._parameters, self._doubt, self._scorer = parameters, doubt, scorer
         self._manifest = parameters.source.manifest
         self.frames = 0
         self.resemblance = 1.0
         self.say = 0.5  # the adapted model's mean weight in the mix
+        self.centre_variance = 0.0
         if self._manifest.has_statistics:
             parameters.set_share(0.0)
 
@@ -52,6 +58,7 @@ class BothModels(Part):
     def prepare(self, rule: ScoreRule) -> None:
         shrinkage = self.frames / (self.frames + PRIOR_FRAMES)
         need = _rise(self._doubt.value, *DOUBT_FOR_CENTRING) * _rise(self.say, *SAY_FOR_CENTRING)
+        need *= SHIFT_VARIANCE / max(self.centre_variance, SHIFT_VARIANCE)
         rule.mix_reference = True
         if not self._parameters.suspended:
             rule.centring = need * shrinkage * _rise(self._variety, *VARIETY_FOR_CENTRING)
@@ -64,6 +71,8 @@ class BothModels(Part):
         own, frozen = frame.score.confidence, frame.score.reference_confidence
         self.say += moving_rate(self.frames, 1, 1 / 64) * (own / (own + frozen) - self.say)
         self.frames += 1
+        if self.frames % VARIANCE_PERIOD == 0:
+            self.centre_variance = float(self._scorer.centre.read().var(dtype=float))
         if self._manifest.has_statistics:
             # K logits can vary in only K - 1 directions.
             variety = self._variety * max(USUAL_VARIETY / (self._manifest.classes - 1), 1)

@@ -171,7 +171,7 @@ def _auto(kit: _Kit) -> Recipe:
     source, parameters = kit.source, kit.parameters
     detects = can_detect(source)
     novelty, doubt = NoveltyGate(kit.counters), Doubt(counts_repeats=not detects)
-    guards: list[Part] = [novelty, doubt, BothModels(parameters, doubt)]
+    guards: list[Part] = [novelty, doubt, BothModels(parameters, doubt, kit.scorer)]
     detector = None
     if detects:
         gates = not kit.options.get("always", False)
