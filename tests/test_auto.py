@@ -1,5 +1,7 @@
 """What makes auto safe on a camera, and what it says of itself."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 import torch
@@ -284,6 +286,22 @@ def test_fog_over_many_scenes_is_not_taken_for_one_scene(batch_model):
     camera = batch_model.adapter()
     feed(camera, [(0.35 * frame + 0.65 * 117).astype(np.uint8) for frame in frames(60)])
     assert camera.stats.health.shifted
+
+
+def test_clean_views_of_one_class_are_not_taken_for_a_shift(tmp_path):
+    model = edge_tta.load(export_module(tiny_net("batch", 30, 6.0), tmp_path / "model.tta"))
+    frozen, by_class = model.adapter("frozen"), defaultdict(list)
+    for frame in frames(1500):
+        if (result := frozen(frame)).confidence > 0.5:
+            by_class[result.index].append(frame)
+    for views in sorted(by_class.values(), key=len)[-5:]:
+        camera, alarms = model.adapter(), 0
+        for view in views[:40]:
+            camera(view)
+            alarms += bool(camera.stats.health.shifted)
+        assert alarms <= 2
+        feed(camera, cast(frames(100)))
+        assert camera.stats.health.shifted
 
 
 @pytest.mark.parametrize(

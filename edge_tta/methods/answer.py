@@ -6,7 +6,7 @@ from edge_tta.kernels import Buffer, ScoreRule
 
 from .doubt import Doubt
 from .parameters import Parameters
-from .part import Cause, Frame, Part, Status, moving_rate
+from .part import Cause, Frame, Part, Status, moving_rate, rise
 from .scorer import Scorer
 
 PRIOR_FRAMES = 8  # a centre from few frames is shrunk, as if this many zeros had come first
@@ -57,11 +57,11 @@ class BothModels(Part):
 
     def prepare(self, rule: ScoreRule) -> None:
         shrinkage = self.frames / (self.frames + PRIOR_FRAMES)
-        need = _rise(self._doubt.value, *DOUBT_FOR_CENTRING) * _rise(self.say, *SAY_FOR_CENTRING)
+        need = rise(self._doubt.value, *DOUBT_FOR_CENTRING) * rise(self.say, *SAY_FOR_CENTRING)
         need *= SHIFT_VARIANCE / max(self.centre_variance, SHIFT_VARIANCE)
         rule.mix_reference = True
         if not self._parameters.suspended:
-            rule.centring = need * shrinkage * _rise(self._variety, *VARIETY_FOR_CENTRING)
+            rule.centring = need * shrinkage * rise(self._variety, *VARIETY_FOR_CENTRING)
         rule.centre_rate = moving_rate(self.frames, 1, 1 / 256)
 
     def commit(self, frame: Frame) -> None:
@@ -76,8 +76,8 @@ class BothModels(Part):
         if self._manifest.has_statistics:
             # K logits can vary in only K - 1 directions.
             variety = self._variety * max(USUAL_VARIETY / (self._manifest.classes - 1), 1)
-            seen = _rise(self.frames, *FRAMES_FOR_STATISTICS)
-            self._parameters.set_share(seen * _rise(variety, *VARIETY_FOR_STATISTICS))
+            seen = rise(self.frames, *FRAMES_FOR_STATISTICS)
+            self._parameters.set_share(seen * rise(variety, *VARIETY_FOR_STATISTICS))
 
     def report(self, status: Status) -> None:
         if self._parameters.share_in_use == 0:
@@ -86,7 +86,3 @@ class BothModels(Part):
     @property
     def _variety(self) -> float:
         return 1 / max(self.resemblance, 1e-3)
-
-
-def _rise(value: float, start: float, end: float) -> float:
-    return min(max((value - start) / (end - start), 0.0), 1.0)

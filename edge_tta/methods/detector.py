@@ -9,11 +9,11 @@ import numpy as np
 from edge_tta.engine import Workspace
 from edge_tta.kernels import Drift, DriftRule
 
-from .doubt import Doubt
+from .doubt import CONFIDENT, Doubt
 from .levels import contrast
 from .novelty import NoveltyGate
 from .parameters import Parameters, SourceParameters
-from .part import Cause, Frame, Part, Status, moving_rate
+from .part import FEW_CLASSES, Cause, Frame, Part, Status, moving_rate, rise
 
 DEPTH = 0.65  # of the sites; the later ones follow the classes in view more than the shift
 
@@ -27,6 +27,7 @@ LARGEST = 0.3
 LEAST_SCATTER = 0.01
 USUAL_CONTRAST = 55.0  # of photographs, in grey levels
 MOST_FADING = 3.0
+REPEATS_FOR_ONE_CLASS = 0.1, 0.4  # the share of views that surely show the last sure class
 
 FAST, MIDDLING, SLOW = 16, 32, 128  # frames that each average spans
 FEWEST_FRAMES = 4
@@ -41,13 +42,17 @@ class ShiftDetector(Part):
 
     Clean frames scatter about 0, and a shift moves them all one way. A single clean scene lies to
     one side too, so the less the frames scatter, the further they must lie to count as shifted.
+    So does a single class, which shows as sure answers that repeat.
 
     A view that stays never moves the averages. If they don't describe it, as when dusk falls on
     it, it is judged alone, and what was learned is set aside until a new view comes.
     """
 
     name = "detector"
-    saved = ("history", "frames", "scatter", "drift", "verdict", "lone_drift", "contrast")
+    saved = (
+        *("history", "frames", "scatter", "drift", "verdict", "lone_drift", "contrast"),
+        *("sure_class", "repeats_class"),
+    )
     survives_reset = watches = True
 
     def __init__(
@@ -71,6 +76,7 @@ class ShiftDetector(Part):
         )
         self.verdict = NONE  # 1 for shifted, 0 for clean
         self.lone_drift = float(NONE)  # that of a view which is being judged alone
+        self.sure_class, self.repeats_class = NONE, 0.0
 
     @property
     def shifted(self) -> bool | None:
@@ -124,6 +130,9 @@ class ShiftDetector(Part):
         if not frame.repeat:
             rate = moving_rate(self.frames, 1, 1 / MIDDLING)
             self.contrast += rate * (contrast(frame.picture) - self.contrast)
+            # With few classes, a shift can itself make the model sure of one.
+            if self._source.manifest.classes > FEW_CLASSES:
+                self._follow_class(frame, rate)
             self._take_in(self._seen)
 
     def restarts(self) -> Cause | None:
@@ -148,6 +157,12 @@ class ShiftDetector(Part):
         outlier = seen.surprise > STRANGER or (one_scene and not self.verdict)
         return self.verdict == NONE or nearer_clean or outlier
 
+    def _follow_class(self, frame: Frame, rate: float) -> None:
+        sure, top = frame.score.reference_confidence > CONFIDENT, int(frame.score.logits.argmax())
+        self.repeats_class += rate * ((sure and top == self.sure_class) - self.repeats_class)
+        if sure:
+            self.sure_class = top
+
     def _take_in(self, seen: Drift) -> None:
         self.history.swap(self._next_history)
         if self.frames:
@@ -166,7 +181,8 @@ class ShiftDetector(Part):
         # Fog shrinks the scatter between scenes. What one scene can give is left as it is.
         fading = min(max(self._usual_contrast / max(self.contrast, 1), 1) ** 2, MOST_FADING)
         scatter = self.scatter + (fading - 1) * max(self.scatter - LEAST_SCATTER, 0)
-        sameness = max(1 - scatter / VARIED_SCATTER, 0) ** 2
+        one_scene = max(1 - scatter / VARIED_SCATTER, 0) ** 2
+        sameness = max(one_scene, rise(self.repeats_class, *REPEATS_FOR_ONE_CLASS))
         # A frozen model that is seldom sure is evidence too, for shifts that move means little.
         limit = LIMIT * (1 - min(self._doubt.value, MOST_DOUBT))
         self.drift = distance / (limit + chance + sameness * (ONE_SCENE_LIMIT - LIMIT))

@@ -13,6 +13,7 @@ from edge_tta.engine import Workspace
 from edge_tta.forgetting import Retention
 from edge_tta.kernels import Buffer, Score, ScoreRule, UpdateRule
 
+FEW_CLASSES = 20  # up to this many, every class is a common one
 BATCH = 64
 """The papers' batch size. Their decays, periods and Fisher weights all assume it."""
 
@@ -162,6 +163,11 @@ def _as_array(value: Buffer | int | float) -> np.ndarray:
     if isinstance(value, Buffer):
         return value.read()
     return np.array(value, np.int64 if isinstance(value, int) else np.float64)
+
+
+def rise(value: float, start: float, end: float) -> float:
+    """From 0 at `start` to 1 at `end`."""
+    return min(max((value - start) / (end - start), 0.0), 1.0)
 
 
 def moving_rate(seen: int, added: int, floor: float) -> float:

@@ -22,7 +22,7 @@ from .novelty import NoveltyGate
 from .objectives import ClassQuota, EntropyFilter, RedundancyFilter, WaitForStatistics
 from .options import Options
 from .parameters import Parameters, SourceParameters
-from .part import BATCH, Part
+from .part import BATCH, FEW_CLASSES, Part
 from .probe import probe_parts
 from .recall import Recall
 from .resets import PeriodicReset, RecoveryReset
@@ -32,7 +32,6 @@ from .steps import CountedStep, Optimiser, PlainStep, SharpnessAwareStep, Window
 # The share of a BatchNorm model's layers that auto adapts. Later layers' statistics describe the
 # classes in view, and normalising by them erases a common class. With few classes, each is common.
 DEPTH, FEW_CLASSES_DEPTH = 0.75, 0.5
-FEW_CLASSES = 20
 FEWEST_FOR_COSINES = 10  # classes, for EATA's second filter
 # In those layers, EATA's weight pulls theta back about as fast as it learns. That restraint is
 # kept where a common class is a risk: with few classes, and where the later layers learn too.
