@@ -6,6 +6,7 @@ from edge_tta.methods.answer import BothModels
 from edge_tta.methods.asr import AdaptiveSelectiveReset
 from edge_tta.methods.detector import ShiftDetector
 from edge_tta.methods.fisher import FirstFramesFisher, FisherPenalty
+from edge_tta.methods.levels import stretch
 from edge_tta.methods.objectives import EntropyFilter, RedundancyFilter
 from edge_tta.methods.options import Options
 from edge_tta.methods.recall import Recall
@@ -17,7 +18,14 @@ FISHER = FirstFramesFisher, FisherPenalty
 
 
 class CountedSharpnessAwareStep(SharpnessAwareStep, CountedStep):
-    pass
+    """Its second pass sees what `auto`'s own would: stretched pictures, with EATA's weights."""
+
+    def __init__(self, *arguments, **settings):
+        super().__init__(*arguments, **settings)
+        self._rule.weighted = True
+
+    def commit(self, frame):
+        super().commit(dataclasses.replace(frame, picture=stretch(frame.picture)))
 
 
 def without(*kinds):
@@ -46,7 +54,7 @@ def no_asr(kit):
 
 
 def no_frozen_pass(kit):
-    """The mixed answer, the detector, recall and ASR need it. The adapted model answers alone."""
+    """The mixed answer, centring, the detector, recall and ASR need it, so they go too."""
     recipe = without(BothModels, ShiftDetector, Recall, AdaptiveSelectiveReset)(kit)
     recipe.parameters.set_share(1.0)
     return recipe

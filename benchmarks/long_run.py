@@ -82,15 +82,17 @@ def run(job: tuple[argparse.Namespace, str]) -> Record:
     return cell.ledger.read() | (cell.ledger.read(FROZEN) if cell.with_frozen else {})
 
 
-def frames_to_recover(right: np.ndarray, spell: int) -> int | None:
+def recovery(right: np.ndarray, spell: int) -> str:
     """Until a returning shift is answered about as well as in the latter half of its first spell.
 
-    The five returns are averaged, since one alone is too noisy. None if that never happens.
+    That level is the method's own, so it is given too: a method that gains nothing takes no time.
+    The five returns are averaged, and the count is still uncertain by some 50 frames.
     """
     first, second = 100 * right.reshape(2, len(RETURNING), spell).mean(axis=1)
     ahead = moving_mean(second, min(RECOVERY_FRAMES, spell))
-    reached = np.flatnonzero(ahead >= first[spell // 2 :].mean() - RECOVERY_POINTS)
-    return int(reached[0]) if reached.size else None
+    level = first[spell // 2 :].mean()
+    reached = np.flatnonzero(ahead >= level - RECOVERY_POINTS)
+    return f"{reached[0] if reached.size else 'never'}, to {level:.1f}"
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -125,14 +127,13 @@ def print_comparison(trial: Trial, records: dict[str, Record], spell: int) -> No
         with_frozen = records["auto"] | own
         record = {key: column[: len(trial.labels)] for key, column in with_frozen.items()}
         each, right = compare(name, [(trial, record)], 1000), record["index"] == trial.labels
-        recovery = frames_to_recover(right, spell)
         rows.append(
             [
                 name,
                 f"{each.adapted.accuracy:.1f}",
                 f"{each.gain:+.1f}",
                 " ".join(f"{100 * part.mean():.1f}" for part in right.reshape(-1, spell)),
-                "never" if recovery is None else recovery,
+                recovery(right, spell),
                 f"{each.forward_passes:.2f} + {each.backward_passes:.2f}",
                 each.resets,
             ]
