@@ -57,8 +57,13 @@ def fit_labels(labels: Sequence[str], classes: int) -> tuple[str, ...]:
         log.warning("The model has 1001 classes, so class 0 is background, as in TensorFlow's.")
         names.insert(0, "background")
     if len(names) != classes:
+        first = (
+            f"{names[classes]!r} is the first too many"
+            if len(names) > classes
+            else f"class {len(names)} is the first without one"
+        )
         raise EdgeTTAError(
-            f"There are {len(names)} labels, but the model has {classes} classes. "
+            f"There are {len(names)} labels, but the model has {classes} classes: {first}. "
             "Give one name for each class, in the model's order."
         )
     return tuple(names)

@@ -1,6 +1,7 @@
 """edge-tta eval: its inputs, streams, statistics and outputs."""
 
 import csv
+import dataclasses
 import json
 from collections import Counter
 
@@ -11,6 +12,7 @@ import scipy.stats
 
 from edge_tta import EdgeTTAError
 from edge_tta.bundle import Bundle
+from edge_tta.cli.eval import _warn_of_rare_classes
 from edge_tta.evaluation import images, metrics, records, runs
 from edge_tta.evaluation.classes import Classes
 from edge_tta.evaluation.recording import Recording
@@ -18,6 +20,7 @@ from edge_tta.evaluation.render import Damage, Studio
 from edge_tta.evaluation.streams import STREAMS, image_trials, plan_shots
 from edge_tta.evaluation.study import Study
 from edge_tta.evaluation.sweep import Workers
+from edge_tta.evaluation.trial import Trial
 from labelled import write_labelled
 from support import cli, contents, frames, write_images, write_video
 
@@ -145,6 +148,29 @@ def test_the_interval_covers_the_truth_though_frames_come_in_groups():
     assert 930 < covered < 985
 
 
+def test_the_interval_for_mean_recall_covers_the_truth_though_one_class_is_rare():
+    random, covered = np.random.default_rng(0), 0
+    weights = np.repeat([1 / 950, 1 / 50], [950, 50])
+    for _ in range(1000):
+        common = random.choice([-100, 0, 100], 950, p=[0.05, 0.8, 0.15])
+        rare = random.choice([-100, 0, 100], 50, p=[0.4, 0.5, 0.1])
+        low, high = metrics.paired_interval(np.r_[common, rare], np.arange(1000), weights)
+        covered += low <= (10 - 30) / 2 <= high
+    assert 930 < covered < 985
+
+
+def test_a_gain_at_the_cost_of_a_rare_class_gets_a_warning(tmp_path, caplog):
+    """The method always answers 0. Frozen misses a fifth of that class, and none of the other."""
+    labels = np.repeat([0, 1], [90, 10])
+    record = records.Ledger(tmp_path / "run", 100).page_at(0, with_frozen=True)
+    record["frozen_index"][72:] = record["rank"][:] = record["frozen_rank"][:] = 1
+    trial = Trial("dominant", "fog", labels, np.arange(100), iter, "")
+    found = metrics.compare("auto", [(trial, record)], 2)
+    assert (found.gain, found.recall_gain) == pytest.approx((8, (20 - 100) / 2))
+    _warn_of_rare_classes([found, dataclasses.replace(found, recall_gain=1.0)])
+    assert len(caplog.messages) == 1 and "mean recall moves by -40.0" in caplog.text
+
+
 def test_the_interval_is_the_paired_t_interval_on_many_single_frames():
     gains = np.random.default_rng(0).choice([-100, 0, 100], 500)
     expected = scipy.stats.ttest_1samp(gains, 0).confidence_interval()
@@ -210,6 +236,11 @@ def test_scores_match_a_case_worked_by_hand():
 )
 def test_a_class_is_found_as_people_spell_it(name, index):
     assert ANIMALS.find(name, "here") == index
+
+
+def test_a_synonym_as_written_comes_before_a_label_in_another_case():
+    classes = Classes(["Cardigan, Cardigan Welsh corgi", "cardigan"])
+    assert [classes.find(name, "here") for name in ("Cardigan", "cardigan")] == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,7 @@ def test_a_background_class_or_heading_that_only_one_side_has():
         assert fit_labels([extra, "cat", "dog"], 3) == (extra, "cat", "dog")
     assert fit_labels(["cat", "dog", "Background"], 2) == ("cat", "dog")
     assert fit_labels(["tench"] * 1000, 1001)[:2] == ("background", "tench")
-    for names, classes in [(["ant", "cat", "dog"], 2), (["cat", "dog"], 3)]:
-        with pytest.raises(EdgeTTAError, match=f"{len(names)} labels, but the model has {classes}"):
+    for names, classes, first in [(["ant", "cat", "dog"], 2, "'dog'"), (["cat"], 3, "class 1")]:
+        message = f"{len(names)} labels, but the model has {classes} classes: {first} is the first"
+        with pytest.raises(EdgeTTAError, match=message):
             fit_labels(names, classes)

@@ -162,6 +162,7 @@ def evaluate(
         print(text)
     else:
         _print_table(comparisons)
+    _warn_of_rare_classes(comparisons)
     try:
         study.write_plots(comparisons)
     except EdgeTTAError as error:
@@ -215,9 +216,24 @@ def _print_table(comparisons: Sequence[Comparison]) -> None:
             f"{each.frozen.accuracy:.1f}",
             f"{each.adapted.accuracy:.1f}",
             f"{each.gain:+.1f}",
-            "{:+.1f} to {:+.1f}".format(*each.interval) if each.interval else "none",
+            _span(each.interval),
             each.verdict,
         )
 
     header = "stream", "shift", "method", "frames", "frozen", "adapted", "gain", "95%", "verdict"
     terminal.print_table(map(row, comparisons), header)
+
+
+def _warn_of_rare_classes(comparisons: Sequence[Comparison]) -> None:
+    for each in comparisons:
+        if each.recall_gain < 0 < each.gain:
+            log.warning(
+                "On %s with %s, %s gains top-1, but mean recall moves by %+.1f (95%%: %s). "
+                "If rare classes matter, read their recall in results.json.",
+                *(each.stream, each.shift, each.method),
+                *(each.recall_gain, _span(each.recall_interval)),
+            )
+
+
+def _span(interval: tuple[float, float] | None) -> str:
+    return "{:+.1f} to {:+.1f}".format(*interval) if interval else "none"

@@ -16,11 +16,14 @@ _WORDNET_LINE = re.compile(r"(n\d{8})[\s,]+(.+)")
 
 
 class Classes:
-    """A name matches a whole label first, then one of its synonyms, then a class number."""
+    """A name matches a whole label first, then one of its synonyms, then a class number.
+
+    Each is tried as it is written before case is ignored: ImageNet has a Cardigan and a cardigan.
+    """
 
     def __init__(self, labels: Sequence[str], names_file: Path | None = None) -> None:
         self.labels = labels
-        self._tiers: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
+        self._tiers: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(4)]
         for index, label in enumerate(labels):
             self._add(label, index)
         if names_file:
@@ -38,7 +41,7 @@ class Classes:
         if matches:
             numbers = " and ".join(map(str, sorted(matches)[:4]))
             raise EdgeTTAError(f"{where}: {name!r} fits classes {numbers}. Use the class's number.")
-        close = difflib.get_close_matches(key, [*self._tiers[1], *self._tiers[2]], 1, 0.75)
+        close = difflib.get_close_matches(key, [*self._tiers[2], *self._tiers[3]], 1, 0.75)
         hint = f"Did you mean {close[0]!r}? If not, use" if close else "Use"
         raise EdgeTTAError(
             f"{where}: {name!r} is not one of the model's {len(self.labels)} classes. {hint} its "
@@ -58,14 +61,15 @@ class Classes:
         return chosen
 
     def _matches(self, name: str) -> set[int]:
-        keys = name, _key(name), _key(name)
+        keys = name, name, _key(name), _key(name)
         return next((t[k] for t, k in zip(self._tiers, keys, strict=True) if k in t), set())
 
     def _add(self, label: str, index: int) -> None:
         self._tiers[0][label].add(index)
-        self._tiers[1][_key(label)].add(index)
+        self._tiers[2][_key(label)].add(index)
         for synonym in _synonyms(label):
-            self._tiers[2][_key(synonym)].add(index)
+            self._tiers[1][synonym.strip()].add(index)
+            self._tiers[3][_key(synonym)].add(index)
 
     def _read_names(self, path: Path) -> list[str]:
         lines = list(filter(None, map(str.strip, read_text(path, "class file").splitlines())))

@@ -47,6 +47,8 @@ class Comparison:
     gain: float  # points of accuracy
     interval: tuple[float, float] | None  # 95%; None with too few independent frames
     verdict: str
+    recall_gain: float  # points of mean recall, in which a rare class counts as much as any
+    recall_interval: tuple[float, float] | None
     worst_stretch: float | None  # the lowest gain over STRETCH labelled frames in a row
     shifted: float | None  # the percentage of frames at which health said so
     active: float
@@ -76,6 +78,7 @@ def compare(method: str, runs: Runs, classes: int) -> Comparison:
     gains = [gain_by_frame(*run) for run in runs]
     gain, groups = np.concatenate(gains), groups[scored]
     interval = paired_interval(gain, groups)
+    rarity = 1 / np.bincount(labels[scored])[labels[scored]]
     stretches = [moving_mean(each, STRETCH).min() for each in gains if len(each) >= STRETCH]
     shifted = column("shifted")
     return Comparison(
@@ -88,6 +91,8 @@ def compare(method: str, runs: Runs, classes: int) -> Comparison:
         gain=float(gain.mean()),
         interval=interval,
         verdict=verdict(interval),
+        recall_gain=float(np.average(gain, weights=rarity)),
+        recall_interval=paired_interval(gain, groups, rarity),
         worst_stretch=float(min(stretches)) if stretches else None,
         shifted=None if np.isnan(shifted).all() else 100 * float(np.mean(shifted == 1)),
         active=100 * float(column("active").mean()),
@@ -111,16 +116,20 @@ def moving_mean(values: np.ndarray, length: int) -> np.ndarray:
     return (sums[length:] - sums[:-length]) / length
 
 
-def paired_interval(gains: np.ndarray, groups: np.ndarray) -> tuple[float, float] | None:
+def paired_interval(
+    gains: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[float, float] | None:
     """95% for the mean gain. Whole groups are the observations, since their frames go together."""
-    _, member, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    weights = np.ones(len(gains)) if weights is None else weights / weights.mean()
+    member = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(member, weights)
     # A few long groups outweigh many short ones, so they count as few.
-    typical, mean = float(np.sum(sizes**2) / len(gains)), float(gains.mean())
+    typical, mean = float(np.sum(sizes**2) / len(gains)), float(np.mean(weights * gains))
     count = len(gains) / typical
     if count < FEWEST_GROUPS:
         return None
     # As if half a group had been won and half a group lost too, so that no interval is empty.
-    spread = np.sum(np.bincount(member, gains - mean) ** 2) + (100 * typical) ** 2
+    spread = np.sum(np.bincount(member, weights * (gains - mean)) ** 2) + (100 * typical) ** 2
     margin = student_t(count - 1) * float(spread * count / (count - 1)) ** 0.5 / len(gains)
     return max(mean - margin, -100), min(mean + margin, 100)
 
