@@ -1,12 +1,14 @@
 """What makes auto safe on a camera, and what it says of itself."""
 
 from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import edge_tta
+from edge_tta.methods.doubt import Doubt
 from edge_tta.methods.levels import stretch
 from support import (
     assert_close_to_largest,
@@ -286,6 +288,15 @@ def test_fog_over_many_scenes_is_not_taken_for_one_scene(batch_model):
     camera = batch_model.adapter()
     feed(camera, [(0.35 * frame + 0.65 * 117).astype(np.uint8) for frame in frames(60)])
     assert camera.stats.health.shifted
+
+
+def test_doubt_that_follows_a_long_sure_spell_shows_promptly():
+    doubt = Doubt(counts_repeats=True)
+    for confidence in [0.9] * 500 + [0.1] * 32:
+        score = SimpleNamespace(reference_confidence=confidence)
+        doubt.commit(SimpleNamespace(repeat=False, score=score))
+    assert doubt.value == 0
+    assert doubt.prompt_value == pytest.approx(1 - (31 / 32) ** 32 / 0.6)
 
 
 def test_clean_views_of_one_class_are_not_taken_for_a_shift(tmp_path):

@@ -184,7 +184,7 @@ class ShiftDetector(Part):
         one_scene = max(1 - scatter / VARIED_SCATTER, 0) ** 2
         sameness = max(one_scene, rise(self.repeats_class, *REPEATS_FOR_ONE_CLASS))
         # A frozen model that is seldom sure is evidence too, for shifts that move means little.
-        limit = LIMIT * (1 - min(self._doubt.value, MOST_DOUBT))
+        limit = LIMIT * (1 - min(self._doubt.prompt_value, MOST_DOUBT))
         self.drift = distance / (limit + chance + sameness * (ONE_SCENE_LIMIT - LIMIT))
         self.verdict = int(self.drift >= (RELEASE if self.verdict == 1 else 1))
 
