@@ -86,6 +86,27 @@ def test_asr_judges_a_batch_of_frames_whatever_the_window(group_model):
         np.testing.assert_allclose(short[name], whole[name], rtol=1e-3)
 
 
+def test_asr_compares_with_a_source_model_that_streams_its_own_statistics(batch_model):
+    """That model is the `stats` method. With this alpha0, ASR never resets."""
+    camera = batch_model.adapter("tent", reset="asr", alpha0=1e-9, lr=0.3)
+    source = batch_model.adapter("stats")
+    differs = [camera(frame).index != source(frame).index for frame in frames(64 * 4 - 1)]
+    assert 0 < sum(differs[-63:]) < 63
+    assert learned_state(camera)["asr.disagreements"] == sum(differs[-63:])
+
+
+def test_the_source_model_of_asr_keeps_up_when_it_sees_one_frame_in_eight(batch_model):
+    camera = batch_model.adapter("tent", reset="asr", window=1)
+    source = batch_model.adapter("stats")
+    for stream in (frames(256), [frame // 4 for frame in frames(384, seed=1)]):
+        before = learned_state(source)["parameters.statistics"]
+        for frame in stream:
+            camera(frame), source(frame)
+    after = learned_state(source)["parameters.statistics"]
+    gaps = [learned_state(camera)["streamed_source.statistics"] - after, before - after]
+    assert np.linalg.norm(gaps[0]) < 0.3 * np.linalg.norm(gaps[1])  # noise leaves 0.2
+
+
 def test_asr_finds_its_own_baseline_and_then_catches_a_collapse(group_model):
     camera = group_model.adapter("eta", reset="asr", window=8)
     assert run_until_reset(camera, frames(64 * 6)) is None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_tta.kernels import Buffer, Recovery, ScoreRule, UpdateRule
+from edge_tta.kernels import Recovery, ScoreRule, UpdateRule
 
 from .parameters import Parameters
 from .part import BATCH, Cause, Closing, Frame, Part
@@ -26,7 +26,6 @@ class AsrSettings:
     lambda0: float
     r0: float
     lambda_r: float
-    compare_every: int  # frames for each pass of the source model
     margin: float = 0.0  # above the concentration: the baseline starts and falls no nearer
 
 
@@ -34,6 +33,7 @@ class AdaptiveSelectiveReset(Part):
     """Judges groups of whole windows that hold at least a batch of frames.
 
     One frame's concentration is only its confidence, so shorter windows can't be judged alone.
+    Another part must run the source model, for the disagreements that this one counts.
     """
 
     name = "asr"
@@ -50,7 +50,6 @@ class AdaptiveSelectiveReset(Part):
         buffers = [source.zeros() for _ in range(5)]
         self.group_gradient, self.square_sum, self.theta_sum, self.fisher, self.anchor = buffers
         self._recovery = Recovery(*buffers)
-        self._source_affine = source.zeros()
 
         self.frames = self.compared = self.disagreements = self.steps = 0  # in this group
         self.concentration = 0.0
@@ -75,14 +74,6 @@ class AdaptiveSelectiveReset(Part):
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().restore(arrays)
         self._apply_alpha0()
-
-    def reference(self) -> Buffer | None:
-        if self.frames % self._settings.compare_every:
-            return None
-        # The paper's source model normalises as the adapting one does.
-        source = self._parameters.source
-        source.kernels.fold(source.theta, self._parameters.norms, self._source_affine)
-        return self._source_affine
 
     def prepare(self, rule: ScoreRule) -> None:
         rule.logits_rate = 1 / (self.frames + 1)

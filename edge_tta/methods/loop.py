@@ -95,7 +95,10 @@ class Loop:
             score = frozen
         else:
             if reference:
-                logits = logits if needs_frozen else workspace.forward(reference)
+                if not needs_frozen:
+                    logits = workspace.forward(reference)
+                    for part in self.parts:
+                        part.observe_reference(workspace)
                 self._reference_logits.copy_from(logits)
             score = self._adapted_score(picture, workspace, rule, compared=bool(reference))
         counters.frames += 1

@@ -109,6 +109,9 @@ class Part:
     def observe(self, workspace: Workspace) -> None:
         """Read the frozen pass's activations, if the method runs one, before they are lost."""
 
+    def observe_reference(self, workspace: Workspace) -> None:
+        """The same for a second pass, where that is not the frozen one."""
+
     def view(self, picture: np.ndarray) -> np.ndarray:
         """The picture as the adapted model should see it."""
         return picture

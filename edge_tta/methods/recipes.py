@@ -27,6 +27,7 @@ from .probe import probe_parts
 from .recall import Recall
 from .resets import PeriodicReset, RecoveryReset
 from .scorer import Scorer
+from .source_model import StreamedSource
 from .steps import CountedStep, Optimiser, PlainStep, SharpnessAwareStep, Window
 
 # The share of a BatchNorm model's layers that auto adapts. Later layers' statistics describe the
@@ -108,7 +109,9 @@ class _Kit:
         estimate = FirstFramesFisher(self.parameters, self.counters)
         return [estimate, FisherPenalty(estimate.values, weight)]
 
-    def reset_policy(self, default: str = "none", asr_margin: float = 0.0) -> list[Part]:
+    def reset_policy(
+        self, default: str = "none", asr_margin: float = 0.0, runs_frozen: bool = False
+    ) -> list[Part]:
         get = self.options.get
         policy = get("reset", default)
         if policy == "periodic":
@@ -122,10 +125,11 @@ class _Kit:
                 lambda0=get("lambda0", 5.0),
                 r0=get("r0", 0.5),
                 lambda_r=get("lambda_r", 20.0),
-                compare_every=1 if self.window >= BATCH else 8,
                 margin=asr_margin,
             )
-            return [AdaptiveSelectiveReset(self.parameters, settings)]
+            asr = AdaptiveSelectiveReset(self.parameters, settings)
+            every = 1 if self.window >= BATCH else 8
+            return [asr] if runs_frozen else [asr, StreamedSource(self.parameters, every)]
         return []
 
 
@@ -194,7 +198,7 @@ def _auto(kit: _Kit) -> Recipe:
         guards.append(ClassQuota(kit.classes, window))
     beta = EARLY_LAYERS_BETA if early_only and kit.classes > FEW_CLASSES else PUBLISHED_BETA
     margin = ASR_MARGIN * math.log(kit.classes) if kit.classes > FEW_CLASSES else 0.0
-    policy = kit.reset_policy("asr", margin)
+    policy = kit.reset_policy("asr", margin, runs_frozen=True)
     if detector:
         asr = next((part for part in policy if isinstance(part, AdaptiveSelectiveReset)), None)
         guards.append(Recall(parameters, detector, asr))
