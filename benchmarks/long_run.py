@@ -22,7 +22,7 @@ from ablations import ABLATIONS
 from edge_tta.bundle import Bundle
 from edge_tta.evaluation.classes import Classes
 from edge_tta.evaluation.images import from_folder
-from edge_tta.evaluation.metrics import compare, gain_by_frame, moving_mean
+from edge_tta.evaluation.metrics import compare, gain_by_frame, moving_mean, paired_interval
 from edge_tta.evaluation.records import FROZEN, Record
 from edge_tta.evaluation.render import Damage, Studio
 from edge_tta.evaluation.runs import Method, Runner
@@ -123,15 +123,18 @@ def print_long_run(trial: Trial, record: Record, spell: int) -> None:
 
 def print_comparison(trial: Trial, records: dict[str, Record], spell: int) -> None:
     rows = []
+    auto_right = records["auto"]["index"][: len(trial.labels)] == trial.labels
     for name, own in records.items():
         with_frozen = records["auto"] | own
         record = {key: column[: len(trial.labels)] for key, column in with_frozen.items()}
         each, right = compare(name, [(trial, record)], 1000), record["index"] == trial.labels
+        interval = paired_interval(100.0 * right - 100.0 * auto_right, trial.groups)
         rows.append(
             [
                 name,
                 f"{each.adapted.accuracy:.1f}",
                 f"{each.gain:+.1f}",
+                "{:+.1f} to {:+.1f}".format(*interval) if interval and name != "auto" else "-",
                 " ".join(f"{100 * part.mean():.1f}" for part in right.reshape(-1, spell)),
                 recovery(right, spell),
                 f"{each.forward_passes:.2f} + {each.backward_passes:.2f}",
@@ -139,8 +142,8 @@ def print_comparison(trial: Trial, records: dict[str, Record], spell: int) -> No
             ]
         )
     print(f"The first {len(trial.labels):,} frames:\n")
-    header = ["Method", "Top-1", "Gain", "By spell", "Frames to recover", "Passes", "Resets"]
-    print_table(header, rows)
+    accuracy = ["Top-1", "Gain", "Against auto, 95%", "By spell"]
+    print_table(["Method", *accuracy, "Frames to recover", "Passes", "Resets"], rows)
 
 
 def main() -> None:
