@@ -87,15 +87,17 @@ def test_the_abi_is_raised_when_the_programs_change():
     assert (cubins.ABI, hashlib.sha256(sources).hexdigest()[:12]) == (1, "b70468d6e9d4")
 
 
-@pytest.mark.parametrize("method", ["tent", "eata", "auto", "sar"])
-def test_what_a_frame_asks_of_the_gpu(method, gpu, bundle, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "window"), [("tent", 2), ("eata", 2), ("eata", 64), ("auto", 2), ("sar", 2)]
+)
+def test_what_a_frame_asks_of_the_gpu(method, window, gpu, bundle, monkeypatch):
     without_triton(monkeypatch)
-    options = {"window": 2, "lr": 0.01, **({"reset": "asr"} if method == "eata" else {})}
+    options = {"window": window, "lr": 0.01, **({"reset": "asr"} if method == "eata" else {})}
     camera = all_on(gpu, bundle).adapter(method, **options)
     twin = edge_tta.load(bundle, "cpu", "numpy", 1).adapter(method, **options)
     counts, downloads = gpu.driver.counts, 0
     # Shifted, so that auto wakes, but not dim: a dim picture is uploaded again, stretched.
-    clean = np.array(frames(90 if method == "auto" else 16))  # auto first waits for statistics
+    clean = np.array(frames(90 if method == "auto" else 14 + window))  # auto waits for statistics
     for index, frame in enumerate(np.where(clean > 40, 255, 0).astype(np.uint8)):
         counts.clear()
         before = camera.stats
@@ -110,7 +112,8 @@ def test_what_a_frame_asks_of_the_gpu(method, gpu, bundle, monkeypatch):
         if method != "sar" or passes == 1:
             assert counts["cuMemcpyHtoDAsync"] == 1
             assert 1 <= counts["cuLaunchKernel"] <= 4
-            assert 1 <= counts["waits"] - counts["cuMemcpyDtoHAsync"] <= 2  # the answer; a verdict
+            verdicts = passes if method == "eata" else 1  # ASR's source model has its own
+            assert 1 <= counts["waits"] - counts["cuMemcpyDtoHAsync"] <= 1 + verdicts
     assert downloads <= (len(clean) // 16 if method == "auto" else 0)
     assert camera.stats.updates == twin.stats.updates > 0
 

@@ -87,12 +87,15 @@ def test_asr_judges_a_batch_of_frames_whatever_the_window(group_model):
 
 
 def test_asr_compares_with_a_source_model_that_streams_its_own_statistics(batch_model):
-    """That model is the `stats` method. With this alpha0, ASR never resets."""
-    camera = batch_model.adapter("tent", reset="asr", alpha0=1e-9, lr=0.3)
+    """That model is `stats`, learning from every other frame. This alpha0 never resets."""
+    camera = batch_model.adapter("tent", reset="asr", alpha0=1e-9, lr=1.0)
     source = batch_model.adapter("stats")
-    differs = [camera(frame).index != source(frame).index for frame in frames(64 * 4 - 1)]
-    assert 0 < sum(differs[-63:]) < 63
-    assert learned_state(camera)["asr.disagreements"] == sum(differs[-63:])
+    differs = []
+    for index, frame in enumerate(frames(64 + 52)):  # until the two models' rates part
+        answer = source.predict(frame) if index % 2 else source(frame)
+        differs.append(camera(frame).index != answer.index)
+    assert 0 < sum(differs[64:]) < 52
+    assert learned_state(camera)["asr.disagreements"] == sum(differs[64:])
 
 
 def test_the_source_model_of_asr_keeps_up_when_it_sees_one_frame_in_eight(batch_model):

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from edge_tta.engine import Workspace
 from edge_tta.kernels import Buffer, NewMoments, Norms
 
@@ -25,7 +29,9 @@ class StreamedSource(Part):
             self._source.zeros() for _ in range(3)
         )
         self.frames = 0
-        self._staged = False
+        # Staging and folding never share a frame, which keeps it to four launches on a GPU.
+        self._sampled_every = max(every, 2)
+        self._staged, self._stale = False, True
 
     @property
     def _norms(self) -> Norms:
@@ -34,15 +40,17 @@ class StreamedSource(Part):
         return Norms(self._source.channels, own, own)
 
     def reference(self) -> Buffer | None:
-        if self._parameters.frames % self._every:
-            return None
-        self._source.kernels.fold(self._source.theta, self._norms, self._affine)
-        return self._affine
+        if self._stale:
+            self._source.kernels.fold(self._source.theta, self._norms, self._affine)
+            self._stale = False
+        return None if self._parameters.frames % self._every else self._affine
 
     def observe_reference(self, workspace: Workspace) -> None:
-        if self._source.manifest.has_statistics:
+        self._staged = False
+        sampled = self._parameters.frames % self._sampled_every == 0
+        if sampled and self._source.manifest.has_statistics:
             # The rate keeps up with the adapted model's statistics, which see every frame.
-            rate = moving_rate(SOURCE_WEIGHT + self.frames, 1, self._every * SLOWEST_RATE)
+            rate = moving_rate(SOURCE_WEIGHT + self.frames, 1, self._sampled_every * SLOWEST_RATE)
             moments = NewMoments(workspace.moments(), rate, self._next_statistics)
             self._staged = self._source.kernels.stage(self._norms, moments, None)
 
@@ -50,3 +58,8 @@ class StreamedSource(Part):
         if frame.compared and self._staged:
             self.statistics.swap(self._next_statistics)
             self.frames += 1
+            self._stale = True
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().restore(arrays)
+        self._stale = True
