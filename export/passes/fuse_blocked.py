@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from ..blocked import CONV, DOMAIN
 from ..builder import (
     Builder,
     attribute,
@@ -15,7 +16,6 @@ from ..builder import (
     shaped,
     succeed,
 )
-from .block_channels import CONV, DOMAIN
 from .tidy import tidy
 
 ACTIVATIONS = "Relu", "Clip", "HardSigmoid", "HardSwish"

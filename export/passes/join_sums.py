@@ -10,8 +10,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from ..blocked import CONV, DOMAIN
 from ..builder import Builder, constant_of, made_by, operand, shape_of, shaped, succeed
-from .block_channels import CONV, DOMAIN
 from .tidy import tidy
 
 
