@@ -105,7 +105,10 @@ class Workspace:
         self._roles = {t.role: t for t in tensors}
         self._tensors = Tensors(engine.provider.memory, tensors, engine.weights)
         self._runs: dict[str, Callable[[], None]] = {}
-        self._has_feature_gradient = False
+        self._has_feature_gradient = self._has_moments = False
+        self._backward_measures = any(
+            t.role == "moments" for t in engine.graphs["backward"].outputs
+        )
         # Where graphs and kernels don't share a memory, each result is copied across.
         self._copies = {
             role: engine.results.zeros(self._roles[role].size)
@@ -137,6 +140,7 @@ class Workspace:
 
     def forward(self, affine: Buffer) -> Buffer:
         self.buffer("affine").copy_from(affine)
+        self._has_moments = False
         return self._run("forward")
 
     def backward(self, logits_gradient: Buffer, feature_gradient: Buffer | None = None) -> Buffer:
@@ -147,10 +151,15 @@ class Workspace:
         elif self._has_feature_gradient:
             self.buffer("feature_gradient").clear()
         self._has_feature_gradient = feature_gradient is not None
-        return self._run("backward")
+        gradient = self._run("backward")
+        self._has_moments = self._backward_measures
+        return gradient
 
     def moments(self) -> Buffer:
         """Mean and mean square of every site's input in the last forward pass."""
+        if self._has_moments:
+            self._fetch("moments")
+            return self.buffer("moments")
         return self._run("moments")
 
     def _run(self, graph: str) -> Buffer:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from edge_tta.devices.cpu_graphs import round_up
 
 from .blocked import BlockedBuilder, is_planes
-from .builder import attribute, operand, shape_of
+from .builder import attribute, attributes_of, made_by, operand, optional_constant, shape_of, shaped
+from .gradients.windows import REPEATS
 
 
 def transposed(b: BlockedBuilder, node: ir.Node) -> ir.Value | None:
@@ -40,6 +42,55 @@ def transposed(b: BlockedBuilder, node: ir.Node) -> ir.Value | None:
     lines = (b.op("Reshape", half, [-1, shape[3] * block]) for half in halves)
     whole = b.reshape(b.op("Concat", *lines, axis=1), [1, channels, *shape[2:]])
     return b.result(node, whole)
+
+
+def find_spaced(graph: ir.Graph) -> dict[ir.Node, ir.Node]:
+    """Depthwise convolutions over values that `spread` has spaced out by 2, with their Resize."""
+    found = {}
+    for conv in graph:
+        masking = made_by(conv.inputs[0], "Mul") if conv.op_type == "Conv" else None
+        resize = masking and made_by(masking.inputs[0], "Resize")
+        if masking and resize and is_planes(conv.inputs[0]) and attributes_of(resize) == REPEATS:
+            corners = np.zeros(shape_of(conv.inputs[0])[2:])
+            corners[::2, ::2] = 1
+            doubles = np.array_equal(optional_constant(resize, 2), [1, 1, 2, 2])
+            if doubles and np.array_equal(optional_constant(masking, 1), corners):
+                found[conv] = resize
+    return found
+
+
+def spaced(b: BlockedBuilder, conv: ir.Node, resize: ir.Node) -> ir.Value | None:
+    """A convolution for the even columns and one for the odd, so half of the zeros are never made.
+
+    Splitting the rows too would halve the work again, but joining them costs more than that.
+    """
+    x, weights, shape = operand(resize, 0), operand(conv, 1), shape_of(conv.outputs[0])
+    (outputs, inputs, height, width), (_, channels, rows, columns) = shape_of(weights), shape_of(x)
+    plain = {*attribute(conv, "strides", [1]), *attribute(conv, "dilations", [1])} == {1}
+    is_depthwise = (outputs, inputs, attribute(conv, "group")) == (channels, 1, channels)
+    if not (plain and is_depthwise and weights.const_value and len(conv.inputs) == 2):
+        return None
+    top, left, bottom, _ = attribute(conv, "pads")
+    phases = [_Phase.of(phase, width, width - 1 - left, columns, shape[3]) for phase in (0, 1)]
+    if shape[3] % 2 or not all(each.taps and min(each.before, each.after) >= 0 for each in phases):
+        return None
+    groups = round_up(channels, b.block)
+    # A row that is padded to twice its length reads as that row and one of zeros.
+    ones = shaped(b.constant(np.ones((groups, 1, 1, 1), np.float32)), (groups, 1, 1, 1))
+    wide = b.kernel("Conv", b.blocked(x), ones, group=groups, pads=[0, 0, 0, columns])
+    tall = b.reshape(wide, [1, groups, 2 * rows, columns])
+
+    def half(phase: _Phase) -> ir.Value:
+        taps = tuple(range(height)), tuple(width - 1 - tap for tap in phase.taps)
+        as_transposed = 1, channels, height, width  # which is what `taps` are taken from
+        kernel = b.weights.fed(weights, shape=as_transposed, blocks=(b.block, 1), taps=taps)
+        pads = [top, phase.before, bottom, phase.after]
+        return b.op(
+            "Reshape", b.kernel("Conv", tall, kernel, group=groups, pads=pads), [-1, b.block]
+        )
+
+    whole = b.op("Concat", *map(half, phases), axis=1)
+    return b.result(conv, b.reshape(whole, [1, groups, *shape[2:]]))
 
 
 class _Phase(NamedTuple):

@@ -22,9 +22,12 @@ from edge_tta.manifest import GRAPHS, Graph, Tensor
 from . import runtime
 from .blocked_trial import build_trial
 from .builder import attribute, has_body, made_by, shape_of
+from .passes.add_moments import add_moments
 from .passes.block_channels import block_channels
 from .passes.fuse_blocked import fuse_blocked
 from .passes.join_sums import join_sums
+from .passes.prepare_late import prepare_late
+from .passes.repeat_numbers import repeat_numbers
 from .passes.share_matrices import FEWEST_SHARED_BYTES, matrix_bytes, pair_products, share_matrices
 from .passes.tidy import tidy
 from .weight_inputs import WeightInputs
@@ -85,9 +88,12 @@ def _write_set(
         tidy(graph)
     written = {}
     if block > 1:
+        prepare_late(graphs[1])
+        add_moments(graphs[1], _load(folder / plain["moments"].file).graph)
         block_channels(graphs, weights, block)
         for graph in graphs:
             fuse_blocked(graph)
+            repeat_numbers(graph)
         for graph in graphs[1:]:
             join_sums(graph)
         activations = {attribute(node, "activation") for graph in graphs for node in graph}
@@ -99,12 +105,15 @@ def _write_set(
         name = graph_name(kind, block)
         model.metadata_props[WEIGHTS_KEY] = fed.listing()
         ir.save(model, folder / f"{name}.onnx")
-        written[name] = _describe(model.graph, f"{name}.onnx", plain[kind], fed)
+        written[name] = _describe(model.graph, f"{name}.onnx", plain, kind, fed)
     return written
 
 
-def _describe(graph: ir.Graph, file: str, plain: Graph, weights: WeightInputs) -> Graph:
-    known, fed = {t.name: t for t in plain.inputs + plain.outputs}, weights.names()
+def _describe(
+    graph: ir.Graph, file: str, plain: Mapping[str, Graph], kind: str, weights: WeightInputs
+) -> Graph:
+    known = {t.name: t for each in plain.values() for t in each.inputs + each.outputs}
+    fed = weights.names()
 
     def describe(value: ir.Value) -> Tensor:
         role = "weight" if value.name in fed else "saved"
@@ -112,7 +121,7 @@ def _describe(graph: ir.Graph, file: str, plain: Graph, weights: WeightInputs) -
         return known.get(name) or Tensor(name, role, "float32", shape_of(value))
 
     inputs, outputs = map(describe, graph.inputs), map(describe, graph.outputs)
-    return Graph(file, plain.weights, tuple(inputs), tuple(outputs))
+    return Graph(file, plain[kind].weights, tuple(inputs), tuple(outputs))
 
 
 def _fault(

@@ -61,6 +61,7 @@ class Blocker(BlockedBuilder):
 
     def __init__(self, graph: ir.Graph, weights: WeightInputs, block: int) -> None:
         super().__init__(graph, weights, block)
+        self._spaced = blocked_strides.find_spaced(graph)
         self._rules: dict[str, Callable[[ir.Node], ir.Value | None]] = {
             **dict.fromkeys(_ELEMENTWISE, self._elementwise),
             **dict.fromkeys(("ReduceSum", "ReduceMean", "GlobalAveragePool"), self._reduction),
@@ -70,6 +71,7 @@ class Blocker(BlockedBuilder):
             "Concat": self._concat,
             "Conv": self._conv,
             "ConvTranspose": partial(blocked_strides.transposed, self),
+            "Expand": self._expand,
             "MatMul": self._dots,
             "Resize": self._resize,
         }
@@ -98,6 +100,10 @@ class Blocker(BlockedBuilder):
                 self.graph.inputs.remove(value)
 
     def _conv(self, node: ir.Node) -> ir.Value | None:
+        if (resize := self._spaced.get(node)) and (
+            new := blocked_strides.spaced(self, node, resize)
+        ):
+            return new
         x, weights, scale = operand(node, 0), operand(node, 1), None
         if scaling := made_by(weights, "Mul"):  # as `scale_weights` leaves it
             weights, scale = operand(scaling, 0), operand(scaling, 1)
@@ -238,6 +244,17 @@ class Blocker(BlockedBuilder):
         if any(shape_of(part)[1] % self.block for part in parts):
             return None
         return self.result(node, self.op("Concat", *map(self.blocked, parts), axis=1))
+
+    def _expand(self, node: ir.Node) -> ir.Value | None:
+        """The gradient of a global pool."""
+        x, shape = operand(node, 0), shape_of(node.outputs[0])
+        if not (
+            is_planes(x) and is_planes(node.outputs[0]) and shape_of(x)[1:] == (shape[1], 1, 1)
+        ):
+            return None
+        return self.result(
+            node, self.kernel("Upsample", self.blocked(x), scales=[1, 1, *shape[2:]])
+        )
 
     def _resize(self, node: ir.Node) -> ir.Value | None:
         x, scales = native(node.inputs[0]), optional_constant(node, 2)
