@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -91,19 +92,24 @@ class Preprocessing:
     ) -> np.ndarray:
         """The batch of one for a picture from `fit`."""
         if len(self.mean) == 1:
-            planes = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)[None]
+            planes = [cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)]
         else:
-            planes = picture.transpose(2, 0, 1)[::-1]
-        values = planes.astype(np.float32, order="C")
-        values /= 255
-        values -= np.array(self.mean, np.float32)[:, None, None]
-        values /= np.array(self.std, np.float32)[:, None, None]
+            planes = [*cv2.split(picture)[::-1]]
+        values = np.empty((len(planes), *picture.shape[:2]), np.float32)
+        for plane, levels, result in zip(planes, self._levels, values, strict=True):
+            cv2.LUT(plane, levels, result)
         if self.order == "BGR":
             values = values[::-1]
         if np.dtype(dtype).kind != "f":
             values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         values = values.astype(dtype, copy=False)
         return (values.transpose(1, 2, 0) if layout in ("NHWC", "HWC") else values)[None]
+
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        """What each level of each channel becomes. Looking that up takes half the time."""
+        mean, std = (np.array(each, np.float32)[:, None] for each in (self.mean, self.std))
+        return (np.arange(256, dtype=np.float32) / 255 - mean) / std
 
     def _resize_and_crop(self, frame: np.ndarray, height: int, width: int) -> np.ndarray:
         """In the order that the models were evaluated with, or as good as."""

@@ -51,6 +51,11 @@ def _dot(left: np.ndarray, right: np.ndarray) -> float:
     return float((left * right).sum())
 
 
+def _positions(norms: Norms) -> list[np.ndarray]:
+    """Of the scales and of the shifts. Indexing with NumPy's own integers is twice as fast."""
+    return [at.host.astype(np.intp) for at in (norms.channels.scale_at, norms.channels.shift_at)]
+
+
 def _in_use(norms: Norms) -> np.ndarray:
     statistics = norms.statistics.host
     if norms.share < 1:
@@ -75,7 +80,7 @@ def _stage_moments(norms: Norms, new: NewMoments) -> bool:
 
 
 def _stage_gradient(norms: Norms, new: NewGradient) -> bool:
-    scale_at, shift_at = norms.channels.scale_at.host, norms.channels.shift_at.host
+    scale_at, shift_at = _positions(norms)
     mean, variance = _in_use(norms)
     gradient = new.affine_gradient.read()
     centred = gradient[scale_at] - mean * gradient[shift_at]
@@ -151,7 +156,7 @@ class NumpyKernels:
 
     @_quietly
     def fold(self, theta: Buffer, norms: Norms, affine: Buffer) -> None:
-        scale_at, shift_at = norms.channels.scale_at.host, norms.channels.shift_at.host
+        scale_at, shift_at = _positions(norms)
         mean, variance = _in_use(norms)
         scale = theta.host[scale_at] / np.sqrt(variance + norms.channels.epsilon.host)
         affine.host[scale_at] = scale
@@ -198,7 +203,8 @@ class NumpyKernels:
         to_source = 2 * rule.fisher_weight * rule.fisher.host if rule.fisher else 0.0
         to_anchor = 2 * rule.recovery_weight * recovery.fisher.host if recovery else 0.0
         overshoot = np.maximum(rule.lr * (to_source + to_anchor), 1)
-        gradient += to_source / overshoot * (values - theta0.host)
+        if rule.fisher:
+            gradient += to_source / overshoot * (values - theta0.host)
         gradient[rule.adapted :] = 0
 
         if recovery is not None:
