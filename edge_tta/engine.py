@@ -106,9 +106,7 @@ class Workspace:
         self._tensors = Tensors(engine.provider.memory, tensors, engine.weights)
         self._runs: dict[str, Callable[[], None]] = {}
         self._has_feature_gradient = self._has_moments = False
-        self._backward_measures = any(
-            t.role == "moments" for t in engine.graphs["backward"].outputs
-        )
+        self._backward_gives = {t.role for t in engine.graphs["backward"].outputs}
         # Where graphs and kernels don't share a memory, each result is copied across.
         self._copies = {
             role: engine.results.zeros(self._roles[role].size)
@@ -152,7 +150,7 @@ class Workspace:
             self.buffer("feature_gradient").clear()
         self._has_feature_gradient = feature_gradient is not None
         gradient = self._run("backward")
-        self._has_moments = self._backward_measures
+        self._has_moments = "moments" in self._backward_gives
         return gradient
 
     def moments(self) -> Buffer:

@@ -89,7 +89,7 @@ def _write_set(
     written = {}
     if block > 1:
         prepare_late(graphs[1])
-        add_moments(graphs[1], _load(folder / plain["moments"].file).graph)
+        add_moments(graphs[1], graphs[2])
         block_channels(graphs, weights, block)
         for graph in graphs:
             fuse_blocked(graph)
@@ -132,15 +132,15 @@ def _fault(
     image: np.ndarray,
     affine: np.ndarray,
 ) -> str | None:
-    expected = _results(folder, [plain[name] for name in GRAPHS], image, affine)
+    expected = dict(_results(folder, [plain[name] for name in GRAPHS], image, affine))
     try:
         found = _results(folder, [tuned[graph_name(n, block)] for n in GRAPHS], image, affine)
     except Exception as error:  # ONNX Runtime's errors share no narrower base class
         return f"they don't run ({first_line(error)})"
-    for role, values in expected.items():
-        if not np.isfinite(values).all():
+    for role, values in found:  # the moments come twice, from two graphs
+        if not np.isfinite(expected[role]).all():
             return None  # the model's own fault, which `verify` words
-        if not _agree(found[role].ravel(), values.ravel()):
+        if not _agree(values, expected[role]):
             return f"they give another {role}"
     return None
 
@@ -157,8 +157,9 @@ def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
 
 def _results(
     folder: Path, graphs: list[Graph], image: np.ndarray, affine: np.ndarray
-) -> dict[str, np.ndarray]:
-    given = {"image": image, "affine": affine}
+) -> list[tuple[str, np.ndarray]]:
+    """Each with its role."""
+    given, results = {"image": image, "affine": affine}, []
     made: dict[str, np.ndarray] = {}
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.enable_cpu_mem_arena = 4, False
@@ -180,5 +181,6 @@ def _results(
             feed[t.name] = np.asarray(values, t.dtype).reshape(t.shape)
         names = [t.name for t in graph.outputs]
         made.update(zip(names, session.run(names, feed), strict=True))
-    results = (t for graph in graphs for t in graph.outputs if t.role != "saved")
-    return {t.role: made[t.name].astype(np.float64) for t in results}
+        wanted = (t for t in graph.outputs if t.role != "saved")
+        results += [(t.role, made[t.name].astype(np.float64).ravel()) for t in wanted]
+    return results

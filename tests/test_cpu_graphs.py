@@ -4,6 +4,8 @@ import json
 import platform
 import shutil
 from collections import Counter
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,7 +21,9 @@ from edge_tta.bundle import Bundle
 from edge_tta.devices import cpu_graphs as loading
 from edge_tta.export import cpu_graphs, memory_fit, memory_plan
 from edge_tta.export.passes import block_channels
+from edge_tta.kernels import Buffer
 from edge_tta.manifest import GRAPHS
+from edge_tta.reference import plain_session
 from support import export_module, norm_layers, randomise_norms, tensor_of
 
 needs_blocks = pytest.mark.skipif(
@@ -30,6 +34,10 @@ needs_blocks = pytest.mark.skipif(
 def unit(inputs, outputs, kernel, stride=1, groups=1, activation=nn.ReLU):
     conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), activation())
+
+
+def depthwise(*window, **settings):
+    return nn.Conv2d(12, 12, *window, groups=12, **settings)
 
 
 class Both(nn.Module):
@@ -128,7 +136,9 @@ def test_either_block_matches_autograd_when_emulated(block, net, bundle):
             values.setdefault(t.name, given.get(t.role, np.zeros(t.shape, t.dtype)))
         session = evaluator(bundle / graph.file, block)
         values.update(zip(session.output_names, session.run(None, values), strict=True))
-    assert_results(values["edge_tta/affine_gradient"], values["edge_tta/moments"], net[1])
+        if graph.file.startswith(("backward", "moments")):
+            moments = values.pop("edge_tta/moments")
+            assert_results(values["edge_tta/affine_gradient"], moments, net[1])
 
     random, trial = np.random.default_rng(0), evaluator(bundle / f"trial.{block}.onnx", block)
     feed = {"image": random.random((1, 3, 6, 6), "f"), "scale": random.random(16, "f")}
@@ -140,6 +150,72 @@ def test_the_layout_changes_only_around_what_has_no_blocked_form(bundle):
     assert forward["BatchNormalization"] == forward["ReorderOutput"] == 1  # the odd groups
     assert forward["HardSwish"] == forward["Clip"] == forward["ReorderInput"] == 0
     assert backward["ConvTranspose"] < operators(bundle / "backward.onnx")["ConvTranspose"] - 2
+
+
+@needs_blocks
+@pytest.mark.parametrize(
+    ("window", "split"),
+    [
+        (partial(depthwise, 3, 2, 1), True),
+        (partial(depthwise, 2, 2), True),
+        (partial(depthwise, (1, 7), 2, (0, 3)), True),
+        (partial(depthwise, (4, 3), 2, (1, 0)), True),
+        (partial(nn.AvgPool2d, 3, 2, 1), True),
+        (lambda: nn.Sequential(nn.MaxPool2d((2, 1), 1), depthwise(3, 2, 1)), True),  # odd height
+        (lambda: nn.Sequential(nn.MaxPool2d((1, 2), 1), depthwise(3, 2, 1)), False),  # odd width
+        (partial(depthwise, (3, 1), 2, (1, 0)), False),  # no tap reaches the odd columns
+        (partial(depthwise, 3, 2, 2, dilation=2), False),
+        (partial(depthwise, 3, (1, 2), 1), False),
+        (partial(depthwise, 5, 3, 2), False),
+    ],
+)
+def test_strided_depthwise_gradients_match_autograd(window, split, tmp_path):
+    module, expected = prepared(
+        lambda: nn.Sequential(
+            *(unit(3, 12, 3), window(), nn.BatchNorm2d(12), unit(12, 8, 3, activation=nn.Tanh)),
+            *(nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(8, 5)),
+        )
+    )
+    bundle = export_module(module, tmp_path / "model.tta", size=SIDE)
+    assert files_in_use(bundle)[1] != "backward.onnx"
+    check(bundle, expected)
+    backward = operators(bundle / "backward.8.onnx")
+    assert (backward["Upsample"] + backward["Resize"] == 0) == split
+
+
+@needs_blocks
+def test_a_backward_pass_gives_the_moments_of_its_own_frame_only(net, bundle):
+    model = edge_tta.load(bundle, threads=1)
+    workspace, runs = model._engine.borrow(), model._engine.stopwatch.runs
+    workspace.show(FRAME // 2)
+    workspace.forward(model._source.affine)
+    workspace.backward(Buffer.of(DIRECTION))
+    darker = workspace.moments().read()
+    assert runs["moments"] == 0
+
+    workspace.show(FRAME)
+    workspace.forward(model._source.affine)
+    moments = workspace.moments().read()
+    assert runs["moments"] == 1 and not np.allclose(moments, darker)
+    np.testing.assert_allclose(moments.reshape(2, -1), net[1][1], rtol=1e-4, atol=1e-5)
+
+
+@needs_blocks
+def test_each_site_is_finished_before_the_next_is_begun(bundle, tmp_path):
+    """ONNX Runtime chooses the order, and the cache only helps if it keeps to ours."""
+    engine = edge_tta.load(bundle, threads=1)._engine
+    graph = engine.graphs["backward"]
+    session = plain_session(engine, "backward", str(tmp_path / "order"))
+    session.run(None, {t.name: np.zeros(t.shape, t.dtype) for t in graph.inputs})
+    events = json.loads(Path(session.end_profiling()).read_text())
+    order = [each["name"].removesuffix("_kernel_time") for each in events if each["cat"] == "Node"]
+    nodes = {n.name: n for n in onnx.load(bundle / graph.file, load_external_data=False).graph.node}
+    planes = {t.name for t in graph.inputs if t.name.endswith("Conv_output_0/blocked")}
+    pools = [nodes[name] for name in order if name in nodes and "Pool" in nodes[name].op_type]
+    of_moments = [pool.input[0] in planes for pool in pools]
+    assert sum(of_moments) >= 6 and (True, True, True) not in zip(
+        *(of_moments[n:] for n in range(3)), strict=False
+    )
 
 
 def test_a_device_that_fails_the_trial_runs_the_plain_graphs(net, bundle, tmp_path):

@@ -99,8 +99,12 @@ def check(bundle, expected):
     workspace = model._engine.borrow()
     workspace.show(FRAME)
     workspace.forward(model._source.affine)
+    alone = workspace.moments().read()
+    workspace.buffer("moments").clear()
     gradient = workspace.backward(Buffer.of(DIRECTION)).read()
-    assert_results(gradient, workspace.moments().read(), expected)
+    assert_results(gradient, alone, expected)
+    # Bit for bit, so that a stream doesn't depend on which graph gave them.
+    np.testing.assert_array_equal(workspace.moments().read(), alone)
     return model._source.manifest
 
 

@@ -17,7 +17,7 @@ from .tidy import tidy
 
 def join_sums(graph: ir.Graph) -> None:
     """For a backward or moments graph, whose result comes from a Concat of sums."""
-    joined = next(node for node in reversed(graph) if node.op_type == "Concat")
+    joined = last_concat(graph)
     old, b = joined.outputs[0], Builder(graph, f"joined/{graph.name}")
     vectors = [operand(joined, index) for index in range(len(joined.inputs))]
     pieces, factors, kept = [], [], []
@@ -38,6 +38,10 @@ def join_sums(graph: ir.Graph) -> None:
     # The pieces take the vectors' order in the file, which `sum_promptly` explains.
     graph.extend(node for index in order if (node := pieces[index].producer()))
     graph.sort()
+
+
+def last_concat(graph: ir.Graph) -> ir.Node:
+    return next(node for node in reversed(graph) if node.op_type == "Concat")
 
 
 def _origin(vector: ir.Value) -> tuple[ir.Value | None, float]:

@@ -103,7 +103,13 @@ def share_matrices(
 def _multiply(b: Builder, product: Product, matrix: ir.Value, transposed: bool) -> None:
     node = product.node
     x, old = operand(node, 0), node.outputs[0]
-    if node.op_type == "MatMul":  # ONNX Runtime merges the Transpose into it
+    inputs, outputs = shape_of(matrix)
+    is_plain = len(node.inputs) == 2 and attribute(node, "alpha", 1.0) == 1
+    if product.rows == 1 and is_plain and not transposed and inputs % 2 == 0:
+        # In halves, since threads would otherwise each read a piece of every row, which is slower.
+        halves = b.reshape(x, [2, 1, inputs // 2]), b.reshape(matrix, [2, inputs // 2, outputs])
+        new = b.reshape(b.op("ReduceSum", b.op("MatMul", *halves), [0]), shape_of(old))
+    elif node.op_type == "MatMul":  # ONNX Runtime merges the Transpose into it
         new = b.op("MatMul", x, b.op("Transpose", matrix, perm=[1, 0]) if transposed else matrix)
     elif node.op_type == "Gemm":
         settings = attributes_of(node, "transB")
