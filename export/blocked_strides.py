@@ -53,8 +53,8 @@ def find_spaced(graph: ir.Graph) -> dict[ir.Node, ir.Node]:
         if masking and resize and is_planes(conv.inputs[0]) and attributes_of(resize) == REPEATS:
             corners = np.zeros(shape_of(conv.inputs[0])[2:])
             corners[::2, ::2] = 1
-            doubles = np.array_equal(optional_constant(resize, 2), [1, 1, 2, 2])
-            if doubles and np.array_equal(optional_constant(masking, 1), corners):
+            scales, mask = np.array(optional_constant(resize, 2)), optional_constant(masking, 1)
+            if scales.tolist() == [1, 1, 2, 2] and np.array_equal(np.array(mask), corners):
                 found[conv] = resize
     return found
 
