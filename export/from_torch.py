@@ -58,7 +58,8 @@ def trace(module: object, name: str, size: tuple[int, int]) -> Source:
     if not isinstance(model, torch.jit.ScriptModule):  # which can't be traced inside a wrapper
         model = _Scores(model)
     model = model.cpu().float().eval()
-    kernels = (w for w in model.parameters() if w.ndim == 4 and w.shape[0] > 1)
+    # With one output it is more likely a position embedding, unless it takes three colours.
+    kernels = (w for w in model.parameters() if w.ndim == 4 and (len(w) > 1 or w.shape[1] == 3))
     first_kernel = next(kernels, None)
     grey = first_kernel is not None and first_kernel.shape[1] == 1
     example = torch.zeros(1, 1 if grey else 3, *size)

@@ -102,6 +102,13 @@ def test_a_grey_model_gets_grey_frames(tmp_path):
     assert_close_to_largest(result.logits, module(tensor_of(grey))[0].detach().numpy(), 1e-4)
 
 
+def test_a_model_that_makes_its_own_grey_gets_colour_frames(tmp_path):
+    layers = torch.nn.Conv2d(1, 4, 16), torch.nn.BatchNorm2d(4), torch.nn.Flatten()
+    module, frame = torch.nn.Sequential(torch.nn.Conv2d(3, 1, 1), *layers).eval(), frames(1)[0]
+    result = answer(export_module(module, tmp_path / "model.tta"), frame)
+    assert_close_to_largest(result.logits, module(tensor_of(frame))[0].detach().numpy(), 1e-4)
+
+
 def test_assumed_preprocessing_is_announced(export_nodes, caplog):
     with caplog.at_level(logging.WARNING):
         bundle = export_nodes([norm(), *head()], mean=None, std=None)
