@@ -95,7 +95,7 @@ def _graphs_for(bundle: Bundle, device: Device) -> dict[str, Graph]:
 
 
 class Workspace:
-    """The activations and bindings of one frame. Its results last until that graph runs again."""
+    """The activations and bindings of one frame. A result lasts until a graph gives it again."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

@@ -158,7 +158,7 @@ def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
 def _results(
     folder: Path, graphs: list[Graph], image: np.ndarray, affine: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
-    """Each with its role."""
+    """The role and values of every output that is not a saved activation."""
     given, results = {"image": image, "affine": affine}, []
     made: dict[str, np.ndarray] = {}
     options = onnxruntime.SessionOptions()

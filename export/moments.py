@@ -1,6 +1,7 @@
 """The graph that measures each channel's mean and mean square from saved activations.
 
-It is a graph of its own so that frames that nothing learns from don't pay for it.
+It is a graph of its own so that frames that nothing learns from don't pay for it. A blocked
+backward graph also holds a copy: see `add_moments`.
 """
 
 from __future__ import annotations

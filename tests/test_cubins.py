@@ -112,7 +112,8 @@ def test_what_a_frame_asks_of_the_gpu(method, window, gpu, bundle, monkeypatch):
         if method != "sar" or passes == 1:
             assert counts["cuMemcpyHtoDAsync"] == 1
             assert 1 <= counts["cuLaunchKernel"] <= 4
-            verdicts = passes if method == "eata" else 1  # ASR's source model has its own
+            # ASR's source model has a verdict of its own, on every second frame.
+            verdicts = passes if method == "eata" and before.learned_frames % 2 == 0 else 1
             assert 1 <= counts["waits"] - counts["cuMemcpyDtoHAsync"] <= 1 + verdicts
     assert downloads <= (len(clean) // 16 if method == "auto" else 0)
     assert camera.stats.updates == twin.stats.updates > 0

@@ -1,6 +1,7 @@
 """Let the backward graph give the moments too, while it has each site's input in cache.
 
-Nearly every backward pass is followed by a call for them, which would read every input once more.
+A learning step wants both, and the moments graph would read every input from memory once more.
+Passes that have no use for them, such as SAR's second, pay a few percent.
 """
 
 from __future__ import annotations
@@ -15,12 +16,12 @@ from .tidy import tidy
 
 
 def add_moments(backward: ir.Graph, moments: ir.Graph) -> None:
-    """Both end in a Concat of two sums for each site."""
+    """Both end in a Concat: of each site's pair of gradients, and of all sums, then all squares."""
     b, joins = Builder(backward, "measured"), [last_concat(backward)]
     _copy(moments, b)
     joins.append(last_concat(backward))
     gradients, sums = ([operand(join, i) for i in range(len(join.inputs))] for join in joins)
-    # One Concat, since only then does the order of `sum_promptly` hold between the two kinds.
+    # As in `sum_promptly`, each site's sums move to the file's end, and feed one Concat.
     sites = len(sums) // 2
     for site in range(sites):
         own = *sums[site::sites], *gradients[2 * site : 2 * site + 2]
@@ -29,7 +30,7 @@ def add_moments(backward: ir.Graph, moments: ir.Graph) -> None:
     joined = shaped(b.op("Concat", *gradients, *sums, axis=0), [2 * size])
     for join, half in zip(joins, b.node("Split", joined, [size] * 2, outputs=2), strict=True):
         succeed(join.outputs[0], shaped(half, [size]))
-    backward.remove(joins, safe=True)  # before the sort, which they would sway
+    backward.remove(joins, safe=True)  # or the sort would keep each one's inputs together
     tidy(backward)
 
 

@@ -1,7 +1,7 @@
 """In the backward graph, make each mask or slope just before it is used, so it is still in cache.
 
 Otherwise it is made first, and the convolution whose result it multiplies pushes it out again.
-`sum_promptly` explains how the file's order decides that.
+Of a node's inputs, ONNX Runtime starts with the last in the file, so the gradients move to the end.
 """
 
 from __future__ import annotations
