@@ -18,8 +18,11 @@ import safetensors.numpy
 
 from .cuda import Gpu, GpuError
 
-ABI = 1
+ABI = 2
 """Counts changes to what the programs take or do. Code of another count is never launched."""
+
+SPREADLESS_ABI = 1
+"""The exception: it takes the same arguments, but its `stage` leaves every spread at 0."""
 
 SCRATCH = "PP"  # Triton ends each entry point with two pointers, which may be NULL if unused
 _FILE = re.compile(r"kernels-(sm_\d+)\.safetensors")
@@ -51,11 +54,11 @@ def write(path: Path, cubins: Cubins) -> None:
     path.write_bytes(safetensors.numpy.save(arrays, {"abi": str(ABI), **launches}))
 
 
-def read(path: Path) -> Cubins:
-    """Empty if another release compiled them."""
+def read(path: Path, abi: int | None = None) -> Cubins:
+    """Empty if they were compiled for another ABI. The default is this release's."""
     with safetensors.safe_open(path, "np") as file:
         launches = dict(file.metadata())
-        if launches.pop("abi") != str(ABI):
+        if launches.pop("abi") != str(abi or ABI):
             return {}
         return {
             (name, int(block)): Cubin(file.get_tensor(key).tobytes(), *json.loads(launch))

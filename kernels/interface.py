@@ -20,6 +20,9 @@ LARGEST = 1e18
 
 TINY = 1e-12
 
+SPREAD_BLOCKS = 1024
+"""On a GPU, a spread covers this many blocks of 256 channels, and leaves out any more."""
+
 
 class HistoryRow(IntEnum):
     """Rows of the [5, K] history that `score` reads and advances."""
@@ -125,6 +128,9 @@ class NewMoments(NamedTuple):
     rate: float
     next_statistics: Buffer
     streamed: int = 2**31 - 1  # the channels after this many return to the stored statistics
+    # [1], on the host: gets the sum, over streamed channels, of the frame's mean squared distance
+    # from the running mean, in running variances.
+    spread: Buffer | None = None
 
 
 class NewGradient(NamedTuple):

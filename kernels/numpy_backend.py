@@ -72,6 +72,9 @@ def _stage_moments(norms: Norms, new: NewMoments) -> bool:
     # Equal to averaging mean squares, without their cancellation building up over time.
     step = new.rate * (frame_variance - variance + (1 - new.rate) * drift * drift)
     streams = norms.channels.epsilon.host > 0
+    if new.spread:
+        ratios = (frame_variance + drift * drift) / (variance + norms.channels.epsilon.host)
+        new.spread.host[0] = ratios[: new.streamed].sum(where=streams[: new.streamed])
     np.add(variance, step, out=variance, where=streams)
     np.add(mean, new.rate * drift, out=mean, where=streams)
     late = slice(new.streamed, None)

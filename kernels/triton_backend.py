@@ -5,8 +5,11 @@ from __future__ import annotations
 import threading
 from typing import Protocol
 
+import numpy as np
+
 from .buffer import Buffer, Memory
 from .interface import (
+    SPREAD_BLOCKS,
     DriftRule,
     NewGradient,
     NewMoments,
@@ -52,8 +55,8 @@ class TritonKernels:
 
     def __init__(self, launch: Launch, memory: Memory) -> None:
         self.launch, self.memory = launch, memory
-        self._spoiled = memory.report(1)
-        self._staging = threading.Lock()  # streams share `_spoiled`
+        self._staged = memory.report(1 + SPREAD_BLOCKS)
+        self._staging = threading.Lock()  # streams share `_staged`
 
     def score(
         self,
@@ -73,15 +76,18 @@ class TritonKernels:
     def stage(self, norms: Norms, moments: NewMoments | None, gradient: NewGradient | None) -> bool:
         of_moments: tuple[float, ...] = False, NULL, 0.0, NULL, 0
         if moments:
-            new, rate, result, streamed = moments
+            new, rate, result, streamed, _ = moments
             of_moments = True, new.address, rate, result.address, streamed
         of_gradient = (True, *_addresses(*gradient)) if gradient else (False, NULL, NULL, NULL)
-        arguments = *_norms(norms), *of_moments, *of_gradient, self._spoiled.address
+        arguments = *_norms(norms), *of_moments, *of_gradient, self._staged.address
+        grid = blocks(norms.channels.epsilon.size)
         with self._staging:
-            self.launch("stage", BLOCK, blocks(norms.channels.epsilon.size), *arguments)
-            spoiled = self._spoiled.read()[0]
+            self.launch("stage", BLOCK, grid, *arguments)
+            spoiled, *spreads = self._staged.read()[: 1 + grid].tolist()
             if spoiled:
-                self._spoiled.clear()
+                self._staged.clear()
+        if moments and moments.spread and not spoiled:
+            moments.spread.write(np.array([sum(spreads)]))
         return not spoiled
 
     def fold(self, theta: Buffer, norms: Norms, affine: Buffer) -> None:

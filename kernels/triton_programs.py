@@ -19,6 +19,7 @@ Ints: TypeAlias = tl.pointer_type(tl.int32)  # type: ignore[valid-type]
 LARGEST = tl.constexpr(interface.LARGEST)
 TINY = tl.constexpr(interface.TINY)
 SCORE_SCALARS = tl.constexpr(interface.SCORE_SCALARS)
+SPREAD_BLOCKS = tl.constexpr(interface.SPREAD_BLOCKS)
 # Stands in for minus infinity in padded lanes, where 0 * infinity would be NaN.
 PADDING = tl.constexpr(-1e30)
 
@@ -183,7 +184,7 @@ def stage(
     affine_gradient: Floats,  # these three are [P]
     total: Floats,
     next_total: Floats,
-    spoiled: Floats,  # [1]: set by any program that finds a value which is not finite
+    report: Floats,  # a flag for any value that is not finite, then each program's spread
     BLOCK: tl.constexpr,
 ) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -192,12 +193,17 @@ def stage(
     if has_moments != 0:
         mean = tl.load(statistics + at, inside, 0.0)
         variance = tl.load(statistics + channels + at, inside, 1.0)
-        streams = tl.load(epsilons + at, inside, 0.0) > 0
+        epsilon = tl.load(epsilons + at, inside, 0.0)
+        streams = epsilon > 0
         # Moments of 0 and 1 hold a channel without statistics where it is.
         frame_mean = tl.load(moments + at, streams, 0.0)
         frame_variance = tl.load(moments + channels + at, streams, 1.0) - frame_mean * frame_mean
         frame_variance = tl.where(frame_variance < 0, 0.0, frame_variance)  # maximum would hide NaN
         drift = frame_mean - mean
+        ratios = (frame_variance + drift * drift) / (variance + epsilon)
+        spread = tl.sum(tl.where(streams & (at < streamed), ratios, 0.0))
+        if tl.program_id(0) < SPREAD_BLOCKS:
+            tl.store(report + 1 + tl.program_id(0), spread)
         variance += rate * (frame_variance - variance + (1 - rate) * drift * drift)
         mean += rate * drift
         late = inside & (at >= streamed)
@@ -218,7 +224,7 @@ def stage(
         tl.store(next_total + shift_at, shift, inside)
         good &= (tl.abs(scale) < LARGEST) & (tl.abs(shift) < LARGEST)
     if tl.max((good != inside).to(tl.int32)) != 0:
-        tl.store(spoiled, 1.0)
+        tl.store(report, 1.0)
 
 
 @triton.jit

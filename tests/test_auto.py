@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import edge_tta
+from edge_tta.methods import outliers
 from edge_tta.methods.doubt import Doubt
 from edge_tta.methods.levels import stretch
 from support import (
@@ -334,3 +335,35 @@ def test_the_penalty_is_lighter_only_for_early_layers_and_many_classes(
         feed(camera, cast(frames(120)))
         learned.append(camera.parameters)
     assert np.array_equal(learned[0], learned[1]) and not np.array_equal(learned[0], learned[2])
+
+
+def first_variances(camera):
+    statistics = camera._loop.recipe.parameters.statistics.read().reshape(2, -1)
+    return statistics[1, : camera._manifest.sites[0].channels]
+
+
+def settled_on_faint_frames(model):
+    """Without the detector's restarts, which would hide what the statistics do."""
+    camera = model.adapter(always=True, levels=False)
+    camera._loop.parts[:] = [part for part in camera._loop.parts if part.name != "detector"]
+    feed(camera, [frame // 8 for frame in frames(900)])
+    return camera
+
+
+def test_one_outlying_frame_barely_moves_the_statistics(batch_model, monkeypatch):
+    growths = []
+    for limit in (outliers.LIMIT, np.inf):
+        monkeypatch.setattr(outliers, "LIMIT", limit)
+        camera = settled_on_faint_frames(batch_model)
+        before = first_variances(camera)
+        camera(frames(1, seed=9)[0])
+        growths.append((first_variances(camera) / before).mean() - 1)
+    assert 0 < growths[0] < 0.05 and growths[1] > 0.5
+
+
+def test_a_lasting_change_gets_its_full_weight_within_a_few_frames(batch_model):
+    camera, weights = settled_on_faint_frames(batch_model), []
+    for frame in frames(8, seed=9):
+        camera(frame)
+        weights.append(camera._loop.recipe.parameters.weight)
+    assert weights[0] < 0.01 and weights[5:] == [1, 1, 1]

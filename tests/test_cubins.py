@@ -84,7 +84,8 @@ def test_the_abi_is_raised_when_the_programs_change():
     """If a program takes or does anything new, raise cubins.ABI. Then record both here."""
     sources = b"".join(Path(module.__file__).read_bytes() for module in triton_catalogue.MODULES)
     assert (interface.SCORE_SCALARS, interface.LARGEST, interface.TINY) == (9, 1e18, 1e-12)
-    assert (cubins.ABI, hashlib.sha256(sources).hexdigest()[:12]) == (1, "b70468d6e9d4")
+    assert interface.SPREAD_BLOCKS == 1024
+    assert (cubins.ABI, hashlib.sha256(sources).hexdigest()[:12]) == (2, "83b031664515")
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,8 @@ def test_what_a_frame_asks_of_the_gpu(method, window, gpu, bundle, monkeypatch):
         downloads += counts["cuMemcpyDtoHAsync"]
         if method != "sar" or passes == 1:
             assert counts["cuMemcpyHtoDAsync"] == 1
-            assert 1 <= counts["cuLaunchKernel"] <= 4
+            outlier = camera._loop.recipe.parameters.weight < 1
+            assert 1 <= counts["cuLaunchKernel"] <= 4 + outlier
             # ASR's source model has a verdict of its own, on every second frame.
             verdicts = passes if method == "eata" and before.learned_frames % 2 == 0 else 1
             assert 1 <= counts["waits"] - counts["cuMemcpyDtoHAsync"] <= 1 + verdicts
@@ -160,6 +162,21 @@ def test_missing_code_says_how_to_get_it(cause, gpu, bundle, batch_bundle, monke
         edge_tta.load(path, "cpu", "triton")
     assert choice.open_kernels(Bundle.read(path), "auto", "cuda").name == "numpy"
     assert "--target sm_87" in caplog.text
+
+
+def test_code_from_before_spreads_still_runs(gpu, bundle, tmp_path, monkeypatch, caplog):
+    copy = shutil.copytree(bundle, tmp_path / "copy.tta")
+    read, path = Bundle.read(copy), copy / cubins.file_name("sm_87")
+    code = cubins.read(path)
+    # Those of the release with that ABI.
+    assert code["stage", 256].layout == "PPPPPifiPfPiiPPPPPP"
+    with monkeypatch.context() as patch:
+        patch.setattr(cubins, "ABI", cubins.SPREADLESS_ABI)
+        cubins.write(path, code)
+    Bundle.write(copy, read.manifest, read.arrays)
+    without_triton(monkeypatch)
+    assert edge_tta.load(copy, "cpu", "triton").kernels == "triton"
+    assert "outliers. Export it again with `--target sm_87`" in caplog.text
 
 
 def test_damaged_code_is_never_loaded(bundle, tmp_path):

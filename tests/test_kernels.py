@@ -179,6 +179,19 @@ def test_stage_pools_the_old_and_new_values(kernels, count):
     assert_holds(result, torch.stack([pooled.mean(0), pooled.var(0, correction=0)]))
 
 
+@pytest.mark.parametrize(("count", "streamed"), [(3, 9), (700, 700), (700, 300)])
+def test_stage_sums_the_spread_of_the_streamed_channels(kernels, count, streamed):
+    old, new = draw(30, count, seed=1), 2 + 3 * draw(10, count, seed=2)
+    mean, variance = old.mean(0), old.var(0, correction=0)
+    norms, _ = layout(kernels, count, torch.stack([mean, variance]))
+    norms.channels.epsilon.write(np.where(np.arange(count) == 1, 0, 1e-3))  # one has no statistics
+    (moments,) = put(kernels, torch.stack([new.mean(0), new.square().mean(0)]))
+    result, spread = poisoned(kernels, 2 * count), Buffer.of([np.nan])
+    assert kernels.stage(norms, NewMoments(moments, 0.25, result, streamed, spread), None)
+    each = ((new - mean) / (variance + 1e-3).sqrt()).square().mean(0)[:streamed]
+    assert spread.read()[0] == pytest.approx(float(each.sum() - each[1]), rel=1e-4)
+
+
 @pytest.mark.parametrize("bad", BAD_VALUES)
 @pytest.mark.parametrize("row", range(4), ids=["mean", "square", "gradient", "its other half"])
 def test_stage_reports_one_bad_value_and_then_recovers(kernels, bad, row):

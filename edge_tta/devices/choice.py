@@ -113,6 +113,15 @@ def _code_for(bundle: Bundle, target: str) -> cubins.Cubins:
         code = cubins.read(bundle.file_path(name))
         if code.keys() >= set(variants(classes)):
             return code
+        older = cubins.read(bundle.file_path(name), cubins.SPREADLESS_ABI)
+        if older.keys() >= set(variants(classes)) and find_spec("triton") is None:
+            log.warning(
+                "With the bundle's older code for %s, auto can't guard its statistics against "
+                "outliers. Export it again with `--target %s`.",
+                target,
+                target,
+            )
+            return older
         lack = f"the bundle's code for {target} is for another release of edge-tta"
     else:
         lack = f"the bundle has no code for this GPU, {target}"

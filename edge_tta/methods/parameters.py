@@ -77,6 +77,8 @@ class Parameters(Part):
         self.share = 1.0  # of the way from the source's statistics to the stream's
         self.suspended = False  # while a view is in front of the camera that they don't describe
         self.streamed = source.manifest.channels  # the later ones keep the source's statistics
+        self.spread: Buffer | None = None  # for `Outliers`, which then weighs each staged frame
+        self.weight = 1.0
         self._streams = source.manifest.has_statistics
         self.return_to_source()
 
@@ -117,14 +119,20 @@ class Parameters(Part):
         moments = None
         if self._streams:
             rate = moving_rate(SOURCE_WEIGHT + self.frames, 1, SLOWEST_RATE)
-            moments = NewMoments(workspace.moments(), rate, self._next_statistics, self.streamed)
+            moments = NewMoments(
+                workspace.moments(), rate, self._next_statistics, self.streamed, self.spread
+            )
         return not (moments or gradient) or self.source.kernels.stage(self.norms, moments, gradient)
 
     def commit(self, frame: Frame) -> None:
         self.frames += 1
-        if self._streams:
+        if self.weight < 1:
+            self.source.kernels.blend(
+                self.statistics, self._next_statistics, self.weight, 1.0, False
+            )
+        elif self._streams:
             self.statistics.swap(self._next_statistics)
-            self._stale = True
+        self._stale |= self._streams
 
     def update(self, gradient_sum: Buffer, rule: UpdateRule) -> None:
         source = self.source

@@ -21,6 +21,7 @@ from .loop import Recipe
 from .novelty import NoveltyGate
 from .objectives import ClassQuota, EntropyFilter, RedundancyFilter, WaitForStatistics
 from .options import Options
+from .outliers import Outliers
 from .parameters import Parameters, SourceParameters
 from .part import BATCH, FEW_CLASSES, Part
 from .probe import probe_parts
@@ -186,6 +187,8 @@ def _auto(kit: _Kit) -> Recipe:
     if early_only:
         depth = FEW_CLASSES_DEPTH if kit.classes <= FEW_CLASSES else DEPTH
         parameters.streamed = sum(site.channels for site in sites[: math.ceil(depth * len(sites))])
+    if streams:
+        guards.append(Outliers(parameters))
     if streams and source.manifest.integer_convolutions:
         # Its backward pass runs in float, and costs several of its forward passes.
         return _stats(kit, *guards)
