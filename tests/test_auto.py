@@ -352,7 +352,7 @@ def settled_on_faint_frames(model):
 
 def test_one_outlying_frame_barely_moves_the_statistics(batch_model, monkeypatch):
     growths = []
-    for limit in (outliers.LIMIT, np.inf):
+    for limit in (outliers.LIMIT, 1e30):
         monkeypatch.setattr(outliers, "LIMIT", limit)
         camera = settled_on_faint_frames(batch_model)
         before = first_variances(camera)

@@ -174,7 +174,6 @@ def test_code_from_before_spreads_still_runs(gpu, bundle, tmp_path, monkeypatch,
         patch.setattr(cubins, "ABI", cubins.SPREADLESS_ABI)
         cubins.write(path, code)
     Bundle.write(copy, read.manifest, read.arrays)
-    without_triton(monkeypatch)
     assert edge_tta.load(copy, "cpu", "triton").kernels == "triton"
     assert "outliers. Export it again with `--target sm_87`" in caplog.text
 

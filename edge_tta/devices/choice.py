@@ -114,7 +114,7 @@ def _code_for(bundle: Bundle, target: str) -> cubins.Cubins:
         if code.keys() >= set(variants(classes)):
             return code
         older = cubins.read(bundle.file_path(name), cubins.SPREADLESS_ABI)
-        if older.keys() >= set(variants(classes)) and find_spec("triton") is None:
+        if older.keys() >= set(variants(classes)):
             log.warning(
                 "With the bundle's older code for %s, auto can't guard its statistics against "
                 "outliers. Export it again with `--target %s`.",

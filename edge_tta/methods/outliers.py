@@ -21,7 +21,7 @@ class Outliers(Part):
 
     Past the limit, its weight falls with the square of that. Dropping it outright does harm, since
     a variance that is too low then stays so. The limit grows with each frame that breaks it, so a
-    lasting change gets in within a few.
+    change that lasts gets in within a few. One that comes and goes is left to the detector.
     """
 
     name = "outliers"
