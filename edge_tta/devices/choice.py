@@ -110,11 +110,12 @@ def interpreted_kernels() -> Kernels:
 def _code_for(bundle: Bundle, target: str) -> cubins.Cubins:
     name, classes = cubins.file_name(target), bundle.manifest.classes
     if name in bundle.manifest.files:
-        code = cubins.read(bundle.file_path(name))
-        if code.keys() >= set(variants(classes)):
+        path, needed = bundle.file_path(name), set(variants(classes))
+        code = cubins.read(path)
+        if code.keys() >= needed:
             return code
-        older = cubins.read(bundle.file_path(name), cubins.SPREADLESS_ABI)
-        if older.keys() >= set(variants(classes)):
+        older = cubins.read(path, cubins.SPREADLESS_ABI)
+        if older.keys() >= needed:
             log.warning(
                 "With the bundle's older code for %s, auto can't guard its statistics against "
                 "outliers. Export it again with `--target %s`.",

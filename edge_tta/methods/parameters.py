@@ -126,13 +126,15 @@ class Parameters(Part):
 
     def commit(self, frame: Frame) -> None:
         self.frames += 1
+        if not self._streams:
+            return
         if self.weight < 1:
             self.source.kernels.blend(
                 self.statistics, self._next_statistics, self.weight, 1.0, False
             )
-        elif self._streams:
+        else:
             self.statistics.swap(self._next_statistics)
-        self._stale |= self._streams
+        self._stale = True
 
     def update(self, gradient_sum: Buffer, rule: UpdateRule) -> None:
         source = self.source

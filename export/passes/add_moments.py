@@ -1,7 +1,7 @@
 """Let the backward graph give the moments too, while it has each site's input in cache.
 
 A learning step wants both, and the moments graph would read every input from memory once more.
-Passes that have no use for them, such as SAR's second, pay a few percent.
+Passes that have no use for them, such as SAR's second, pay up to a tenth more.
 """
 
 from __future__ import annotations
