@@ -93,7 +93,7 @@ $(CPP_CLIP): cpp/examples/make_clip.py | $(INSTALLED)
 $(DEMO_BUNDLE)/manifest.json: $(INSTALLED)
 	$(BIN)/edge-tta export hf:microsoft/resnet-18 -o $(DEMO_BUNDLE)
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml $(wildcard kernels/native/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable '.[dev]'
 	touch $@

@@ -15,7 +15,7 @@ from edge_tta.devices import cpu_graphs
 from edge_tta.devices.cpu import CPU, Device, Tensors
 from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.kernels import HOST, Buffer, Memory
-from edge_tta.manifest import GRAPHS, Graph
+from edge_tta.manifest import GRAPHS
 from edge_tta.stopwatch import Stopwatch
 
 log = logging.getLogger("edge_tta")
@@ -29,7 +29,12 @@ class Engine:
     def __init__(self, bundle: Bundle, threads: int | None = None, device: Device = CPU) -> None:
         self.bundle, self.provider, self.device = bundle, device, device.name
         self.results: Memory = HOST
-        self.graphs = _graphs_for(bundle, device)
+        self.graphs = dict(bundle.manifest.graphs)
+        usable = cpu_graphs.usable_sets(self.graphs, bundle.file_path) if device is CPU else []
+        self._tuned = usable[0] if usable else None
+        if self._tuned:
+            log.debug("Using the graphs for CPUs, such as %s.", self._tuned.name("backward"))
+            self.graphs |= {name: self.graphs[self._tuned.name(name)] for name in GRAPHS}
         self.weights: dict[str, Buffer] = {}  # those that the graphs take as inputs
         self.stopwatch = Stopwatch()
         self.timed = False  # if so, wait for each pass: a GPU's is otherwise only queued
@@ -65,6 +70,8 @@ class Engine:
         options.enable_mem_pattern = False
         # Each session has its own pool, and an idle pool that spins slows the busy one.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if self._tuned:
+            self._tuned.prepare(options)
         return options
 
     def open(
@@ -83,15 +90,6 @@ class Engine:
                 f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {first_line(error)}. "
                 + self.provider.advice
             ) from error
-
-
-def _graphs_for(bundle: Bundle, device: Device) -> dict[str, Graph]:
-    graphs = bundle.manifest.graphs
-    block = cpu_graphs.usable_block(graphs, bundle.file_path) if device is CPU else None
-    if block is None:
-        return graphs
-    log.debug("Using the graphs for CPUs with blocks of %d channels.", block)
-    return graphs | {name: graphs[cpu_graphs.graph_name(name, block)] for name in GRAPHS}
 
 
 class Workspace:

@@ -14,7 +14,7 @@ from onnx_ir.passes import common
 
 from edge_tta.devices import cpu_graphs
 from edge_tta.devices.cpu import CPU
-from edge_tta.devices.cpu_graphs import WEIGHTS_KEY, graph_name
+from edge_tta.devices.cpu_graphs import WEIGHTS_KEY, GraphSet
 from edge_tta.errors import first_line
 from edge_tta.kernels import Buffer
 from edge_tta.manifest import GRAPHS, Graph, Tensor
@@ -25,6 +25,7 @@ from .builder import attribute, has_body, made_by, shape_of
 from .passes.add_moments import add_moments
 from .passes.block_channels import block_channels
 from .passes.fuse_blocked import fuse_blocked
+from .passes.fuse_sites import fuse_sites
 from .passes.join_sums import join_sums
 from .passes.prepare_late import prepare_late
 from .passes.repeat_numbers import repeat_numbers
@@ -42,11 +43,11 @@ TOLERANCE = 0.1
 def write_cpu_graphs(
     folder: Path, plain: Mapping[str, Graph], image: np.ndarray, affine: np.ndarray, share: float
 ) -> dict[str, Graph]:
-    """`share` is that of `pair_products`. The set that this machine can run is checked."""
+    """`share` is that of `pair_products`. The sets that this machine can run are checked."""
     written: dict[str, Graph] = {}
-    for block in _blocks_that_pay(folder, plain, share):
-        written |= _write_set(folder, plain, block, share)
-    usable = cpu_graphs.usable_block(written, folder.joinpath)
+    for tuned in _sets_that_pay(folder, plain, share):
+        written |= _write_set(folder, plain, tuned, share)
+    usable = cpu_graphs.usable_sets(written, folder.joinpath)
     if usable and (fault := _fault(folder, plain, written, usable, image, affine)):
         log.warning(
             "The bundle gets no graphs tuned for CPUs, and so learns more slowly there, since %s. "
@@ -59,16 +60,17 @@ def write_cpu_graphs(
     return written
 
 
-def _blocks_that_pay(folder: Path, plain: Mapping[str, Graph], share: float) -> list[int]:
+def _sets_that_pay(folder: Path, plain: Mapping[str, Graph], share: float) -> list[GraphSet]:
     forward = ir.load(folder / plain["forward"].file).graph
     if any(map(has_body, forward)):
         return []
     sites = (node.inputs[0] for node in forward if node.op_type == "BatchNormalization")
     values = sum(math.prod(shape_of(x)) for x in sites if made_by(x, "Conv"))
     blocks = [16, 8] if values >= FEWEST_SITE_VALUES else []
+    sets = [GraphSet(block, fused) for block in blocks for fused in (False, True)]
     if share * matrix_bytes(forward) >= FEWEST_SHARED_BYTES:
-        blocks.append(1)
-    return blocks
+        sets.append(GraphSet(1))
+    return sets
 
 
 def _load(path: Path) -> ir.Model:
@@ -78,7 +80,7 @@ def _load(path: Path) -> ir.Model:
 
 
 def _write_set(
-    folder: Path, plain: Mapping[str, Graph], block: int, share: float
+    folder: Path, plain: Mapping[str, Graph], tuned: GraphSet, share: float
 ) -> dict[str, Graph]:
     models = [_load(folder / plain[name].file) for name in GRAPHS]
     graphs = [model.graph for model in models]
@@ -86,27 +88,36 @@ def _write_set(
     share_matrices(graphs, weights, pair_products(graphs[0], graphs[1], share))
     for graph in graphs:
         tidy(graph)
+    if tuned.block > 1:
+        _block(graphs, weights, tuned)
     written = {}
-    if block > 1:
-        prepare_late(graphs[1])
-        add_moments(graphs[1], graphs[2])
-        block_channels(graphs, weights, block)
-        for graph in graphs:
-            fuse_blocked(graph)
-            repeat_numbers(graph)
-        for graph in graphs[1:]:
-            join_sums(graph)
+    if tuned.block > 1 and not tuned.fused:  # the fused set shares this trial
         activations = {attribute(node, "activation") for graph in graphs for node in graph}
-        name = graph_name("trial", block)
-        trial = build_trial(graphs[0], block, "HardSwish" in activations)
+        name = tuned.name("trial")
+        trial = build_trial(graphs[0], tuned.block, "HardSwish" in activations)
         ir.save(runtime.model_of(trial), folder / f"{name}.onnx")
         written[name] = Graph(f"{name}.onnx", None, (), ())
     for kind, model, fed in zip(GRAPHS, models, weights, strict=True):
-        name = graph_name(kind, block)
+        name = tuned.name(kind)
         model.metadata_props[WEIGHTS_KEY] = fed.listing()
         ir.save(model, folder / f"{name}.onnx")
         written[name] = _describe(model.graph, f"{name}.onnx", plain, kind, fed)
     return written
+
+
+def _block(graphs: list[ir.Graph], weights: list[WeightInputs], tuned: GraphSet) -> None:
+    forward, backward, moments = graphs
+    prepare_late(backward)
+    add_moments(backward, moments)
+    if tuned.fused:
+        fuse_sites(forward, backward, moments)
+    block_channels(graphs, weights, tuned.block)
+    for graph in graphs:
+        fuse_blocked(graph)
+        repeat_numbers(graph)
+    if not tuned.fused:
+        join_sums(backward)
+        join_sums(moments)
 
 
 def _describe(
@@ -127,14 +138,14 @@ def _describe(
 def _fault(
     folder: Path,
     plain: Mapping[str, Graph],
-    tuned: Mapping[str, Graph],
-    block: int,
+    written: Mapping[str, Graph],
+    usable: list[GraphSet],
     image: np.ndarray,
     affine: np.ndarray,
 ) -> str | None:
-    expected = dict(_results(folder, [plain[name] for name in GRAPHS], image, affine))
+    expected = dict(_results(folder, plain, None, image, affine))
     try:
-        found = _results(folder, [tuned[graph_name(n, block)] for n in GRAPHS], image, affine)
+        found = [pair for each in usable for pair in _results(folder, written, each, image, affine)]
     except Exception as error:  # ONNX Runtime's errors share no narrower base class
         return f"they don't run ({first_line(error)})"
     for role, values in found:  # the moments come twice, from two graphs
@@ -156,7 +167,11 @@ def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
 
 
 def _results(
-    folder: Path, graphs: list[Graph], image: np.ndarray, affine: np.ndarray
+    folder: Path,
+    graphs: Mapping[str, Graph],
+    tuned: GraphSet | None,
+    image: np.ndarray,
+    affine: np.ndarray,
 ) -> list[tuple[str, np.ndarray]]:
     """The role and values of every output that is not a saved activation."""
     given, results = {"image": image, "affine": affine}, []
@@ -164,7 +179,9 @@ def _results(
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.enable_cpu_mem_arena = 4, False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    for graph in graphs:
+    if tuned:
+        tuned.prepare(options)
+    for graph in (graphs[tuned.name(name) if tuned else name] for name in GRAPHS):
         session = CPU.open(str(folder / graph.file), options)
         weights: dict[str, Buffer] = {}
         cpu_graphs.load_weights(session, folder.joinpath, weights)

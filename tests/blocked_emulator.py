@@ -1,11 +1,19 @@
-"""ONNX Runtime's blocked operators in PyTorch, for the block size that this CPU doesn't have."""
+"""ONNX Runtime's blocked operators in PyTorch, for the block size that this CPU doesn't have.
+
+Our own operators take either size on any CPU, so the real ones run.
+"""
+
+from functools import partial
 
 import numpy as np
 import onnx
 import onnx.reference
+import onnxruntime
 import torch
 from onnx.reference.op_run import OpRun
 from torch.nn import functional
+
+from edge_tta.kernels import native
 
 DOMAIN = "com.microsoft.nchwc"
 ACTIVATIONS = {
@@ -15,6 +23,23 @@ ACTIVATIONS = {
     "Clip": torch.clamp,
     "HardSigmoid": lambda x, alpha, beta: (alpha * x + beta).clamp(0, 1),
 }
+
+
+def run_native(op_type, *operands, **attributes):
+    feed = {f"in{index}": values for index, values in enumerate(operands)}
+    results = [f"out{index}" for index in range(5 if op_type == "SiteGradient" else 2)]
+    attributes = {name: np.asarray(value).item() for name, value in attributes.items()}
+    node = onnx.helper.make_node(op_type, feed, results, domain=native.DOMAIN, **attributes)
+    ends = (
+        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+        for names in (feed, results)
+    )
+    opsets = [onnx.helper.make_opsetid("", 18), onnx.helper.make_opsetid(native.DOMAIN, 1)]
+    graph = onnx.helper.make_graph([node], "one", *ends)
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(native.LIBRARY))
+    return tuple(onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed))
 
 
 def evaluator(path, block):
@@ -75,10 +100,13 @@ def evaluator(path, block):
 
     def operator(name, function, domain=DOMAIN):
         def run(self, *inputs, **attributes):
-            return (function(*inputs, **attributes),)
+            results = function(*inputs, **attributes)
+            return results if isinstance(results, tuple) else (results,)
 
         return type(name, (OpRun,), {"op_domain": domain, "_run": run, "op_schema": None})
 
     operators = [operator(*each) for each in functions.items()]
     operators.append(operator("ConvTranspose", conv_transpose, ""))
+    for name in "SiteMoments", "SiteGradient":
+        operators.append(operator(name, partial(run_native, name), native.DOMAIN))
     return onnx.reference.ReferenceEvaluator(onnx.load(path), new_ops=operators)

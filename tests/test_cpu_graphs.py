@@ -4,7 +4,7 @@ import json
 import platform
 import shutil
 from collections import Counter
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -21,14 +21,15 @@ from edge_tta.bundle import Bundle
 from edge_tta.devices import cpu_graphs as loading
 from edge_tta.export import cpu_graphs, memory_fit, memory_plan
 from edge_tta.export.passes import block_channels
-from edge_tta.kernels import Buffer
+from edge_tta.kernels import Buffer, native
 from edge_tta.manifest import GRAPHS
 from edge_tta.reference import plain_session
-from support import export_module, norm_layers, randomise_norms, tensor_of
+from support import assert_close_to_largest, export_module, norm_layers, randomise_norms, tensor_of
 
 needs_blocks = pytest.mark.skipif(
     platform.machine() not in ("x86_64", "AMD64"), reason="few other CPUs have blocked kernels"
 )
+needs_operators = pytest.mark.skipif(not native.is_supported(), reason="they are for x86-64 Linux")
 
 
 def unit(inputs, outputs, kernel, stride=1, groups=1, activation=nn.ReLU):
@@ -102,6 +103,14 @@ def bundle(net, tmp_path_factory):
     return export_module(net[0], tmp_path_factory.mktemp("blocked") / "model.tta", size=SIDE)
 
 
+@pytest.fixture(params=[pytest.param(".fused", marks=needs_operators), ""])
+def kind(request, monkeypatch):
+    """How the set's names end, on a device with the compiled operators and on one without."""
+    if not request.param:
+        monkeypatch.setattr(loading, "_has_operators", lambda: False)
+    return request.param
+
+
 def files_in_use(bundle):
     return [edge_tta.load(bundle, threads=1)._engine.graphs[name].file for name in GRAPHS]
 
@@ -111,14 +120,14 @@ def operators(path):
 
 
 @needs_blocks
-def test_this_cpu_runs_blocked_graphs_that_match_autograd(net, bundle):
-    assert files_in_use(bundle)[0] in ("forward.8.onnx", "forward.16.onnx")
+def test_this_cpu_runs_blocked_graphs_that_match_autograd(net, bundle, kind):
+    assert files_in_use(bundle)[0] in (f"forward.8{kind}.onnx", f"forward.16{kind}.onnx")
     check(bundle, net[1])
     assert sum(loading._passes(bundle / f"trial.{block}.onnx") for block in (8, 16)) == 1
 
 
 @pytest.mark.parametrize("block", [8, 16])
-def test_either_block_matches_autograd_when_emulated(block, net, bundle):
+def test_either_block_matches_autograd_when_emulated(block, net, bundle, kind):
     source = edge_tta.load(bundle, threads=1)._source
     given = {
         "image": tensor_of(FRAME).contiguous().numpy(),
@@ -126,7 +135,7 @@ def test_either_block_matches_autograd_when_emulated(block, net, bundle):
         "logits_gradient": DIRECTION,
     }
     values = {}
-    for graph in (source.manifest.graphs[f"{name}.{block}"] for name in GRAPHS):
+    for graph in (source.manifest.graphs[f"{name}.{block}{kind}"] for name in GRAPHS):
         (listing,) = onnx.load(bundle / graph.file, load_external_data=False).metadata_props
         for name, fields in json.loads(listing.value).items():
             stored = loading.Stored(*fields)
@@ -184,7 +193,7 @@ def test_strided_depthwise_gradients_match_autograd(window, split, tmp_path):
 
 
 @needs_blocks
-def test_a_backward_pass_gives_the_moments_of_its_own_frame_only(net, bundle):
+def test_a_backward_pass_gives_the_moments_of_its_own_frame_only(net, bundle, kind):
     model = edge_tta.load(bundle, threads=1)
     workspace, runs = model._engine.borrow(), model._engine.stopwatch.runs
     workspace.show(FRAME // 2)
@@ -201,8 +210,9 @@ def test_a_backward_pass_gives_the_moments_of_its_own_frame_only(net, bundle):
 
 
 @needs_blocks
-def test_each_site_is_finished_before_the_next_is_begun(bundle, tmp_path):
+def test_each_site_is_finished_before_the_next_is_begun(bundle, tmp_path, monkeypatch):
     """ONNX Runtime chooses the order, and the cache only helps if it keeps to ours."""
+    monkeypatch.setattr(loading, "_has_operators", lambda: False)
     engine = edge_tta.load(bundle, threads=1)._engine
     graph = engine.graphs["backward"]
     session = plain_session(engine, "backward", str(tmp_path / "order"))
@@ -216,6 +226,72 @@ def test_each_site_is_finished_before_the_next_is_begun(bundle, tmp_path):
     assert sum(of_moments) >= 6 and (True, True, True) not in zip(
         *(of_moments[n:] for n in range(3)), strict=False
     )
+
+
+@needs_operators
+def test_masks_and_sums_go_to_the_compiled_operators(tmp_path):
+    """All but the stem's, and the slopes of SiLU and GELU."""
+    module = mobile_net()
+    bundle = export_module(module, tmp_path / "model.tta", size=SIDE)
+    assert files_in_use(bundle)[1].endswith(".fused.onnx")
+    check(bundle, reference_results(module))
+    graph = onnx.load(bundle / "backward.8.fused.onnx", load_external_data=False).graph
+    sites = [node for node in graph.node if node.op_type == "SiteGradient"]
+    highs = Counter(onnx.helper.get_node_attr_value(node, "high") for node in sites)
+    assert highs[3] == highs[6] == 2 and len(sites) >= 15
+    backward = operators(bundle / "backward.8.fused.onnx")
+    assert backward["SiteMoments"] == 1 and backward["ThresholdedRelu"] == 0
+    assert operators(bundle / "moments.8.fused.onnx")["SiteMoments"] == len(sites) + 1
+
+
+def shared_gradients():
+    """Sites whose gradient is also another's, or whose result has more than an activation."""
+    plain = partial(unit, 8, 8, 1, activation=nn.Identity)
+    return nn.Sequential(
+        *(unit(3, 8, 3), nn.MaxPool2d(3, 1, 1), Both(torch.add, plain(), plain()), nn.ReLU()),
+        *(plain(), Both(torch.add, nn.ReLU(), nn.Hardswish())),
+        *(plain(), Both(torch.mul, nn.Identity(), nn.Sigmoid())),
+        *(plain(), Both(torch.add, nn.BatchNorm2d(8), nn.Hardtanh(-0.25, 0.5))),
+        *(plain(), Both(lambda x: x.clamp(max=0.25), nn.Identity()), plain(), nn.LeakyReLU()),
+        *(nn.AdaptiveAvgPool2d(1), unit(8, 12, 1), nn.Flatten(), nn.Linear(12, 5)),
+    )
+
+
+@needs_blocks
+def test_sites_that_share_a_gradient_match_autograd(kind, tmp_path):
+    module, expected = prepared(shared_gradients)
+    bundle = export_module(module, tmp_path / "model.tta", size=SIDE)
+    assert files_in_use(bundle)[1] in (f"backward.8{kind}.onnx", f"backward.16{kind}.onnx")
+    check(bundle, expected)
+
+
+@needs_operators
+@pytest.mark.parametrize(("content", "cause"), [(None, "C compiler"), (b"damaged", "don't load")])
+def test_a_device_without_the_operators_says_so_once(
+    content, cause, net, bundle, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(native, "LIBRARY", tmp_path / "operators.so")
+    monkeypatch.setattr(loading, "_has_operators", cache(loading._has_operators.__wrapped__))
+    if content:
+        native.LIBRARY.write_bytes(content)
+    assert files_in_use(bundle)[1] in ("backward.8.onnx", "backward.16.onnx")
+    check(bundle, net[1])
+    assert caplog.text.count(cause) == 1
+
+
+@needs_operators
+def test_a_state_moves_between_devices_with_and_without_them(bundle, tmp_path, monkeypatch):
+    frames = np.random.default_rng(1).integers(0, 256, (6, SIDE, SIDE, 3), np.uint8)
+    fused = edge_tta.load(bundle, threads=2).adapter("tent", window=1, lr=1e-3)
+    monkeypatch.setattr(loading, "_has_operators", lambda: False)
+    other = edge_tta.load(bundle, threads=1).adapter("tent", window=1, lr=1e-3)
+    fused(frames[0])
+    fused.save(tmp_path / "state")
+    other.load(tmp_path / "state")
+    start = other.parameters
+    for frame in frames[1:]:
+        np.testing.assert_allclose(fused(frame).logits, other(frame).logits, atol=1e-4)
+    assert_close_to_largest(fused.parameters - start, other.parameters - start, 1e-2)
 
 
 def test_a_device_that_fails_the_trial_runs_the_plain_graphs(net, bundle, tmp_path):
@@ -244,12 +320,12 @@ def test_operators_are_profiled_with_their_weights(bundle):
     assert {cost.graph for cost in profiling.time_operators(camera, GRAPHS)} == {*GRAPHS}
 
 
-def test_the_leanest_plan_matches_autograd(tmp_path, monkeypatch):
+def test_the_leanest_plan_matches_autograd(tmp_path, monkeypatch, kind):
     module, peaks = mobile_net(), iter([2, 1])
     monkeypatch.setattr(memory_fit, "measure_peak", lambda _: next(peaks))
     monkeypatch.setattr(memory_fit, "MOST_TRIES", 2)
     bundle = export_module(module, tmp_path / "model.tta", size=SIDE, memory=1)
-    assert "backward.8" in check(bundle, reference_results(module)).graphs
+    assert f"backward.8{kind}" in check(bundle, reference_results(module)).graphs
 
 
 def test_leaner_plans_share_more_matrices(tmp_path, monkeypatch):

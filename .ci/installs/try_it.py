@@ -18,6 +18,8 @@ import onnx.parser
 import onnxruntime
 from safetensors.numpy import load_file
 
+from edge_tta.kernels import native
+
 FRAMES = 12
 RATE = 0.5
 MODEL = """
@@ -54,6 +56,8 @@ def check_contents():
     package = importlib.resources.files("edge_tta")
     for name in "py.typed", "service/page.html", "kernels/triton_programs.py":
         assert (package / name).is_file(), f"{name} was not shipped"
+    if native.is_supported():
+        onnxruntime.SessionOptions().register_custom_ops_library(str(native.LIBRARY))
 
 
 def check_a_video():

@@ -2,10 +2,12 @@
 
 `forward.8` is the forward graph with its channels in blocks of 8, as ONNX Runtime's convolutions
 hold them with AVX2. With AVX-512 a block has 16, and a set with blocks of 1 runs on any CPU.
+`backward.8.fused` also needs the operators of `kernels.native`.
 """
 
 from __future__ import annotations
 
+import functools
 import json
 import logging
 import math
@@ -17,7 +19,7 @@ import numpy as np
 import onnxruntime
 
 from edge_tta.errors import first_line
-from edge_tta.kernels import Buffer
+from edge_tta.kernels import Buffer, native
 from edge_tta.manifest import GRAPHS, Graph
 
 log = logging.getLogger("edge_tta")
@@ -54,22 +56,31 @@ class Stored(NamedTuple):
         return values.reshape(rows // o, o, columns // i, i, -1).transpose(0, 2, 4, 3, 1)
 
 
-def graph_name(graph: str, block: int) -> str:
-    return f"{graph}.{block}"
+class GraphSet(NamedTuple):
+    block: int
+    fused: bool = False
+
+    def name(self, graph: str) -> str:
+        return f"{graph}.{self.block}{'.fused' * self.fused}"
+
+    def prepare(self, options: onnxruntime.SessionOptions) -> None:
+        if self.fused:
+            options.register_custom_ops_library(str(native.LIBRARY))
 
 
 def round_up(count: int, block: int) -> int:
     return -(-count // block) * block
 
 
-def usable_block(graphs: Mapping[str, Graph], path_of: Callable[[str], Path]) -> int | None:
-    """That of the best set of graphs that works here, if there is one."""
+def usable_sets(graphs: Mapping[str, Graph], path_of: Callable[[str], Path]) -> list[GraphSet]:
+    """Those of the best block that works here, the fastest first."""
     for block in BLOCKS:
-        if all(graph_name(graph, block) in graphs for graph in GRAPHS):
-            trial = graphs.get(graph_name("trial", block))
-            if trial is None or _passes(path_of(trial.file)):
-                return block
-    return None
+        kinds = GraphSet(block, fused=True), GraphSet(block)
+        present = [kind for kind in kinds if all(kind.name(name) in graphs for name in GRAPHS)]
+        trial = graphs.get(GraphSet(block).name("trial"))
+        if present and (trial is None or _passes(path_of(trial.file))):
+            return [kind for kind in present if not kind.fused or _has_operators()]
+    return []
 
 
 def load_weights(
@@ -114,3 +125,20 @@ def _passes(trial: Path) -> bool:
     except Exception as error:  # ONNX Runtime's errors share no narrower base class
         log.debug("%s does not run here: %s", trial.name, first_line(error))
         return False
+
+
+@functools.cache  # so that it warns once
+def _has_operators() -> bool:
+    if not native.is_supported():
+        return False
+    try:
+        onnxruntime.SessionOptions().register_custom_ops_library(str(native.LIBRARY))
+    except Exception as error:  # ONNX Runtime's errors share no narrower base class
+        cause = (
+            f"its compiled operators don't load ({first_line(error)})"
+            if native.LIBRARY.exists()
+            else "it was built without a C compiler. Install gcc, and then edge-tta from source"
+        )
+        log.warning("A learning step takes edge-tta up to a third longer here, since %s.", cause)
+        return False
+    return True

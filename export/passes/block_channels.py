@@ -26,12 +26,14 @@ from ..builder import (
     operand,
     operator_name,
     optional_constant,
+    replace,
     shape_of,
     shaped,
     succeed,
 )
 from ..gradients.windows import REPEATS
 from ..weight_inputs import WeightInputs
+from .fuse_sites import GRADIENT, MOMENTS
 from .tidy import tidy
 
 FEW_WEIGHTS = 8  # scaling weights takes five nodes, so they must be this many times the fewer
@@ -66,6 +68,7 @@ class Blocker(BlockedBuilder):
             **dict.fromkeys(_ELEMENTWISE, self._elementwise),
             **dict.fromkeys(("ReduceSum", "ReduceMean", "GlobalAveragePool"), self._reduction),
             **dict.fromkeys(("MaxPool", "AveragePool"), self._pool),
+            **dict.fromkeys((MOMENTS, GRADIENT), self._fused_site),
             "BatchNormalization": self._site,
             "Cast": self._step,
             "Concat": self._concat,
@@ -147,6 +150,16 @@ class Blocker(BlockedBuilder):
             return None
         is_zero = np.all(constant_of(shift) == 0)
         return self.result(node, self.affine(x, scale, None if is_zero else shift))
+
+    def _fused_site(self, node: ir.Node) -> None:
+        """These have no other form, so they change in place."""
+        node.attributes.add(ir.AttrInt64("block", self.block))
+        for index in range(len(node.inputs[:2])):
+            node.replace_input_with(index, self.blocked(operand(node, index)))
+        if operator_name(node) == GRADIENT:
+            dx = node.outputs[-1]
+            replace(dx, self.unblocked(dx, shape_of(dx)))
+            shaped(dx, shape_of(node.inputs[0]))
 
     def _elementwise(self, node: ir.Node) -> ir.Value | None:
         shape = shape_of(node.outputs[0])

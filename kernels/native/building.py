@@ -1,0 +1,37 @@
+"""The step of the package's build that compiles the operators. Only setuptools runs this.
+
+The library is optional and knows nothing of Python, so the wheel still installs anywhere.
+"""
+
+import os
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+from setuptools.command.build_py import build_py
+
+HERE = Path(__file__).parent
+FLAGS = (
+    *("-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete"),
+    "-ffp-contract=off",  # a mask must round as the forward pass does
+)
+
+
+def compile_library(target: Path, *flags: str) -> None:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    sources = sorted(HERE.glob("*.c"))
+    subprocess.run([*compiler, *FLAGS, *flags, *sources, "-o", target], check=True)
+
+
+class BuildWithOperators(build_py):
+    def run(self) -> None:
+        super().run()
+        native = runpy.run_path(str(HERE / "__init__.py"))  # an import would need NumPy
+        if not native["is_supported"]():
+            return
+        folder = HERE if self.editable_mode else Path(self.build_lib, "edge_tta/kernels/native")
+        try:
+            compile_library(folder / native["LIBRARY"].name)
+        except (OSError, subprocess.CalledProcessError) as error:
+            self.warn(f"The operators for CPUs were not compiled, so learning is slower: {error}")

@@ -1,0 +1,157 @@
+// Offers site.c to ONNX Runtime as two operators. Bundles name them, so their meaning is fixed.
+//
+//   SiteMoments(x) -> sums, squares
+//   SiteGradient(x, dy, affine) -> sums, squares, scale_gradient, shift_gradient, dx
+//
+// Both have the attributes block, channels, height and width. SiteGradient adds the fields of
+// Slope, and offset: where the site's scale, and then its shift, lie in the affine.
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "ort_api.h"
+#include "site.h"
+
+#define TRY(call)                    \
+    do {                             \
+        Status failure = (call);     \
+        if (failure) return failure; \
+    } while (0)
+
+// With each attribute under this, no product of them overflows.
+enum { LARGEST_SIDE = 1 << 20, LARGEST_OFFSET = 1 << 30 };
+
+typedef struct {
+    bool backward;
+    int64_t block, channels, height, width, offset;
+    Slope slope;
+} Kernel;
+
+static const Function* api;
+static const Operator site_moments, site_gradient;
+
+static Status read_count(const Node* node, const char* name, int64_t largest, int64_t* count) {
+    TRY(KernelInfoGetAttribute_int64(node, name, count));
+    bool valid = 0 <= *count && *count <= largest;
+    return valid ? NULL : CreateStatus(ORT_FAIL, "a site has an impossible size");
+}
+
+static Status read_attributes(const Node* node, Kernel* kernel) {
+    TRY(read_count(node, "block", LARGEST_BLOCK, &kernel->block));
+    TRY(read_count(node, "channels", LARGEST_SIDE, &kernel->channels));
+    TRY(read_count(node, "height", LARGEST_SIDE, &kernel->height));
+    TRY(read_count(node, "width", LARGEST_SIDE, &kernel->width));
+    if (!kernel->block || kernel->block % LANES) {
+        return CreateStatus(ORT_FAIL, "a site has an impossible block");
+    }
+    if (!kernel->backward) return NULL;
+    TRY(read_count(node, "offset", LARGEST_OFFSET, &kernel->offset));
+    TRY(KernelInfoGetAttribute_float(node, "low", &kernel->slope.low));
+    TRY(KernelInfoGetAttribute_float(node, "high", &kernel->slope.high));
+    TRY(KernelInfoGetAttribute_float(node, "gain", &kernel->slope.gain));
+    TRY(KernelInfoGetAttribute_float(node, "bias", &kernel->slope.bias));
+    return KernelInfoGetAttribute_float(node, "beyond", &kernel->slope.beyond);
+}
+
+static Status create(const Operator* op, const Function* table, const Node* node, void** made) {
+    Kernel kernel = {.backward = op == &site_gradient};
+    TRY(read_attributes(node, &kernel));
+    if (!(*made = malloc(sizeof kernel))) return CreateStatus(ORT_FAIL, "out of memory");
+    *(Kernel*)*made = kernel;
+    return NULL;
+}
+
+static Status input(Context* context, size_t index, size_t needed, const float** values) {
+    const Value* value;
+    Shape* shape;
+    size_t size;
+    TRY(KernelContext_GetInput(context, index, &value));
+    TRY(GetTensorTypeAndShape(value, &shape));
+    Status counted = GetTensorShapeElementCount(shape, &size);
+    ReleaseTensorTypeAndShapeInfo(shape);
+    TRY(counted);
+    if (size < needed) return CreateStatus(ORT_FAIL, "a site's input is too small for it");
+    return GetTensorMutableData(value, (void**)values);
+}
+
+static Status output(Context* context, size_t index, const int64_t* shape, size_t rank,
+                     float** to) {
+    Value* value;
+    TRY(KernelContext_GetOutput(context, index, shape, rank, &value));
+    return GetTensorMutableData(value, (void**)to);
+}
+
+static Status compute(void* made, Context* context) {
+    const Kernel* kernel = made;
+    int64_t blocks = (kernel->channels + kernel->block - 1) / kernel->block;
+    int64_t planes[] = {1, blocks * kernel->block, kernel->height, kernel->width};
+    Site site = {
+        .block = kernel->block,
+        .channels = kernel->channels,
+        .area = kernel->height * kernel->width,
+        .slope = kernel->slope,
+    };
+    TRY(input(context, 0, planes[1] * site.area, &site.x));
+    TRY(output(context, 0, &kernel->channels, 1, &site.sums));
+    TRY(output(context, 1, &kernel->channels, 1, &site.squares));
+    if (kernel->backward) {
+        TRY(input(context, 1, planes[1] * site.area, &site.dy));
+        TRY(input(context, 2, kernel->offset + 2 * site.channels, &site.scale));
+        site.scale += kernel->offset;
+        site.shift = site.scale + site.channels;
+        TRY(output(context, 2, &kernel->channels, 1, &site.scale_gradient));
+        TRY(output(context, 3, &kernel->channels, 1, &site.shift_gradient));
+        TRY(output(context, 4, planes, 4, &site.dx));
+    }
+    return KernelContext_ParallelFor(context, sweep_block, blocks, 0, &site);
+}
+
+static const char* name(const Operator* op) {
+    return op == &site_gradient ? "SiteGradient" : "SiteMoments";
+}
+
+static size_t count_inputs(const Operator* op) { return op == &site_gradient ? 3 : 1; }
+
+static size_t count_outputs(const Operator* op) { return op == &site_gradient ? 5 : 2; }
+
+static const char* provider(const Operator* op) { return "CPUExecutionProvider"; }
+
+static int is_float(const Operator* op, size_t index) { return ONNX_FLOAT; }
+
+// As a characteristic, "required". As a type of memory, "the provider's own".
+static int as_usual(const Operator* op, size_t index) { return 0; }
+
+#define OPERATOR                              \
+    {                                         \
+        .version = ORT_API_VERSION,           \
+        .GetName = name,                      \
+        .GetExecutionProviderType = provider, \
+        .GetInputType = is_float,             \
+        .GetInputTypeCount = count_inputs,    \
+        .GetOutputType = is_float,            \
+        .GetOutputTypeCount = count_outputs,  \
+        .KernelDestroy = free,                \
+        .GetInputCharacteristic = as_usual,   \
+        .GetOutputCharacteristic = as_usual,  \
+        .GetInputMemoryType = as_usual,       \
+        .CreateKernelV2 = create,             \
+        .KernelComputeV2 = compute,           \
+    }
+
+static const Operator site_moments = OPERATOR, site_gradient = OPERATOR;
+
+// Sessions borrow the domain, so there is one for the process, and the library is never unloaded.
+__attribute__((visibility("default"))) Status RegisterCustomOps(Options* options,
+                                                                const OrtApiBase* base) {
+    static Domain* shared;
+    api = base->GetApi(ORT_API_VERSION);
+    if (!__builtin_cpu_supports("avx")) return CreateStatus(ORT_FAIL, "this processor has no AVX");
+    if (!shared) {
+        Domain* domain;
+        TRY(CreateCustomOpDomain("edge_tta", &domain));
+        TRY(CustomOpDomain_Add(domain, &site_moments));
+        TRY(CustomOpDomain_Add(domain, &site_gradient));
+        shared = domain;
+    }
+    return AddCustomOpDomain(options, shared);
+}

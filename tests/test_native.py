@@ -1,0 +1,113 @@
+"""The compiled operators by themselves. Bundles name them, so what is pinned here must hold."""
+
+import math
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from blocked_emulator import run_native
+from torch.nn import functional
+
+from edge_tta.kernels import native
+from support import ROOT
+
+pytestmark = pytest.mark.skipif(not native.is_supported(), reason="they are for x86-64 Linux")
+
+LINEAR = {"low": -math.inf, "high": math.inf, "gain": 0.0, "bias": 1.0, "beyond": 0.0}
+SLOPES = {
+    torch.clone: LINEAR,
+    functional.relu: LINEAR | {"low": 0.0},
+    functional.relu6: LINEAR | {"low": 0.0, "high": 6.0},
+    functional.hardswish: {"low": -3.0, "high": 3.0, "gain": 1 / 3, "bias": 0.5, "beyond": 1.0},
+}
+OFFSET = 3
+
+
+def blocked(planes, block):
+    """The padding holds ones, which must reach no result."""
+    padded = np.pad(planes, [(0, -len(planes) % block), (0, 0), (0, 0)], constant_values=1)
+    blocks = padded.reshape(-1, block, *planes.shape[1:])
+    return blocks.transpose(0, 2, 3, 1).reshape(1, *padded.shape)
+
+
+def site(shape, block):
+    """Whole numbers, so that many values land exactly on a kink."""
+    random = np.random.default_rng(math.prod(shape))
+    x = random.integers(-4, 5, shape).astype("f")
+    x += random.random(shape, "f") * (random.random(shape) < 0.5)
+    affine = random.integers(-2, 3, OFFSET + 2 * shape[0]).astype("f")
+    sizes = dict(zip(("channels", "height", "width"), shape, strict=True), block=block)
+    return x, random.standard_normal(shape, "f"), affine, sizes
+
+
+def gradient(x, dy, affine, sizes, slope=LINEAR, **changes):
+    operands = blocked(x, sizes["block"]), blocked(dy, sizes["block"]), affine
+    return run_native("SiteGradient", *operands, **sizes | slope | {"offset": OFFSET} | changes)
+
+
+@pytest.mark.parametrize("activation", SLOPES)
+@pytest.mark.parametrize("block", [8, 16])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (8, 8, 8), (12, 5, 13), (17, 7, 7), (48, 9, 31)])
+def test_a_site_matches_autograd(shape, block, activation):
+    x, dy, affine, sizes = site(shape, block)
+    *found, dx = gradient(x, dy, affine, sizes, SLOPES[activation])
+
+    leaves = [x, *affine[OFFSET:].reshape(2, -1, 1, 1)]
+    inputs, scale, shift = leaves = [torch.tensor(each, requires_grad=True) for each in leaves]
+    y = activation(inputs * scale + shift)
+    their_dx, *theirs = torch.autograd.grad(y, leaves, torch.tensor(dy))
+    expected = [x.sum((1, 2), "d"), np.square(x).sum((1, 2), "d"), *map(torch.ravel, theirs)]
+    np.testing.assert_allclose(found, np.stack(expected), rtol=1e-5, atol=1e-4)
+    real = blocked(np.zeros_like(x), block) == 0
+    np.testing.assert_allclose(dx, blocked(their_dx.numpy(), block) * real, atol=1e-5)
+    np.testing.assert_array_equal(run_native("SiteMoments", blocked(x, block), **sizes), found[:2])
+
+
+@pytest.mark.parametrize("activation", SLOPES)
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("operand", [0, 1])
+def test_a_value_that_is_not_finite_shows_in_its_channel_alone(operand, value, activation):
+    operands = site((12, 3, 3), 8)
+    operands[operand][9, 1, 1] = value
+    scale_gradient = gradient(*operands, SLOPES[activation])[2]
+    assert np.flatnonzero(~np.isfinite(scale_gradient)).tolist() == [9]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"block": 0}, "impossible block"),
+        ({"block": 12}, "impossible block"),
+        ({"block": 32}, "impossible size"),
+        ({"height": 2**40}, "impossible size"),
+        ({"offset": -1}, "impossible size"),
+        ({"offset": OFFSET + 1}, "too small"),
+        ({"channels": 17}, "too small"),
+        ({"width": 4}, "too small"),
+    ],
+)
+def test_sizes_that_do_not_fit_the_tensors_are_refused(change, message):
+    with pytest.raises(Exception, match=message):
+        gradient(*site((12, 3, 3), 8), **change)
+
+
+@pytest.mark.parametrize("compiler", ["cc", "false", "no-such-compiler"])
+def test_the_wheel_is_for_any_platform_with_or_without_a_compiler(compiler, tmp_path):
+    for name in "pyproject.toml", "README.md", "edge_tta", "kernels", "export":
+        (tmp_path / name).symlink_to(ROOT / name)
+    build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", build],
+        cwd=tmp_path,
+        env=os.environ | {"CC": compiler},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    (wheel,) = tmp_path.glob("dist/*-py3-none-any.whl")
+    shipped = f"edge_tta/kernels/native/{native.LIBRARY.name}" in zipfile.ZipFile(wheel).namelist()
+    assert shipped == (compiler == "cc") == ("not compiled" not in done.stdout + done.stderr)
