@@ -45,18 +45,23 @@ def write_cpu_graphs(
 ) -> dict[str, Graph]:
     """`share` is that of `pair_products`. The sets that this machine can run are checked."""
     written: dict[str, Graph] = {}
-    for tuned in _sets_that_pay(folder, plain, share):
+    sets = _sets_that_pay(folder, plain, share)
+    for tuned in sets:
         written |= _write_set(folder, plain, tuned, share)
     usable = cpu_graphs.usable_sets(written, folder.joinpath)
-    if usable and (fault := _fault(folder, plain, written, usable, image, affine)):
-        log.warning(
-            "The bundle gets no graphs tuned for CPUs, and so learns more slowly there, since %s. "
-            "Please report this as a bug.",
-            fault,
-        )
-        for graph in written.values():
-            (folder / graph.file).unlink()
-        return {}
+    expected = dict(_results(folder, plain, None, image, affine)) if usable else {}
+    for tuned in reversed(usable):  # a fault of the unfused set is one of all sets
+        if fault := _fault(folder, written, tuned, image, affine, expected):
+            log.warning(
+                "The bundle gets no %s for CPUs, and so learns more slowly there, since %s. "
+                "Please report this as a bug.",
+                "fused graphs" if tuned.fused else "graphs tuned",
+                fault,
+            )
+            fused = [each.name(name) for each in sets if each.fused for name in GRAPHS]
+            for name in fused if tuned.fused else list(written):
+                (folder / written.pop(name).file).unlink()
+            break
     return written
 
 
@@ -137,15 +142,14 @@ def _describe(
 
 def _fault(
     folder: Path,
-    plain: Mapping[str, Graph],
     written: Mapping[str, Graph],
-    usable: list[GraphSet],
+    tuned: GraphSet,
     image: np.ndarray,
     affine: np.ndarray,
+    expected: Mapping[str, np.ndarray],
 ) -> str | None:
-    expected = dict(_results(folder, plain, None, image, affine))
     try:
-        found = [pair for each in usable for pair in _results(folder, written, each, image, affine)]
+        found = _results(folder, written, tuned, image, affine)
     except Exception as error:  # ONNX Runtime's errors share no narrower base class
         return f"they don't run ({first_line(error)})"
     for role, values in found:  # the moments come twice, from two graphs

@@ -20,7 +20,7 @@ from edge_tta import profiling
 from edge_tta.bundle import Bundle
 from edge_tta.devices import cpu_graphs as loading
 from edge_tta.export import cpu_graphs, memory_fit, memory_plan
-from edge_tta.export.passes import block_channels
+from edge_tta.export.passes import block_channels, fuse_sites
 from edge_tta.kernels import Buffer, native
 from edge_tta.manifest import GRAPHS
 from edge_tta.reference import plain_session
@@ -312,6 +312,15 @@ def test_export_leaves_out_graphs_that_come_out_wrong(net, bundle, tmp_path, mon
     bundle = export_module(net[0], tmp_path / "model.tta", size=SIDE)
     assert "they give another affine_gradient" in caplog.text
     assert {path.stem for path in bundle.glob("*.onnx")} == {*GRAPHS, "frozen"}
+    check(bundle, net[1])
+
+
+@needs_operators
+def test_a_fault_in_the_fused_graphs_costs_only_those(net, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(fuse_sites, "_slope_after", lambda _: fuse_sites.Slope(high=0.0))
+    bundle = export_module(net[0], tmp_path / "model.tta", size=SIDE)
+    assert "no fused graphs" in caplog.text and not list(bundle.glob("*.fused.*"))
+    assert files_in_use(bundle)[1] in ("backward.8.onnx", "backward.16.onnx")
     check(bundle, net[1])
 
 

@@ -99,6 +99,9 @@ def test_sizes_that_do_not_fit_the_tensors_are_refused(change, message):
 def test_the_wheel_is_for_any_platform_with_or_without_a_compiler(compiler, tmp_path):
     for name in "pyproject.toml", "README.md", "edge_tta", "kernels", "export":
         (tmp_path / name).symlink_to(ROOT / name)
+    stale = tmp_path / "build/lib/edge_tta/kernels/native" / native.LIBRARY.name
+    stale.parent.mkdir(parents=True)
+    stale.write_bytes(b"from an earlier build")
     build = "from setuptools import build_meta; build_meta.build_wheel('dist')"
     done = subprocess.run(
         [sys.executable, "-I", "-c", build],

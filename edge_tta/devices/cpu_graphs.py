@@ -137,7 +137,8 @@ def _has_operators() -> bool:
         cause = (
             f"its compiled operators don't load ({first_line(error)})"
             if native.LIBRARY.exists()
-            else "it was built without a C compiler. Install gcc, and then edge-tta from source"
+            else "its operators were not compiled. Install a C compiler, and then edge-tta from "
+            "source, with pip's --force-reinstall --no-deps --no-cache-dir"
         )
         log.warning("A learning step takes edge-tta up to a third longer here, since %s.", cause)
         return False

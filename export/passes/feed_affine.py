@@ -10,12 +10,14 @@ import onnx_ir as ir
 from ..builder import Builder, replace, shape_of, shaped
 from .find_sites import FoundSite
 
+AFFINE = "edge_tta/affine"
+
 
 def feed_affine(graph: ir.Graph, sites: Sequence[FoundSite]) -> list[ir.Value]:
     """Returns the pieces of the input: a scale, then a shift, for each site."""
     builder = Builder(graph, "affine")
     sizes = [site.scale.size for site in sites for _ in ("scale", "shift")]
-    affine = builder.input("edge_tta/affine", [sum(sizes)])
+    affine = builder.input(AFFINE, [sum(sizes)])
     pieces = builder.node("Split", affine, sizes, outputs=len(sizes))
     for piece, size in zip(pieces, sizes, strict=True):
         shaped(piece, [size])

@@ -25,11 +25,11 @@ from ..builder import (
     shaped,
     succeed,
 )
+from .feed_affine import AFFINE
 from .join_sums import last_concat
 from .tidy import tidy
 
 MOMENTS, GRADIENT = f"{DOMAIN}.SiteMoments", f"{DOMAIN}.SiteGradient"
-AFFINE = "edge_tta/affine"
 
 
 class Slope(NamedTuple):
@@ -57,16 +57,17 @@ def fuse_sites(forward: ir.Graph, backward: ir.Graph, moments: ir.Graph) -> None
         graph.opset_imports[DOMAIN] = 1
         b, joined = Builder(graph, f"sites/{graph.name}"), last_concat(graph)
         inputs = {value.name: value for value in graph.inputs}
-        fed = graph is backward and (inputs.get(AFFINE) or b.input(AFFINE, shape_of(affine)))
+        fed = inputs.get(AFFINE) or b.input(AFFINE, shape_of(affine))
+        # The result is each site's pair of gradients, if any, then all sums, then all squares.
+        results = [operand(joined, index) for index in range(len(joined.inputs))]
+        gradients, measures = results[: -2 * count], results[-2 * count :]
         for site in sites:
             if x := inputs.get(operand(site.node, 0).name):
-                places = [site.number - 2 * count, site.number - count]
-                places += [2 * site.number, 2 * site.number + 1] if fed else []
-                sums = [operand(joined, place) for place in places]
-                if fed and _reads(sums[2], x):
-                    _fuse_gradient(b, site, x, fed, sums)
+                own, pair = measures[site.number :: count], gradients[2 * site.number :][:2]
+                if pair and _reads(pair[0], x):
+                    _fuse_gradient(b, site, x, fed, own + pair)
                 else:
-                    _take_over(b, "SiteMoments", [x], sums[:2])
+                    _take_over(b, MOMENTS, [x], own)
         tidy(graph)
     _drop_unread(forward, [backward, moments])
 
@@ -100,7 +101,8 @@ def _fuse_gradient(
         slope = Slope()
     shaped(dy, shape_of(x))
     settings = slope._asdict() | {"offset": site.offset}
-    dx = _take_over(b, "SiteGradient", [x, dy, affine], sums, **settings)
+    node = _take_over(b, GRADIENT, [x, dy, affine], sums, **settings)
+    dx = shaped(node.outputs[-1], shape_of(x))
 
     scale = operand(site.node, 1).name
     for user in gradient.consumers():
@@ -114,21 +116,20 @@ def _fuse_gradient(
 
 
 def _take_over(
-    b: Builder, op_type: str, operands: list[ir.Value], sums: list[ir.Value], **settings: float
-) -> ir.Value:
-    """Returns the node's last output, which for a gradient is that of x."""
-    _, channels, height, width = shape = shape_of(operands[0])
-    shapes = [[channels]] * len(sums) + [list(shape)] * (op_type == "SiteGradient")
+    b: Builder, name: str, operands: list[ir.Value], sums: list[ir.Value], **settings: float
+) -> ir.Node:
+    """A node whose first outputs take the place of these sums."""
+    _, channels, height, width = shape_of(operands[0])
     settings |= {"channels": channels, "height": height, "width": width}
-    results = b.node(op_type, *operands, outputs=len(shapes), **settings)
-    node = b.graph[-1]
-    node.domain = DOMAIN
-    b.graph.insert_after(sums[-1].producer() or node, node)  # which keeps `add_moments`'s order
-    for result, each in zip(results, shapes, strict=True):
-        shaped(result, each)
+    domain, op_type = name.split(".")
+    results = b.node(op_type, *operands, outputs=len(sums) + (name == GRADIENT), **settings)
+    node, last = b.graph[-1], sums[-1].producer()
+    assert last
+    node.domain = domain
+    b.graph.insert_after(last, node)  # ONNX Runtime's order follows the file's
     for old, new in zip(sums, results, strict=False):
-        succeed(old, new)
-    return results[-1]
+        succeed(old, shaped(new, [channels]))
+    return node
 
 
 def _slope_after(site: ir.Node) -> Slope | None:
@@ -148,7 +149,7 @@ def _slope_after(site: ir.Node) -> Slope | None:
 
 
 def _drop_unread(forward: ir.Graph, readers: Sequence[ir.Graph]) -> None:
-    """What was saved for the masks alone."""
+    """Such as what was saved for the masks alone. The logits and the feature always stay."""
     before = {value.name for graph in readers for value in graph.inputs}
     for graph in readers:
         graph.inputs[:] = [v for v in graph.inputs if v.uses() or str(v.name).endswith("_gradient")]

@@ -18,12 +18,6 @@ FLAGS = (
 )
 
 
-def compile_library(target: Path, *flags: str) -> None:
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    sources = sorted(HERE.glob("*.c"))
-    subprocess.run([*compiler, *FLAGS, *flags, *sources, "-o", target], check=True)
-
-
 class BuildWithOperators(build_py):
     def run(self) -> None:
         super().run()
@@ -31,7 +25,10 @@ class BuildWithOperators(build_py):
         if not native["is_supported"]():
             return
         folder = HERE if self.editable_mode else Path(self.build_lib, "edge_tta/kernels/native")
+        target = folder / native["LIBRARY"].name
+        target.unlink(missing_ok=True)  # or a failure would leave an earlier build's in use
+        compiler, sources = shlex.split(os.environ.get("CC") or "cc"), sorted(HERE.glob("*.c"))
         try:
-            compile_library(folder / native["LIBRARY"].name)
+            subprocess.run([*compiler, *FLAGS, *sources, "-o", target], check=True)
         except (OSError, subprocess.CalledProcessError) as error:
             self.warn(f"The operators for CPUs were not compiled, so learning is slower: {error}")
