@@ -3,12 +3,14 @@
 Our own operators take either size on any CPU, so the real ones run.
 """
 
+import os
 from functools import partial
 
 import numpy as np
 import onnx
 import onnx.reference
 import onnxruntime
+import pytest
 import torch
 from onnx.reference.op_run import OpRun
 from torch.nn import functional
@@ -16,6 +18,10 @@ from torch.nn import functional
 from edge_tta.kernels import native
 
 DOMAIN = "com.microsoft.nchwc"
+needs_operators = pytest.mark.skipif(
+    not (native.LIBRARY.exists() or (native.is_supported() and os.environ.get("CI"))),
+    reason="the operators are compiled only on x86-64 Linux, by an install that finds cc",
+)
 ACTIVATIONS = {
     None: lambda x: x,
     "Relu": functional.relu,

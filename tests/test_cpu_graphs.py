@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from blocked_emulator import evaluator
+from blocked_emulator import evaluator, needs_operators
 from test_tuning import DIRECTION, FRAME, SIDE, assert_results, check, mobile_net, reference_results
 from torch import nn
 
@@ -29,7 +29,6 @@ from support import assert_close_to_largest, export_module, norm_layers, randomi
 needs_blocks = pytest.mark.skipif(
     platform.machine() not in ("x86_64", "AMD64"), reason="few other CPUs have blocked kernels"
 )
-needs_operators = pytest.mark.skipif(not native.is_supported(), reason="they are for x86-64 Linux")
 
 
 def unit(inputs, outputs, kernel, stride=1, groups=1, activation=nn.ReLU):

@@ -9,13 +9,13 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from blocked_emulator import run_native
+from blocked_emulator import needs_operators, run_native
 from torch.nn import functional
 
 from edge_tta.kernels import native
 from support import ROOT
 
-pytestmark = pytest.mark.skipif(not native.is_supported(), reason="they are for x86-64 Linux")
+pytestmark = needs_operators
 
 LINEAR = {"low": -math.inf, "high": math.inf, "gain": 0.0, "bias": 1.0, "beyond": 0.0}
 SLOPES = {

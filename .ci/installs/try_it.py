@@ -4,6 +4,7 @@ import importlib.resources
 import importlib.util
 import json
 import platform
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,7 +57,7 @@ def check_contents():
     package = importlib.resources.files("edge_tta")
     for name in "py.typed", "service/page.html", "kernels/triton_programs.py":
         assert (package / name).is_file(), f"{name} was not shipped"
-    if native.is_supported():
+    if native.is_supported() and shutil.which("cc"):
         onnxruntime.SessionOptions().register_custom_ops_library(str(native.LIBRARY))
 
 
