@@ -35,9 +35,7 @@ class BlockedBuilder(Builder):
         return shaped(result, shape_of(x))
 
     def kernel(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:
-        result = self.op(op_type, *operands, **attributes)
-        self.graph[-1].domain = DOMAIN
-        return result
+        return self.op(f"{DOMAIN}.{op_type}", *operands, **attributes)
 
     def blocked(self, value: ir.Value) -> ir.Value:
         if twin := native(value) or self._twins.get(value):

@@ -41,10 +41,14 @@ class Builder:
     def node(
         self, op_type: str, *operands: Operand, outputs: int, **attributes: Any
     ) -> Sequence[ir.Value]:
+        """An `op_type` outside ONNX's own domain is written as `operator_name` gives it."""
+        domain, _, op_type = op_type.rpartition(".")
         inputs = [self._value(operand) for operand in operands]
         results = [ir.Value(name=next(self._names)) for _ in range(outputs)]
         self.graph.append(
-            ir.node(op_type, inputs, attributes, outputs=results, name=results[0].name)
+            ir.node(
+                op_type, inputs, attributes, domain=domain, outputs=results, name=results[0].name
+            )
         )
         return results
 
@@ -88,6 +92,10 @@ def operand(node: ir.Node, index: int) -> ir.Value:
     value = node.inputs[index]
     assert value is not None
     return value
+
+
+def operands_of(node: ir.Node) -> list[ir.Value]:
+    return [operand(node, index) for index in range(len(node.inputs))]
 
 
 def optional_constant(node: ir.Node, index: int) -> np.ndarray | None:

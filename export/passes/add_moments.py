@@ -1,7 +1,7 @@
 """Let the backward graph give the moments too, while it has each site's input in cache.
 
 A learning step wants both, and the moments graph would read every input from memory once more.
-Passes that have no use for them, such as SAR's second, pay up to a tenth more.
+Without `fuse_sites`, passes with no use for them, such as SAR's second, pay up to a tenth more.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import math
 
 import onnx_ir as ir
 
-from ..builder import Builder, constant_of, operand, shape_of, shaped, succeed
+from ..builder import Builder, constant_of, operands_of, shape_of, shaped, succeed
 from .join_sums import last_concat
 from .tidy import tidy
 
@@ -20,7 +20,7 @@ def add_moments(backward: ir.Graph, moments: ir.Graph) -> None:
     b, joins = Builder(backward, "measured"), [last_concat(backward)]
     _copy(moments, b)
     joins.append(last_concat(backward))
-    gradients, sums = ([operand(join, i) for i in range(len(join.inputs))] for join in joins)
+    gradients, sums = map(operands_of, joins)
     # As in `sum_promptly`, each site's sums move to the file's end, and feed one Concat.
     sites = len(sums) // 2
     for site in range(sites):

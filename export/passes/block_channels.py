@@ -24,6 +24,7 @@ from ..builder import (
     constant_of,
     made_by,
     operand,
+    operands_of,
     operator_name,
     optional_constant,
     replace,
@@ -251,7 +252,7 @@ class Blocker(BlockedBuilder):
         return self.result(node, self.kernel(node.op_type, x, **settings))
 
     def _concat(self, node: ir.Node) -> ir.Value | None:
-        parts = [operand(node, index) for index in range(len(node.inputs))]
+        parts = operands_of(node)
         if attribute(node, "axis") not in (1, -3) or not all(map(native, parts)):
             return None
         if any(shape_of(part)[1] % self.block for part in parts):

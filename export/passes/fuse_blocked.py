@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ..blocked import CONV, DOMAIN
+from ..blocked import CONV
 from ..builder import (
     Builder,
     attribute,
@@ -39,8 +39,7 @@ def _take_sum(b: Builder, add: ir.Node) -> None:
         conv = _open_conv(own)
         if conv and not any(conv.inputs[3:]) and other.shape == own.shape:
             x, weights, bias = (*conv.inputs, None)[:3]
-            shaped(b.op("Conv", x, weights, bias, other, **conv.attributes), shape_of(own))
-            b.graph[-1].domain = DOMAIN
+            shaped(b.op(CONV, x, weights, bias, other, **conv.attributes), shape_of(own))
             _take_place(b.graph[-1], add)
             b.graph.remove(conv, safe=True)
             return

@@ -19,6 +19,7 @@ from ..builder import (
     Builder,
     made_by,
     operand,
+    operands_of,
     operator_name,
     optional_constant,
     shape_of,
@@ -55,11 +56,11 @@ def fuse_sites(forward: ir.Graph, backward: ir.Graph, moments: ir.Graph) -> None
     sites, count = list(_sites(pieces)), len(pieces) // 2
     for graph in (backward, moments):
         graph.opset_imports[DOMAIN] = 1
-        b, joined = Builder(graph, f"sites/{graph.name}"), last_concat(graph)
+        b = Builder(graph, f"sites/{graph.name}")
         inputs = {value.name: value for value in graph.inputs}
         fed = inputs.get(AFFINE) or b.input(AFFINE, shape_of(affine))
         # The result is each site's pair of gradients, if any, then all sums, then all squares.
-        results = [operand(joined, index) for index in range(len(joined.inputs))]
+        results = operands_of(last_concat(graph))
         gradients, measures = results[: -2 * count], results[-2 * count :]
         for site in sites:
             if x := inputs.get(operand(site.node, 0).name):
@@ -121,11 +122,9 @@ def _take_over(
     """A node whose first outputs take the place of these sums."""
     _, channels, height, width = shape_of(operands[0])
     settings |= {"channels": channels, "height": height, "width": width}
-    domain, op_type = name.split(".")
-    results = b.node(op_type, *operands, outputs=len(sums) + (name == GRADIENT), **settings)
+    results = b.node(name, *operands, outputs=len(sums) + (name == GRADIENT), **settings)
     node, last = b.graph[-1], sums[-1].producer()
     assert last
-    node.domain = domain
     b.graph.insert_after(last, node)  # ONNX Runtime's order follows the file's
     for old, new in zip(sums, results, strict=False):
         succeed(old, shaped(new, [channels]))

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..blocked import CONV, DOMAIN
-from ..builder import Builder, constant_of, made_by, operand, shape_of, shaped, succeed
+from ..builder import Builder, constant_of, made_by, operand, operands_of, shape_of, shaped, succeed
 from .tidy import tidy
 
 
@@ -19,7 +19,7 @@ def join_sums(graph: ir.Graph) -> None:
     """For a backward or moments graph, whose result comes from a Concat of sums."""
     joined = last_concat(graph)
     old, b = joined.outputs[0], Builder(graph, f"joined/{graph.name}")
-    vectors = [operand(joined, index) for index in range(len(joined.inputs))]
+    vectors = operands_of(joined)
     pieces, factors, kept = [], [], []
     for vector in vectors:
         piece, factor = _origin(vector)

@@ -11,11 +11,7 @@
 enum { TILE = 64 };
 
 typedef __m256 Vector;
-
-typedef union {
-    float values[LARGEST_BLOCK];
-    Vector vectors[LARGEST_BLOCK / LANES];
-} Block;
+typedef Vector Block[LARGEST_BLOCK / LANES];
 
 AVX INLINE Vector slope_at(Vector y, Slope slope) {
     Vector started = _mm256_cmp_ps(y, _mm256_set1_ps(slope.low), _CMP_GT_OQ);
@@ -32,8 +28,8 @@ AVX INLINE void sweep(const Site site, size_t index, bool backward) {
     size_t bytes = sizeof(float) * (left < site.block ? left : site.block);
     Block scale = {0}, shift = {0}, sums = {0}, squares = {0}, of_scale = {0}, of_shift = {0};
     if (backward) {
-        memcpy(&scale, site.scale + first, bytes);
-        memcpy(&shift, site.shift + first, bytes);
+        memcpy(scale, site.scale + first, bytes);
+        memcpy(shift, site.shift + first, bytes);
     }
 
     size_t end = (first + site.block) * site.area, span = TILE * site.block;
@@ -46,25 +42,25 @@ AVX INLINE void sweep(const Site site, size_t index, bool backward) {
                 sum += x;
                 square += x * x;
                 if (backward) {
-                    Vector y = x * scale.vectors[part] + shift.vectors[part];
+                    Vector y = x * scale[part] + shift[part];
                     Vector gradient = _mm256_loadu_ps(site.dy + at) * slope_at(y, site.slope);
                     along_x += gradient * x;
                     along_one += gradient;
-                    _mm256_storeu_ps(site.dx + at, gradient * scale.vectors[part]);
+                    _mm256_storeu_ps(site.dx + at, gradient * scale[part]);
                 }
             }
-            sums.vectors[part] += sum;
-            squares.vectors[part] += square;
-            of_scale.vectors[part] += along_x;
-            of_shift.vectors[part] += along_one;
+            sums[part] += sum;
+            squares[part] += square;
+            of_scale[part] += along_x;
+            of_shift[part] += along_one;
         }
     }
 
-    memcpy(site.sums + first, &sums, bytes);
-    memcpy(site.squares + first, &squares, bytes);
+    memcpy(site.sums + first, sums, bytes);
+    memcpy(site.squares + first, squares, bytes);
     if (backward) {
-        memcpy(site.scale_gradient + first, &of_scale, bytes);
-        memcpy(site.shift_gradient + first, &of_shift, bytes);
+        memcpy(site.scale_gradient + first, of_scale, bytes);
+        memcpy(site.shift_gradient + first, of_shift, bytes);
     }
 }
 
