@@ -15,7 +15,7 @@ SOURCE ?= $(CPP_CLIP)
 MAKEFLAGS += --no-print-directory
 
 .PHONY: demo test lint wheel gpu-check benchmark
-.PHONY: check-wheel check-install test-device check-pi check-jetson
+.PHONY: check-wheel check-install test-device check-pi check-jetson check-cuda
 .PHONY: cpp cpp-configure test-cpp sanitize-cpp benchmark-cpp
 
 demo: $(DEMO_BUNDLE)/manifest.json
@@ -55,6 +55,10 @@ check-pi:
 
 check-jetson:
 	.ci/installs/jetson.sh
+
+# Needs no GPU: ONNX Runtime's CUDA provider runs over a stand-in driver.
+check-cuda: $(INSTALLED)
+	$(BIN)/python tests/cuda/check.py $(ARGS)
 
 gpu-check: $(INSTALLED)
 	PYTHON=$(BIN)/python tests/gpu_check.sh

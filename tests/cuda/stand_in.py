@@ -19,11 +19,11 @@ The other keys:
 
 import ctypes
 import re
-from collections import Counter
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from itertools import count
 from pathlib import Path
+
+from counts import Counts
 
 Parameters = list[ctypes.Array]
 """The bytes of each of a kernel's parameters. They last only as long as the call."""
@@ -43,16 +43,6 @@ _REPORT = 5  # the place of `report` among `score`'s parameters
 
 class _Counter(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char * 160), ("value", ctypes.c_int64))
-
-
-class Counts(Counter):
-    def under(self, pattern: str) -> dict[str, int]:
-        """The keys that match a shell pattern, or lie below one that does."""
-        patterns = pattern, f"{pattern}/*"
-        return {k: n for k, n in self.items() if any(fnmatchcase(k, p) for p in patterns)}
-
-    def of(self, pattern: str) -> int:
-        return sum(self.under(pattern).values())
 
 
 def counts() -> Counts:
