@@ -97,17 +97,20 @@ def run_rows(rows: list[Row], names: list[str]) -> list[Outcome]:
         environments = dict(zip(names, pool.map(prepare, names), strict=True))
     jobs: dict[Export, Jobs] = {}
     for row in rows:
-        jobs.setdefault(row.export, {})[row.name] = row.load_options
-        jobs.setdefault(row.export.baseline, {})[FROZEN] = None
+        jobs.setdefault(row.export, {FROZEN: None})[row.name] = row.load_options
+        jobs.setdefault(row.export.baseline, {FROZEN: None})
     workers = min(len(os.sched_getaffinity(0)), MOST_WORKERS)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         futures = {e: pool.submit(export_and_measure, e, jobs[e], environments) for e in jobs}
     found = {export: future.result() for export, future in futures.items()}
-    return [
-        Outcome(row, found[row.export][stack][row.name], found[row.export.baseline][stack][FROZEN])
-        for row in rows
-        for stack in names
-    ]
+
+    def outcome(row: Row, stack: str) -> Outcome:
+        # A later opset may launch less, as where it has LayerNorm, unless it falls to the CPU.
+        frozen = (found[export][stack][FROZEN] for export in (row.export.baseline, row.export))
+        best = min(frozen, key=lambda each: (bool(each.flaw_as_baseline()), each.launches))
+        return Outcome(row, found[row.export][stack][row.name], best)
+
+    return [outcome(row, stack) for row in rows for stack in names]
 
 
 def print_details(outcome: Outcome) -> None:

@@ -11,8 +11,6 @@ import json
 import logging
 import sys
 import traceback
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +20,7 @@ import stand_in
 
 import edge_tta
 from edge_tta.bundle import Bundle
+from edge_tta.devices import trial
 
 MOST_FRAMES_BEFORE_LEARNING = 200  # a folded model first gathers its statistics
 SETTLING_FRAMES = 6
@@ -107,9 +106,7 @@ def _placement(sessions) -> dict:
 
 def _skip_comparison_with_cpu() -> None:
     """Kernels compute nothing here, so `load` would rightly refuse their values."""
-    if find_spec("edge_tta.devices.trial") is None:
-        return
-    real = import_module("edge_tta.devices.trial").check_values
+    real = trial.check_values
     for name, module in list(sys.modules.items()):
         if name.startswith("edge_tta") and vars(module).get("check_values") is real:
             module.check_values = lambda *_, **__: None

@@ -57,7 +57,7 @@ RESNET_18 = Model("ResNet-18", "resnet18", 224, 13, 2.5)
 RESNET_50 = Model("ResNet-50", "resnet50", 224, 13, 2.5, most_saved_bytes=32e6)
 MOBILENET = Model("MobileNetV3-L", "mobilenetv3_large_100", 224, 14, 3)
 VIT_TINY = Model("ViT-Ti", "vit_tiny_patch16_224", 64, 14, 3)
-VIT_BASE = Model("ViT-B/16", "vit_base_patch16_224", 64, 14, 3)
+VIT_BASE = Model("ViT-B/16", "vit_base_patch16_224", 64, 14, 3, depth=4)  # ViT-Ti has all 12
 WITH_CPU_NODE = Model("A model with Atan", "atan", 32, 13)
 
 ROWS = [
