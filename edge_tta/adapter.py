@@ -53,6 +53,7 @@ class Adapter:
         self._frozen = False
         self._lock = threading.RLock()
         self._budget = self._new_budget()  # first, so that its session is gone before others open
+        self._timed = self._budget is not None
         self._reusable: Result | None = None
         self._warm_up()
         self._say_what_is_assumed()
@@ -150,7 +151,7 @@ class Adapter:
 
     def _adapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
         last, self._reusable = self._reusable, None
-        workspace = self._engine.borrow()
+        workspace = self._engine.borrow(self._timed)
         try:
             look, effort = self._loop.look(picture), Effort.FULL
             if self._budget:
@@ -204,7 +205,7 @@ class Adapter:
         return Budget(multiple, share, self._engine.stopwatch)
 
     def _unadapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
-        workspace = self._engine.borrow()
+        workspace = self._engine.borrow(self._timed)
         try:
             score = self._frozen_score(picture, workspace)
         finally:

@@ -115,7 +115,7 @@ def _manifest_data(folder: Path) -> dict[str, Any] | None:
 
 def _file_names(manifest: Manifest, present: Iterable[str]) -> list[str]:
     of_graphs = (name for graph in manifest.graphs.values() for name in graph.files)
-    compiled = map(cubins.file_name, cubins.targets_in(present))
+    compiled = filter(cubins.is_code, present)
     return list(dict.fromkeys([ARRAYS, *of_graphs, *compiled]))
 
 

@@ -13,6 +13,8 @@ import onnxruntime
 from edge_tta.bundle import Bundle
 from edge_tta.devices import cpu_graphs
 from edge_tta.devices.cpu import CPU, Device, Tensors
+from edge_tta.devices.cpu_graphs import GraphSet
+from edge_tta.devices.cuda_graphs import CudaSet
 from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.kernels import HOST, Buffer, Memory
 from edge_tta.manifest import GRAPHS
@@ -26,18 +28,26 @@ _RESULTS = {"forward": "logits", "backward": "affine_gradient", "moments": "mome
 class Engine:
     """The sessions of one model, shared by all of its streams."""
 
-    def __init__(self, bundle: Bundle, threads: int | None = None, device: Device = CPU) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        threads: int | None = None,
+        device: Device = CPU,
+        tuned: GraphSet | CudaSet | None = None,
+    ) -> None:
+        """`tuned` replaces the plain graphs. A CPU's default is the best set that it can run."""
         self.bundle, self.provider, self.device = bundle, device, device.name
         self.results: Memory = HOST
-        self.graphs = dict(bundle.manifest.graphs)
-        usable = cpu_graphs.usable_sets(self.graphs, bundle.file_path) if device is CPU else []
-        self._tuned = usable[0] if usable else None
-        if self._tuned:
-            log.debug("Using the graphs for CPUs, such as %s.", self._tuned.name("backward"))
-            self.graphs |= {name: self.graphs[self._tuned.name(name)] for name in GRAPHS}
+        self.graphs = graphs = dict(bundle.manifest.graphs)
+        if tuned is None and device is CPU:
+            tuned = next(iter(cpu_graphs.usable_sets(graphs, bundle.file_path)), None)
+        self._tuned = tuned
+        if tuned:
+            log.debug("Using the tuned graphs, such as %s.", tuned.name("backward"))
+            names = {name: tuned.name(name) for name in (*GRAPHS, "frozen")}
+            graphs |= {name: graphs[own] for name, own in names.items() if own in graphs}
         self.weights: dict[str, Buffer] = {}  # those that the graphs take as inputs
         self.stopwatch = Stopwatch()
-        self.timed = False  # if so, wait for each pass: a GPU's is otherwise only queued
         self._threads = threads
         self._sessions: dict[str, onnxruntime.InferenceSession] = {}
         self._idle: list[Workspace] = []
@@ -54,9 +64,12 @@ class Engine:
         """Say where the kernels want the graphs' outputs, before any workspace is borrowed."""
         self.results = memory
 
-    def borrow(self) -> Workspace:
+    def borrow(self, timed: bool = False) -> Workspace:
+        """A `timed` one waits for each pass. A GPU's is otherwise only queued."""
         with self._lock:
-            return self._idle.pop() if self._idle else Workspace(self)
+            workspace = self._idle.pop() if self._idle else Workspace(self)
+        workspace.timed = timed
+        return workspace
 
     def give_back(self, workspace: Workspace) -> None:
         with self._lock:
@@ -96,7 +109,7 @@ class Workspace:
     """The activations and bindings of one frame. A result lasts until a graph gives it again."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+        self._engine, self.timed = engine, False
         self._manifest = engine.bundle.manifest
         graphs = [graph for name, graph in engine.graphs.items() if name in GRAPHS]
         tensors = [tensor for graph in graphs for tensor in graph.inputs + graph.outputs]
@@ -121,7 +134,7 @@ class Workspace:
     @contextmanager
     def another(self) -> Iterator[Workspace]:
         """For a pass that must leave this one's activations as they are."""
-        other = self._engine.borrow()
+        other = self._engine.borrow(self.timed)
         try:
             yield other
         finally:
@@ -130,9 +143,13 @@ class Workspace:
     def show(self, picture: np.ndarray) -> None:
         """Make a picture of the model's size the input of the passes that follow."""
         with self._engine.stopwatch.stage("preprocess"):
-            image = self._roles["image"]
-            values = self._manifest.preprocessing.normalise(picture, image.layout, image.dtype)
-            self.buffer("image").write(values)
+            preprocessing = self._manifest.preprocessing
+            if "pixels" in self._roles:  # the graph normalises them
+                self.buffer("pixels").write(preprocessing.pixels(picture))
+            else:
+                image = self._roles["image"]
+                values = preprocessing.normalise(picture, image.layout, image.dtype)
+                self.buffer("image").write(values)
 
     def forward(self, affine: Buffer) -> Buffer:
         self.buffer("affine").copy_from(affine)
@@ -166,7 +183,7 @@ class Workspace:
                     tensors = self._engine.graphs[graph], self._tensors
                     self._runs[graph] = self._engine.provider.bind(session, *tensors)
                 self._runs[graph]()
-                if self._engine.timed:
+                if self.timed:
                     self._engine.provider.wait()
             except RuntimeError as error:
                 raise EdgeTTAError(

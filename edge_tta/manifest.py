@@ -44,6 +44,7 @@ class Graph:
     weights: str | None
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    programs: tuple[str, ...] = ()  # the keys of the Triton programs that it launches
 
     @property
     def files(self) -> list[str]:

@@ -53,7 +53,7 @@ def load(
     kernels: str = "auto",
     threads: int | None = None,
     *,
-    cuda_graphs: bool = False,
+    cuda_graphs: bool = True,
 ) -> Model:
     """Open a bundle.
 
@@ -61,13 +61,13 @@ def load(
         device: where the graphs run. "auto" takes CUDA if it works and else the CPU, and logs why.
         kernels: what does the adaptation maths. "auto" is "triton" on CUDA and "numpy" elsewhere.
         threads: limits ONNX Runtime, which otherwise uses every core.
-        cuda_graphs: on CUDA, record each pass once and replay it, which saves the CPU's time.
+        cuda_graphs: on CUDA, record a frame's work once and replay it, which saves the CPU's time.
     """
     return open_model(Bundle.read(path), device, kernels, threads, cuda_graphs)
 
 
 def open_model(
-    bundle: Bundle, device: str, kernels: str, threads: int | None, cuda_graphs: bool = False
+    bundle: Bundle, device: str, kernels: str, threads: int | None, cuda_graphs: bool = True
 ) -> Model:
     if device not in DEVICES:
         raise EdgeTTAError(f"Unknown device {device!r}. Choose from {', '.join(DEVICES)}.")
@@ -79,5 +79,5 @@ def open_model(
         raise EdgeTTAError(
             f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}."
         )
-    engine = open_engine(bundle, device, threads, cuda_graphs)
+    engine = open_engine(bundle, device, kernels, threads, cuda_graphs)
     return Model(engine, open_kernels(bundle, kernels, engine.device))

@@ -105,6 +105,12 @@ class Preprocessing:
         values = values.astype(dtype, copy=False)
         return (values.transpose(1, 2, 0) if layout in ("NHWC", "HWC") else values)[None]
 
+    def pixels(self, picture: np.ndarray) -> np.ndarray:
+        """The bytes of a picture from `fit`, in the model's channels, for a graph to normalise."""
+        if len(self.mean) == 1:
+            return cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
+        return picture if self.order == "BGR" else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+
     @cached_property
     def _levels(self) -> np.ndarray:
         """What each level of each channel becomes. Looking that up takes half the time."""

@@ -46,7 +46,7 @@ class OperatorCost:
 
 def time_stages(camera: Adapter, frames: Iterable[np.ndarray]) -> dict[str, StageTime]:
     """Feed the adapter every frame. The first few allocate memory, and are left out."""
-    spent, camera._engine.timed = camera._engine.stopwatch.nanoseconds, True
+    spent, camera._timed = camera._engine.stopwatch.nanoseconds, True
     rows = []
     for frame in frames:
         spent.clear()

@@ -29,7 +29,6 @@ _measured: weakref.WeakKeyDictionary[Engine, Reference] = weakref.WeakKeyDiction
 
 def frozen_reference(engine: Engine, affine: Buffer) -> Reference:
     """Measured once for each model. The frozen graph is closed again, to free its weights."""
-    engine.timed = True
     if engine not in _measured:
         _measured[engine] = _measure(engine, affine)
     return _measured[engine]
@@ -57,7 +56,7 @@ def _measure(engine: Engine, affine: Buffer) -> Reference:
     session = graph and plain_session(engine, "frozen")
     inputs = {t.name: np.ones(t.shape, t.dtype) for t in graph.inputs} if graph else {}
     rounds: list[tuple[float, float]] = []
-    workspace, end = engine.borrow(), time.perf_counter() + SECONDS
+    workspace, end = engine.borrow(timed=True), time.perf_counter() + SECONDS
     try:
         while len(rounds) < (MOST_ROUNDS if time.perf_counter() < end else FEWEST_ROUNDS):
             start = time.perf_counter()

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from edge_tta.bundle import Bundle
+from edge_tta.devices.cuda_graphs import FUSED
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.kernels import cubins
 from edge_tta.kernels.cuda import GpuError
+from edge_tta.kernels.triton_backend import variants
 
 log = logging.getLogger("edge_tta")
 
@@ -28,11 +30,16 @@ def check_targets(targets: str | Sequence[str]) -> list[str]:
     return names
 
 
-def add_to(bundle: Bundle, targets: Sequence[str]) -> Bundle:
+def compile_for(bundle: Bundle, targets: Sequence[str]) -> None:
+    """Into the bundle's folder. `Bundle.write` then lists the files."""
+    manifest = bundle.manifest
     for target in targets:
         log.info("Compiling the kernels for %s.", target)
+        files = {cubins.file_name(target): variants(manifest.classes)}
+        if FUSED.is_in(manifest.graphs):
+            files[cubins.network_file_name(target)] = FUSED.programs(manifest.graphs)
         try:
-            cubins.compile_into(bundle.folder, target, bundle.manifest.classes)
+            for name, keys in files.items():
+                cubins.compile_into(bundle.folder / name, target, keys)
         except GpuError as error:
             raise EdgeTTAError(f"{error}.") from error
-    return Bundle.write(bundle.folder, bundle.manifest, bundle.arrays)

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
-from onnx_ir.passes import common
 
 from edge_tta.devices import cpu_graphs
 from edge_tta.devices.cpu import CPU
@@ -78,16 +77,10 @@ def _sets_that_pay(folder: Path, plain: Mapping[str, Graph], share: float) -> li
     return sets
 
 
-def _load(path: Path) -> ir.Model:
-    model = ir.load(path)
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
-    return model
-
-
 def _write_set(
     folder: Path, plain: Mapping[str, Graph], tuned: GraphSet, share: float
 ) -> dict[str, Graph]:
-    models = [_load(folder / plain[name].file) for name in GRAPHS]
+    models = [runtime.load(folder / plain[name].file) for name in GRAPHS]
     graphs = [model.graph for model in models]
     weights = [WeightInputs(graph) for graph in graphs]
     share_matrices(graphs, weights, pair_products(graphs[0], graphs[1], share))

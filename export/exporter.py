@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from edge_tta.bundle import Bundle
+from edge_tta.devices.cuda_graphs import STOCK
+from edge_tta.devices.trial import run_trial
 from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.manifest import Manifest
@@ -22,6 +24,7 @@ from edge_tta.synthetic import synthetic_frames
 
 from . import calibration, compiled_kernels, runtime, settings
 from .destination import replacing
+from .gpu.graph_sets import write_cuda_graphs
 from .labels import fit_labels, read_labels
 from .memory_fit import Choose, check_limit, fit_memory
 from .onnx_file import read_onnx
@@ -95,15 +98,19 @@ def export(
             engine = _build(source, *rest)
         else:
             engine = fit_memory(lambda choose: _build(source.copy(), *rest, choose), memory)
-        bundle = compiled_kernels.add_to(engine.bundle, gpus) if gpus else engine.bundle
+        bundle = engine.bundle
+        compiled_kernels.compile_for(bundle, gpus)
+        manifest, arrays = bundle.manifest, dict(bundle.arrays)
+        if STOCK.is_in(manifest.graphs):
+            arrays |= run_trial(engine)
         if frames is not None:
-            arrays, count = calibration.calibrate(engine, frames, progress)
-            calibrated = dataclasses.replace(bundle.manifest, calibration_frames=count)
-            bundle = Bundle.write(folder, calibrated, arrays)
+            measured, count = calibration.calibrate(engine, frames, progress)
+            manifest = dataclasses.replace(manifest, calibration_frames=count)
+            arrays |= measured
         if probed:
-            arrays = bundle.arrays | probe_arrays(engine, probed)
-            bundle = Bundle.write(folder, bundle.manifest, arrays)
-    _report(bundle.manifest, path)
+            arrays |= probe_arrays(engine, probed)
+        Bundle.write(folder, manifest, arrays)
+    _report(manifest, path)
     return Path(path)
 
 
@@ -197,6 +204,11 @@ def _build(
     log.info("Writing the forward and backward graphs.")
     compiled = compile_graphs(source.graph, batch, image_input.layout, folder, choose, half)
 
+    graphs = compiled.graphs
+    if compiled.marked:
+        rest = compiled.marked, compiled.sites, preprocessing, half
+        graphs = graphs | write_cuda_graphs(folder, graphs, *rest)
+
     if labels is None:
         labels = source.labels or [str(index) for index in range(compiled.classes)]
     manifest = Manifest(
@@ -207,7 +219,7 @@ def _build(
         sites=compiled.sites,
         all_layers=bool(all_layers),
         calibration_frames=0,
-        graphs=compiled.graphs,
+        graphs=graphs,
         files={},
         integer_convolutions=compiled.integer_convolutions,
         float_convolutions=compiled.float_convolutions,

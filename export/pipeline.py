@@ -13,10 +13,11 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.manifest import Graph, Site, Tensor
 
 from . import runtime
-from .builder import shape_of
+from .builder import has_body, shape_of
 from .cpu_graphs import write_cpu_graphs
 from .depth import count_lower_sites
 from .frozen import source_affine, write_frozen
+from .gpu.fuse import with_marked_sites
 from .gradients import differentiate
 from .memory_plan import Plan, list_plans
 from .moments import build_moments
@@ -30,6 +31,7 @@ from .passes.integer_convolutions import count_convolutions, find_integer_sites,
 from .passes.limit_sites import limit_sites
 from .passes.mask_early import mask_early
 from .passes.merge_steps import merge_steps
+from .passes.narrow_splits import narrow_splits
 from .passes.scale_weights import scale_weights
 from .passes.single_image import single_image
 from .passes.spell_norms import spell_norms
@@ -61,6 +63,7 @@ class Compiled:
     integer_convolutions: int
     float_convolutions: tuple[str, ...]
     limited_by: tuple[str, ...]
+    marked: ir.Graph | None  # for `write_cuda_graphs`, if the model can have those
 
 
 def compile_graphs(
@@ -83,6 +86,8 @@ def compile_graphs(
     sites, limited_by = limit_sites(graph, add_folded_sites(graph, find_sites(graph)))
     # Depth is a property of the source's structure, so it is read before the affine is fed in.
     lower_sites = count_lower_sites(graph, sites)
+    for_cuda = precision != "int8" and not any(map(has_body, graph))
+    marked = with_marked_sites(graph, sites) if for_cuda else None
     pieces = feed_affine(graph, sites)
 
     backward, needed = differentiate(graph, graph.outputs, pieces, "edge_tta/affine_gradient")
@@ -125,6 +130,7 @@ def compile_graphs(
         precision,
         *count_convolutions(graph),
         limited_by,
+        marked,
     )
 
 
@@ -151,6 +157,7 @@ def _write(graph: ir.Graph, path: Path, image_name: str, layout: str) -> Graph:
         return Tensor(value.name, _ROLE_OF_NAME.get(value.name, "saved"), dtype, shape)
 
     tidy(graph)
+    narrow_splits(graph)
     weights = runtime.save(graph, path)
     inputs, outputs = map(describe, graph.inputs), map(describe, graph.outputs)
     return Graph(path.name, weights, tuple(inputs), tuple(outputs))

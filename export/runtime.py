@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
+from onnx_ir.passes import common
 
 from edge_tta.errors import EdgeTTAError, first_line
 
@@ -20,6 +21,17 @@ Runner = Callable[[np.ndarray], list[np.ndarray]]
 
 def model_of(graph: ir.Graph) -> ir.Model:
     return ir.Model(graph, ir_version=IR_VERSION, producer_name="edge-tta")
+
+
+def infer_shapes(graph: ir.Graph) -> None:
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model_of(graph))
+
+
+def load(path: Path) -> ir.Model:
+    """A graph that `save` wrote, with its shapes. The weights stay in their file."""
+    model = ir.load(path)
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    return model
 
 
 def save(graph: ir.Graph, path: Path) -> str | None:

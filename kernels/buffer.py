@@ -53,6 +53,10 @@ class Memory:
         buffer.write(array)
         return buffer
 
+    def inbox(self, size: int, dtype: DTypeLike) -> Buffer:
+        """A buffer that the host writes for every frame."""
+        return self.zeros(size, dtype)
+
     def report(self, size: int) -> Buffer:
         """A small buffer that a kernel writes for the host to read."""
         return self.zeros(size)

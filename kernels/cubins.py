@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import re
@@ -16,16 +15,15 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from . import network
 from .cuda import Gpu, GpuError
+from .replay import Function, Launch
 
 ABI = 2
 """Counts changes to what the programs take or do. Code of another count is never launched."""
 
-SPREADLESS_ABI = 1
-"""The exception: it takes the same arguments, but its `stage` leaves every spread at 0."""
-
 SCRATCH = "PP"  # Triton ends each entry point with two pointers, which may be NULL if unused
-_FILE = re.compile(r"kernels-(sm_\d+)\.safetensors")
+_FILE = re.compile(r"(kernels|network\.\d+)-sm_\d+\.safetensors")
 
 
 class Cubin(NamedTuple):
@@ -35,45 +33,52 @@ class Cubin(NamedTuple):
     shared_bytes: int
 
 
-Cubins = Mapping[tuple[str, int], Cubin]
-"""By program and block."""
+Cubins = Mapping[str, Cubin]
+"""By `key`, or for a program inside the network by its `Variant.key`."""
+
+
+def key(name: str, block: int) -> str:
+    return f"{name}/{block}"
 
 
 def file_name(target: str) -> str:
     return f"kernels-{target}.safetensors"
 
 
-def targets_in(file_names: Iterable[str]) -> list[str]:
-    return [match[1] for match in map(_FILE.fullmatch, file_names) if match]
+def network_file_name(target: str) -> str:
+    return f"network.{network.ABI}-{target}.safetensors"
+
+
+def is_code(name: str) -> bool:
+    return bool(_FILE.fullmatch(name))
 
 
 def write(path: Path, cubins: Cubins) -> None:
-    keys = {f"{name}/{block}": cubin for (name, block), cubin in cubins.items()}
-    arrays = {key: np.frombuffer(cubin.code, np.uint8) for key, cubin in keys.items()}
-    launches = {key: json.dumps(cubin[1:]) for key, cubin in keys.items()}
+    arrays = {key: np.frombuffer(cubin.code, np.uint8) for key, cubin in cubins.items()}
+    launches = {key: json.dumps(cubin[1:]) for key, cubin in cubins.items()}
     path.write_bytes(safetensors.numpy.save(arrays, {"abi": str(ABI), **launches}))
 
 
-def read(path: Path, abi: int | None = None) -> Cubins:
-    """Empty if they were compiled for another ABI. The default is this release's."""
+def read(path: Path) -> Cubins:
+    """Empty if they were compiled for another ABI."""
     with safetensors.safe_open(path, "np") as file:
         launches = dict(file.metadata())
-        if launches.pop("abi") != str(abi or ABI):
+        if launches.pop("abi") != str(ABI):
             return {}
         return {
-            (name, int(block)): Cubin(file.get_tensor(key).tobytes(), *json.loads(launch))
+            key: Cubin(file.get_tensor(key).tobytes(), *json.loads(launch))
             for key, launch in launches.items()
-            for name, block in [key.split("/")]
         }
 
 
-def compile_into(folder: Path, target: str, classes: int) -> Path:
+def compile_into(path: Path, target: str, keys: Iterable[str]) -> Path:
     """Needs Triton, but no GPU. In a process of its own, which gives Triton's memory back."""
-    path = folder / file_name(target)
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    arguments = target, str(classes), str(path)
-    command = [sys.executable, "-m", f"{__package__}.triton_compile", *arguments]
-    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    environment["TRITON_DISABLE_LINE_INFO"] = "1"  # or the code would hold this machine's paths
+    command = [sys.executable, "-m", f"{__package__}.triton_compile", target, str(path)]
+    run = subprocess.run(
+        command, input="\n".join(keys), env=environment, capture_output=True, text=True
+    )
     if run.returncode:
         cause = run.stderr.strip().rpartition("\n")[2]
         raise GpuError(
@@ -87,29 +92,17 @@ class CubinLaunch:
     """A `triton_backend.Launch` that needs the driver alone."""
 
     def __init__(self, gpu: Gpu, cubins: Cubins) -> None:
-        self._programs = {key: _Program(gpu, key[0], cubin) for key, cubin in cubins.items()}
+        self._gpu = gpu
+        self._functions = {
+            key: Function(
+                gpu.load(cubin.code, key.partition("/")[0]),
+                struct.Struct(cubin.layout),
+                cubin.threads,
+                cubin.shared_bytes,
+            )
+            for key, cubin in cubins.items()
+        }
 
     def __call__(self, name: str, block: int, grid: int, *arguments: float) -> None:
-        self._programs[name, block].launch(grid, arguments)
-
-
-class _Program:
-    def __init__(self, gpu: Gpu, name: str, cubin: Cubin) -> None:
-        self._gpu = gpu
-        self._function = gpu.load(cubin.code, name)
-        self._shape = 1, 1, cubin.threads, 1, 1, cubin.shared_bytes, gpu.stream
-        self._packer = struct.Struct(cubin.layout)
-        self._values = ctypes.create_string_buffer(self._packer.size)
-        # The driver takes the address of each value.
-        offsets = (
-            struct.calcsize(cubin.layout[: index + 1]) - struct.calcsize(letter)
-            for index, letter in enumerate(cubin.layout)
-        )
-        start = ctypes.addressof(self._values)
-        self._pointers = (ctypes.c_void_p * len(cubin.layout))(*(start + at for at in offsets))
-
-    def launch(self, grid: int, arguments: tuple[float, ...]) -> None:
-        with self._gpu.lock:
-            self._packer.pack_into(self._values, 0, *arguments, 0, 0)
-            pointers = ctypes.addressof(self._pointers)
-            self._gpu.call("cuLaunchKernel", self._function, grid, *self._shape, pointers, 0)
+        function = self._functions[key(name, block)]
+        self._gpu.queue(Launch(function, grid, function.layout.pack(*arguments, 0, 0)))

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .buffer import Buffer, Memory
+from .driver import Driver, GpuError
+from .replay import Copy, Queue, Upload, Work
 
-
-class GpuError(RuntimeError):
-    """The GPU is missing or has failed. The message names the cause and the next step."""
+__all__ = ["Gpu", "GpuError", "first_gpu"]
 
 
 _opening = threading.Lock()
@@ -46,39 +46,47 @@ def _open() -> Gpu:
     return Gpu(driver)
 
 
-class Gpu(Memory):
-    """All work is queued on one stream, which ONNX Runtime shares, so order needs no events."""
-
-    failure = GpuError  # what a call raises; a caller may put a subclass of its own here
+class Gpu(Driver, Memory):
+    """Work is held back until something waits for it, so that a frame's can go as one replay."""
 
     def __init__(self, driver: Any) -> None:
-        self.driver = driver
-        # Held for each call, so that nothing enters the stream while a CUDA graph is captured.
-        self.lock = threading.RLock()
+        super().__init__(driver)
+        self._queue = Queue(self)
         self._modules: dict[bytes, Any] = {}
-        self.uploads: list[np.ndarray] = []  # which the driver may read until the next wait
-        _checked("cuInit", driver.cuInit(0))
-        device = _checked("cuDeviceGet", driver.cuDeviceGet(0))
-        self._context = _checked("opening the GPU", driver.cuDevicePrimaryCtxRetain(device))
-        self.name = self.call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
-        self.version: int = self.call("cuDriverGetVersion")  # 12060 for CUDA 12.6
-        attributes = driver.CUdevice_attribute
-        major, minor = (
-            self.call("cuDeviceGetAttribute", getattr(attributes, name), device)
-            for name in (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{n}" for n in ("MAJOR", "MINOR"))
-        )
-        self.target = f"sm_{major}{minor}"
-        self.stream = self.call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._uploads: list[np.ndarray] = []  # which the driver may read until the next wait
+        self._garbage: list[tuple[str, int]] = []
+        self.waits = 0
 
-    def call(self, name: str, *arguments: Any) -> Any:
+    def queue(self, work: Work) -> None:
         with self.lock:
-            self.driver.cuCtxSetCurrent(self._context)  # any thread may bring a frame
-            return _checked(name, getattr(self.driver, name)(*arguments), self.failure)
+            self._queue.add(work)
+
+    def start(self, name: str, *arguments: Any, keep: np.ndarray | None = None) -> None:
+        """A call of the driver's that takes the stream last, and is never part of a replay."""
+        with self.lock:
+            self._queue.submit()
+            self.call(name, *arguments, self.stream)
+            if keep is not None:
+                self._uploads.append(keep)
 
     def wait(self) -> None:
         with self.lock:
+            # Only what is garbage by now: the collector may add more at any point.
+            garbage, self._garbage = self._garbage, []
+            self._queue.submit()
+            uploads, self._uploads = self._uploads, []
             self.call("cuStreamSynchronize", self.stream)
-            self.uploads.clear()
+            uploads.clear()
+            self.waits += 1
+            for free, address in garbage:
+                self.call(free, address)
+
+    def release(self, free: str, address: int) -> None:
+        """Free memory once queued work has finished with it."""
+        with self.lock:
+            self._garbage.append((free, address))
+            if not self._queue.busy:  # else the collector has interrupted it, perhaps in a capture
+                self.wait()
 
     def load(self, code: bytes, name: str) -> Any:
         """The function of that name in a cubin. It stays loaded for the life of the process."""
@@ -87,25 +95,26 @@ class Gpu(Memory):
         return self.call("cuModuleGetFunction", self._modules[code], name.encode())
 
     def zeros(self, size: int, dtype: DTypeLike = np.float32) -> Buffer:
-        address = int(self.call("cuMemAlloc", max(size, 1) * np.dtype(dtype).itemsize))
-        buffer = GpuBuffer(self, _Allocation(self, "cuMemFree", address), address, size, dtype)
-        buffer.clear()
-        return buffer
+        return self._allocate(GpuBuffer, size, dtype)
+
+    def inbox(self, size: int, dtype: DTypeLike) -> Buffer:
+        return self._allocate(Inbox, size, dtype)
 
     def report(self, size: int) -> Buffer:
-        return Report(self, size)
+        return Pinned(self, size, np.float32)
+
+    def _allocate(self, kind: type[GpuBuffer], size: int, dtype: DTypeLike) -> Buffer:
+        address = int(self.call("cuMemAlloc", max(size, 1) * np.dtype(dtype).itemsize))
+        buffer = kind(self, _Allocation(self, "cuMemFree", address), address, size, dtype)
+        buffer.clear()
+        return buffer
 
 
 class _Allocation:
     """Frees its memory once no buffer or view holds it."""
 
     def __init__(self, gpu: Gpu, free: str, address: int) -> None:
-        weakref.finalize(self, _free, gpu, free, address).atexit = False
-
-
-def _free(gpu: Gpu, free: str, address: int) -> None:
-    gpu.wait()  # queued work may still use it
-    gpu.call(free, address)
+        weakref.finalize(self, gpu.release, free, address).atexit = False
 
 
 class GpuBuffer(Buffer):
@@ -123,53 +132,53 @@ class GpuBuffer(Buffer):
 
     def read(self) -> np.ndarray:
         values = np.empty(self.size, self.dtype)
-        self._queue("cuMemcpyDtoHAsync", values.ctypes.data, self.address)
+        self._gpu.start("cuMemcpyDtoHAsync", values.ctypes.data, self.address, self._bytes)
         self._gpu.wait()
         return values
 
     def write(self, values: np.ndarray) -> None:
         flat = np.array(values, self.dtype, order="C").reshape(self.size)
-        with self._gpu.lock:
-            self._queue("cuMemcpyHtoDAsync", self.address, flat.ctypes.data)
-            self._gpu.uploads.append(flat)
+        self._gpu.start("cuMemcpyHtoDAsync", self.address, flat.ctypes.data, self._bytes, keep=flat)
 
     def copy_from(self, other: Buffer) -> None:
         if isinstance(other, GpuBuffer) and (other.size, other.dtype) == (self.size, self.dtype):
-            self._queue("cuMemcpyDtoDAsync", self.address, other.address)
+            self._gpu.queue(Copy(self.address, other.address, self._bytes))
         else:
             super().copy_from(other)
 
     def clear(self) -> None:
-        self._queue("cuMemsetD8Async", self.address, 0)
-
-    def _queue(self, name: str, target: int, source: int) -> None:
-        self._gpu.call(name, target, source, self._bytes, self._gpu.stream)
+        self._gpu.start("cuMemsetD8Async", self.address, 0, self._bytes)
 
 
-class Report(Buffer):
-    """Host memory that the GPU writes straight into, so reading it takes a wait and no copy."""
+class Inbox(GpuBuffer):
+    """Written through pinned memory at a fixed address, so that a replay can do the upload."""
 
-    def __init__(self, gpu: Gpu, size: int) -> None:
-        address = int(gpu.call("cuMemHostAlloc", 4 * size, gpu.driver.CU_MEMHOSTALLOC_DEVICEMAP))
+    def __init__(
+        self, gpu: Gpu, allocation: _Allocation, address: int, size: int, dtype: DTypeLike
+    ) -> None:
+        super().__init__(gpu, allocation, address, size, dtype)
+        self._staged, self._written_at = Pinned(gpu, size, dtype), -1
+
+    def write(self, values: np.ndarray) -> None:
+        with self._gpu.lock:
+            if self._written_at == self._gpu.waits:  # the last upload may still be to come
+                self._gpu.wait()
+            self._staged.write(values)
+            self._gpu.queue(Upload(self.address, self._staged.host.ctypes.data, self._bytes))
+            self._written_at = self._gpu.waits
+
+
+class Pinned(Buffer):
+    """Host memory that the GPU can reach, so reading a kernel's report takes a wait and no copy."""
+
+    def __init__(self, gpu: Gpu, size: int, dtype: DTypeLike) -> None:
+        nbytes = size * np.dtype(dtype).itemsize
+        address = int(gpu.call("cuMemHostAlloc", nbytes, gpu.driver.CU_MEMHOSTALLOC_DEVICEMAP))
         self._gpu, self._allocation = gpu, _Allocation(gpu, "cuMemFreeHost", address)
-        super().__init__(np.ctypeslib.as_array((ctypes.c_float * size).from_address(address)))
+        super().__init__(np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype))
         self.address = int(gpu.call("cuMemHostGetDevicePointer", address, 0))
         self.clear()
 
     def read(self) -> np.ndarray:
         self._gpu.wait()
         return super().read()
-
-
-def _checked(what: str, result: tuple[Any, ...], failure: type[GpuError] = GpuError) -> Any:
-    if status := result[0]:
-        advice = _ADVICE.get(status.name, "Check the GPU with `edge-tta doctor`")
-        raise failure(f"the NVIDIA driver gave {status.name} in {what}. {advice}")
-    return result[-1]
-
-
-_ADVICE = {
-    "CUDA_ERROR_NO_DEVICE": "It sees no GPU: check CUDA_VISIBLE_DEVICES, and access to /dev",
-    "CUDA_ERROR_OUT_OF_MEMORY": "Free some GPU memory, or export with --precision fp16",
-    "CUDA_ERROR_INVALID_IMAGE": "The kernels need a newer driver: see docs/gpu.md",
-}

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from .buffer import Buffer, Memory
+from .cubins import key
 from .interface import (
     SPREAD_BLOCKS,
     DriftRule,
@@ -29,9 +30,9 @@ class Launch(Protocol):
         """Run a program. The arguments are in its order, with an address for each pointer."""
 
 
-def variants(classes: int) -> list[tuple[str, int]]:
-    """Each program that a model can launch, with its block. These are what export compiles."""
-    return [
+def variants(classes: int) -> list[str]:
+    """Each program that a model can launch, by `cubins.key`. These are what export compiles."""
+    programs = [
         ("score", whole(classes)),
         *((name, BLOCK) for name in ("stage", "fold", "update", "blend")),
         *((name, WIDE_BLOCK) for name in ("drift", "perturb")),
@@ -39,6 +40,7 @@ def variants(classes: int) -> list[tuple[str, int]]:
         ("vote", whole(classes)),
         *((name, BLOCK) for name in ("compare", "contrast", "remember")),
     ]
+    return [key(*program) for program in programs]
 
 
 def whole(size: int) -> int:

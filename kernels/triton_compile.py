@@ -12,40 +12,37 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from . import cubins, triton_catalogue
-from .triton_backend import variants
+from . import cubins, network, triton_catalogue
 
 _LETTERS = {"i32": "i", "fp32": "f"}
+_MOST_SHARED_BYTES = 48 << 10  # that a launch may ask for without further ado
 
 
-def compile_program(name: str, block: int, target: str) -> Any:
-    program = triton_catalogue.find(name)
-    source = ASTSource(program, {**_signature(name), "BLOCK": "constexpr"}, {"BLOCK": block})
-    # `score` holds every class in one block, and many values for each thread compile for minutes.
-    options = {"num_warps": min(max(block // 256, 4), 32)}
-    capability = int(target.removeprefix("sm_"))
-    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+def compile_program(key: str, target: str) -> Any:
+    variant = triton_catalogue.variant_of(key)
+    program, constants = triton_catalogue.find(variant.name), triton_catalogue.constants_of(variant)
+    signature = {name: variant.types.get(name, "constexpr") for name in program.arg_names}
+    if key == variant.key:
+        # A graph's tensors each start an allocation, so loads can be wide.
+        pointers = (index for index, kind in enumerate(signature.values()) if kind[0] == "*")
+        facts, warps = {(index,): [["tt.divisibility", 16]] for index in pointers}, network.WARPS
+    else:
+        # `score` holds every class in one block, and many values a thread compile for minutes.
+        facts, warps = {}, min(max(variant.constants["BLOCK"] // 256, 4), 32)
+    gpu = GPUTarget("cuda", int(target.removeprefix("sm_")), 32)
+    source = ASTSource(program, signature, constants, facts)
+    return triton.compile(source, target=gpu, options={"num_warps": warps})
 
 
-def build(name: str, block: int, target: str) -> cubins.Cubin:
-    compiled = compile_program(name, block, target)
+def build(key: str, target: str) -> cubins.Cubin:
+    compiled = compile_program(key, target)
     facts = compiled.metadata
-    if facts.global_scratch_size or facts.profile_scratch_size:
-        raise ValueError(f"{name} needs scratch memory, which the launcher does not give")
-    layout = "".join(_LETTERS.get(kind, "P") for kind in _signature(name).values())
+    if facts.global_scratch_size or facts.profile_scratch_size or facts.shared > _MOST_SHARED_BYTES:
+        raise ValueError(f"{key} needs scratch memory, which the launcher does not give")
+    kinds = triton_catalogue.variant_of(key).types.values()
+    layout = "".join(_LETTERS.get(kind, "P") for kind in kinds)
     threads = 32 * facts.num_warps
     return cubins.Cubin(compiled.asm["cubin"], layout + cubins.SCRATCH, threads, facts.shared)
-
-
-def _signature(name: str) -> dict[str, str]:
-    kinds = triton_catalogue.parameters(triton_catalogue.find(name))
-    return {parameter: _type_code(kind) for parameter, kind in kinds.items()}
-
-
-def _type_code(kind: Any) -> str:
-    if kind.is_ptr():
-        return "*" + _type_code(kind.element_ty)
-    return "i32" if kind.is_int() else "fp32"
 
 
 def use_old_assembler() -> None:
@@ -55,9 +52,9 @@ def use_old_assembler() -> None:
         os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
 
 
-def main(target: str, classes: str, path: str) -> None:
+def main(target: str, path: str) -> None:
     use_old_assembler()
-    cubins.write(Path(path), {key: build(*key, target) for key in variants(int(classes))})
+    cubins.write(Path(path), {key: build(key, target) for key in sys.stdin.read().splitlines()})
 
 
 if __name__ == "__main__":

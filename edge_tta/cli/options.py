@@ -16,7 +16,7 @@ Method = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(ME
 Device = Annotated[str, typer.Option(metavar="|".join(DEVICES), help="Where the model runs.")]
 Kernels = Annotated[str, typer.Option(metavar="|".join(KERNELS), help="What does the maths.")]
 CudaGraphs = Annotated[
-    bool, typer.Option("--cuda-graphs", help="On CUDA, record each pass once and replay it.")
+    bool, typer.Option(help="On CUDA, record a frame's work once and replay it.")
 ]
 Threads = Annotated[int | None, typer.Option(help="For ONNX Runtime. Default: every core.")]
 Window = Annotated[int | None, typer.Option(help="Frames for each step. Default: the method's.")]

@@ -30,7 +30,7 @@ def profile(
     as_json: options.Json = False,
     device: options.Device = "auto",
     kernels: options.Kernels = "auto",
-    cuda_graphs: options.CudaGraphs = False,
+    cuda_graphs: options.CudaGraphs = True,
     threads: options.Threads = None,
     window: options.Window = None,
     lr: options.LearningRate = None,

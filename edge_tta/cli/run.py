@@ -82,7 +82,7 @@ def run(
     ] = None,
     device: options.Device = "auto",
     kernels: options.Kernels = "auto",
-    cuda_graphs: options.CudaGraphs = False,
+    cuda_graphs: options.CudaGraphs = True,
     threads: options.Threads = None,
     window: options.Window = None,
     lr: options.LearningRate = None,

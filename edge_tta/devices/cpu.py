@@ -13,6 +13,8 @@ from edge_tta.manifest import Graph, Tensor
 
 from .cpu_graphs import aligned
 
+_UPLOADED = "image", "pixels"
+
 
 class Device:
     name = "cpu"
@@ -58,7 +60,8 @@ class Tensors:
         if memory is HOST:
             buffers = aligned((t.nbytes, t.dtype) for t in own.values())
         else:
-            buffers = [memory.zeros(t.size, t.dtype) for t in own.values()]
+            makers = (memory.inbox if t.role in _UPLOADED else memory.zeros for t in own.values())
+            buffers = [make(t.size, t.dtype) for make, t in zip(makers, own.values(), strict=True)]
         self._buffers, self._weights = dict(zip(own, buffers, strict=True)), weights
         self.opaque: dict[str, onnxruntime.OrtValue] = {}  # on a device that gives no addresses
 

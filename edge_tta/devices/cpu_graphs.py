@@ -137,8 +137,7 @@ def _has_operators() -> bool:
         cause = (
             f"its compiled operators don't load ({first_line(error)})"
             if native.LIBRARY.exists()
-            else "its operators were not compiled. Install a C compiler, and then edge-tta from "
-            "source, with pip's --force-reinstall --no-deps --no-cache-dir"
+            else f"its operators were not compiled. {native.HOW_TO_BUILD}"
         )
         log.warning("A learning step takes edge-tta up to a third longer here, since %s.", cause)
         return False

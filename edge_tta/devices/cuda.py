@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import io
-import itertools
+import json
 import logging
+import tempfile
+import weakref
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import onnxruntime
 
-from edge_tta.errors import EdgeTTAError
+from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.kernels.cuda import Gpu, GpuError, first_gpu
+from edge_tta.kernels.replay import Pass, Recorder
 from edge_tta.manifest import Graph
 
 from .cpu import Device, Tensors
@@ -20,6 +24,7 @@ log = logging.getLogger("edge_tta")
 
 PROVIDER = "CUDAExecutionProvider"
 NO_PROVIDER = "this build of ONNX Runtime has no CUDA provider"
+MOST_NAMED = 8  # nodes in one message
 
 
 class GpuFailure(GpuError, EdgeTTAError):
@@ -40,7 +45,9 @@ class Cuda(Device):
     name = "cuda"
     advice = "Run `edge-tta doctor`, or use device cpu."
 
-    def __init__(self, graphs: bool = False) -> None:
+    def __init__(
+        self, record: bool = True, half: bool = False, channels_last: bool = False
+    ) -> None:
         self.gpu = self.memory = open_gpu()
         self.lock = self.gpu.lock
         if not has_provider():
@@ -49,30 +56,39 @@ class Cuda(Device):
             onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
         if complaints.getvalue():
             log.info("ONNX Runtime: %s", " ".join(complaints.getvalue().split()))
-        if graphs:
-            self.advice = "Leave out --cuda-graphs, or run `edge-tta doctor`."
-        self._graphs, self._graph_ids = graphs, itertools.count(1)
-
-    def open(
-        self, path: str, options: onnxruntime.SessionOptions, replayed: bool = False
-    ) -> onnxruntime.InferenceSession:
-        settings = {
+        self._recorder = Recorder(record, _report_unrecorded)
+        # Not enable_cuda_graph: our recordings also hold the upload and the loop's kernels.
+        self._settings = {
             "user_compute_stream": int(self.gpu.stream),
-            "enable_cuda_graph": int(self._graphs and replayed),
-            "use_tf32": 0,  # so that float32 means what it does on the CPU
+            # 0 makes float32 mean what it does on the CPU, but bars tensor cores for every type.
+            "use_tf32": int(half),
+            "prefer_nhwc": int(channels_last),
             # The defaults try every algorithm with all the memory there is, and then keep it.
             "cudnn_conv_algo_search": "HEURISTIC",
             "arena_extend_strategy": "kSameAsRequested",
         }
+        # Sessions whose first run is profiled, which is how every release tells where nodes run.
+        self._profiles: weakref.WeakKeyDictionary[
+            onnxruntime.InferenceSession, tempfile.TemporaryDirectory[str]
+        ] = weakref.WeakKeyDictionary()
+
+    def open(
+        self, path: str, options: onnxruntime.SessionOptions, replayed: bool = False
+    ) -> onnxruntime.InferenceSession:
+        if replayed:
+            folder = tempfile.TemporaryDirectory()
+            options.enable_profiling, options.profile_file_prefix = True, f"{folder.name}/profile"
         with self.gpu.lock:
             session = onnxruntime.InferenceSession(
-                path, options, [(PROVIDER, settings)], enable_fallback=False
+                path, options, [(PROVIDER, self._settings)], enable_fallback=False
             )
         if PROVIDER not in session.get_providers():  # it falls back to the CPU without a word
             raise EdgeTTAError(
                 "ONNX Runtime's CUDA provider did not start, most often because cuDNN or cuBLAS "
                 "is missing or is for another CUDA release. Run `edge-tta doctor`"
             )
+        if replayed:
+            self._profiles[session] = folder
         return session
 
     def bind(
@@ -80,14 +96,41 @@ class Cuda(Device):
     ) -> Callable[[], None]:
         binding, options = self._binding(session, graph, tensors), onnxruntime.RunOptions()
         options.add_run_config_entry("disable_synchronize_execution_providers", "1")
-        if self._graphs:  # a captured graph holds this workspace's addresses
-            options.add_run_config_entry("gpu_graph_id", str(next(self._graph_ids)))
+        work = Pass(lambda: session.run_with_iobinding(binding, options), self._recorder)
 
         def run() -> None:
             with self.gpu.lock:
-                session.run_with_iobinding(binding, options)
+                self.gpu.queue(work)
+                if folder := self._profiles.pop(session, None):
+                    with folder:
+                        self._report_placement(graph, Path(session.end_profiling()))
 
         return run
 
     def wait(self) -> None:
         self.gpu.wait()
+
+    def _report_placement(self, graph: Graph, profile: Path) -> None:
+        events = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
+        names = [
+            f"{event['args']['op_name']} {event['name'].removesuffix('_kernel_time')!r}"
+            for event in events
+            if event.get("args", {}).get("provider") == "CPUExecutionProvider"
+        ]
+        if names:
+            more = f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+            log.warning(
+                "ONNX Runtime's CUDA provider leaves these nodes of %s to the CPU, which slows "
+                "every pass: %s%s. A later ONNX Runtime, or a new export, may take them.",
+                graph.file,
+                ", ".join(names[:MOST_NAMED]),
+                more,
+            )
+            self._recorder.give_up("some of its nodes run on the CPU")
+
+
+def _report_unrecorded(reason: str) -> None:
+    log.warning(
+        "The model can't be recorded as a CUDA graph, so each kernel is launched by itself: %s.",
+        first_line(GpuError(reason)).rstrip("."),
+    )

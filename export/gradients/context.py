@@ -30,14 +30,18 @@ class Backward(Builder):
         if value not in self._imported:
             constant = constant_of(value)
             if constant is None:
-                self.saved.append(value)
-                imported = self.input(str(value.name), shape_of(value), value.dtype)
+                imported = self.stored(value)
                 if value.dtype != ir.DataType.FLOAT:
                     imported = self.op("Cast", imported, to=ir.DataType.FLOAT)
             else:
                 imported = self.constant(constant.astype(np.float32, copy=False))
             self._imported[value] = imported
         return self._imported[value]
+
+    def stored(self, value: ir.Value) -> ir.Value:
+        """A forward value that is saved, in its own type. Ask once."""
+        self.saved.append(value)
+        return self.input(str(value.name), shape_of(value), value.dtype)
 
     def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
         earlier = made_by(value, "Reshape")

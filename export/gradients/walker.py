@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -14,7 +14,7 @@ from edge_tta.errors import EdgeTTAError
 
 from ..builder import data_inputs, descendants, operator_name, shape_of, shaped
 from ..passes.tidy import tidy
-from .context import Backward, NoRule, Request
+from .context import Backward, NoRule, Request, Rule
 from .max_pool import pooled_first_site
 from .table import RULES
 
@@ -27,18 +27,28 @@ def differentiate(
     It takes `<output>_gradient` for each output, and gives `name`: the gradients of `wanted`,
     flattened and joined.
     """
-    walk = _Walk(Backward(forward), forward, outputs, wanted)
-    if walk.obstacles:
-        raise EdgeTTAError(
-            f"There is no gradient rule for {list_operators(walk.obstacles.values())}. "
-            "Replace that in the source model, or add a rule as docs/architecture.md describes."
-        )
+    walk = _complete(_Walk(Backward(forward), forward, outputs, wanted))
     backward, sizes = walk.backward, [math.prod(shape_of(value)) for value in wanted]
     pieces = [
         backward.reshape(walk.total(value) or backward.op("Expand", 0.0, [size]), [size])
         for value, size in zip(wanted, sizes, strict=True)
     ]
     backward.output(backward.op("Concat", *pieces, axis=0), name, [sum(sizes)])
+    return keep_what_is_read(backward)
+
+
+def walk_back(
+    forward: ir.Graph,
+    outputs: Sequence[ir.Value],
+    wanted: Sequence[ir.Value],
+    rules: Mapping[str, Rule],
+) -> Backward:
+    """A backward graph with no output yet, for rules that see to the gradients of `wanted`."""
+    return _complete(_Walk(Backward(forward), forward, outputs, wanted, rules=rules)).backward
+
+
+def keep_what_is_read(backward: Backward) -> tuple[ir.Graph, list[ir.Value]]:
+    """The finished graph, and the forward values that it needs saved."""
     tidy(backward.graph)
     read = {value.name for value in backward.graph.inputs if value.uses()}
     unread = {value.name for value in backward.saved} - read
@@ -57,6 +67,15 @@ def list_operators(names: Iterable[str]) -> str:
     return ", ".join(f"{name} (x{count})" for name, count in sorted(Counter(names).items()))
 
 
+def _complete(walk: _Walk) -> _Walk:
+    if walk.obstacles:
+        raise EdgeTTAError(
+            f"There is no gradient rule for {list_operators(walk.obstacles.values())}. "
+            "Replace that in the source model, or add a rule as docs/architecture.md describes."
+        )
+    return walk
+
+
 class _Rehearsal(Backward):
     """Keeps no copy of the weights."""
 
@@ -72,8 +91,9 @@ class _Walk:
         outputs: Sequence[ir.Value],
         wanted: Sequence[ir.Value],
         exempt: Container[ir.Node | None] = (),
+        rules: Mapping[str, Rule] = RULES,
     ) -> None:
-        self.backward = backward
+        self.backward, self._rules = backward, rules
         self.obstacles: dict[ir.Node, str] = {}
         self._terms: dict[ir.Value, list[ir.Value]] = defaultdict(list)
         for output in outputs:
@@ -94,18 +114,20 @@ class _Walk:
     def total(self, value: ir.Value) -> ir.Value | None:
         if value not in self._terms:
             return None
-        return functools.reduce(lambda a, b: self.backward.op("Add", a, b), self._terms[value])
+        return functools.reduce(
+            lambda a, b: shaped(self.backward.op("Add", a, b), shape_of(value)), self._terms[value]
+        )
 
     def _apply_rule(self, node: ir.Node, needed: set[ir.Value]) -> bool:
         name = operator_name(node)
-        if name not in RULES:
+        if name not in self._rules:
             self.obstacles[node] = name
             return False
         output_gradients = [self.total(value) for value in node.outputs]
         try:
             for index, value in enumerate(node.inputs):
                 request = Request(self.backward, node, index, output_gradients)
-                if value in needed and (gradient := RULES[name](self.backward, request)):
+                if value in needed and (gradient := self._rules[name](self.backward, request)):
                     self._terms[value].append(shaped(gradient, shape_of(value)))
         except NoRule as form:
             self.obstacles[node] = f"{name} {form}"

@@ -58,6 +58,12 @@ def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: 
         if (pads >= 0).all():
             spaced = _spaced(b, dy, window)
             return b.op("Conv", spaced, _flip(weights, groups), pads=pads.tolist(), **shared)
+    return transposed_convolution(b, dy, weights, groups, window)
+
+
+def transposed_convolution(
+    b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: Window
+) -> ir.Value:
     return b.op(
         "ConvTranspose",
         dy,
@@ -65,7 +71,8 @@ def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: 
         strides=window.strides.tolist(),
         pads=[*window.before.tolist(), *np.maximum(window.after, 0).tolist()],
         output_padding=np.maximum(-window.after, 0).tolist(),
-        **shared,
+        group=groups,
+        dilations=window.dilations.tolist(),
     )
 
 

@@ -80,14 +80,14 @@ def _batch_norm(builder: Builder, node: ir.Node) -> FoundSite:
         _along_channels(scale, x),
         _along_channels(shift, x),
         np.stack([mean, variance]),
-        attribute(node, "epsilon", 1e-5),
+        epsilon_of(node),
     )
 
 
 def _layer_norm(builder: Builder, node: ir.Node) -> FoundSite:
     x, scale = operand(node, 0), _parameter(node, 1)
     shift = _parameter(node, 2) if node.inputs[2:] and node.inputs[2] else np.zeros_like(scale)
-    normalised = _normalise(builder, node, x, attribute(node, "axis", -1))
+    normalised = bare_norm(builder, x, attribute(node, "axis", -1), epsilon_of(node))
     name = _name(node, node.inputs[1])
     return FoundSite(name, "layer", normalised, node.outputs[0], scale, shift)
 
@@ -96,7 +96,7 @@ def _group_norm(builder: Builder, node: ir.Node) -> FoundSite:
     x, groups = operand(node, 0), attribute(node, "num_groups")
     shape = shape_of(x)
     grouped = builder.reshape(x, [shape[0], groups, int(np.prod(shape[1:])) // groups])
-    normalised = builder.reshape(_normalise(builder, node, grouped, 2), shape)
+    normalised = builder.reshape(bare_norm(builder, grouped, 2, epsilon_of(node)), shape)
     # Opset 18 has one value a group, and opset 21 one a channel.
     scale, shift = (
         _along_channels(np.repeat(values, shape[1] // values.size), x)
@@ -108,7 +108,7 @@ def _group_norm(builder: Builder, node: ir.Node) -> FoundSite:
 
 def _instance_norm(builder: Builder, node: ir.Node) -> FoundSite | None:
     x, scale, shift = operand(node, 0), _parameter(node, 1), _parameter(node, 2)
-    normalised = _normalise(builder, node, x, 2)
+    normalised = bare_norm(builder, x, 2, epsilon_of(node))
     if (
         only_user(node.outputs[0], "Reshape")
         and made_by(x, "Reshape")
@@ -167,7 +167,8 @@ def _trailing_affine(normalised: ir.Value, kind: str) -> FoundSite | None:
     return FoundSite(name, kind, normalised, multiply.outputs[0], values, np.zeros_like(values))
 
 
-def _normalise(builder: Builder, node: ir.Node, x: ir.Value, axis: int) -> ir.Value:
+def bare_norm(builder: Builder, x: ir.Value, axis: int, epsilon: float) -> ir.Value:
+    """With no affine, and with the inverse deviation that its gradient needs."""
     shape = shape_of(x)
     axis %= len(shape)
     normalised, _, inverse_std = builder.node(
@@ -176,10 +177,14 @@ def _normalise(builder: Builder, node: ir.Node, x: ir.Value, axis: int) -> ir.Va
         np.ones(shape[axis:], np.float32),
         outputs=3,
         axis=axis,
-        epsilon=attribute(node, "epsilon", 1e-5),
+        epsilon=epsilon,
     )
     shaped(inverse_std, shape[:axis] + (1,) * (len(shape) - axis))
     return shaped(normalised, shape)
+
+
+def epsilon_of(norm: ir.Node) -> float:
+    return float(attribute(norm, "epsilon", 1e-5))
 
 
 def _parameter(node: ir.Node, index: int) -> np.ndarray:

@@ -28,6 +28,7 @@ from ..builder import (
 )
 from .feed_affine import AFFINE
 from .join_sums import last_concat
+from .narrow_splits import pieces_of
 from .tidy import tidy
 
 MOMENTS, GRADIENT = f"{DOMAIN}.SiteMoments", f"{DOMAIN}.SiteGradient"
@@ -52,7 +53,7 @@ class _Site(NamedTuple):
 def fuse_sites(forward: ir.Graph, backward: ir.Graph, moments: ir.Graph) -> None:
     """For a backward graph that `add_moments` has been through."""
     (affine,) = (value for value in forward.inputs if value.name == AFFINE)
-    pieces = affine.consumers()[0].outputs
+    pieces = list(pieces_of(affine))
     sites, count = list(_sites(pieces)), len(pieces) // 2
     for graph in (backward, moments):
         graph.opset_imports[DOMAIN] = 1

@@ -9,12 +9,13 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.kernels import network
 
 from ..builder import Builder, constant_of, has_body, operator_name, shape_of, shaped
-from ..runtime import model_of
+from ..runtime import infer_shapes
+from .feed_affine import AFFINE
 from .tidy import tidy
 
 HALF, FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -43,7 +44,7 @@ def halve(graphs: Mapping[str, ir.Graph], interface: Container[str]) -> None:
         if any(map(has_body, graph)):
             raise EdgeTTAError("fp16 does not cover models with If or Loop. Leave out --precision.")
         tidy(graph)
-        common.ShapeInferencePass(check_type=False, strict_mode=False)(model_of(graph))
+        infer_shapes(graph)
         halver = _Halver(graph, name)
         for value in graph.inputs:
             if saved.get(value.name) == FULL and name != "forward":
@@ -68,6 +69,10 @@ class _Halver:
 
     def convert(self, node: ir.Node) -> None:
         floats = {i: v for i, v in enumerate(node.inputs) if v and v.dtype in (HALF, FULL)}
+        if node.domain == network.DOMAIN:  # these compute in float32, whatever they load
+            if node.op_type == "total":
+                return
+            floats = {index: value for index, value in floats.items() if value.name != AFFINE}
         varying = [value for value in floats.values() if constant_of(value) is None]
         of_sums = bool(varying) and self.exact.issuperset(varying)
         exact = _is_sum(node) or (of_sums and node.op_type not in _PRODUCTS)
@@ -104,7 +109,7 @@ def _is_sum(node: ir.Node) -> bool:
 
 
 def _is_safe(node: ir.Node) -> bool:
-    if operator_name(node) not in _PRODUCTS | _SAFE:
+    if operator_name(node) not in _PRODUCTS | _SAFE and node.domain != network.DOMAIN:
         return False
     if node.op_type == "Div" and constant_of(node.inputs[1]) is None:
         return False

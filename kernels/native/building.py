@@ -1,6 +1,6 @@
 """The step of the package's build that compiles the operators. Only setuptools runs this.
 
-The library is optional and knows nothing of Python, so the wheel still installs anywhere.
+The libraries are optional and know nothing of Python, so the wheel still installs anywhere.
 """
 
 import os
@@ -22,13 +22,12 @@ class BuildWithOperators(build_py):
     def run(self) -> None:
         super().run()
         native = runpy.run_path(str(HERE / "__init__.py"))  # an import would need NumPy
-        if not native["is_supported"]():
-            return
         folder = HERE if self.editable_mode else Path(self.build_lib, "edge_tta/kernels/native")
-        target = folder / native["LIBRARY"].name
-        target.unlink(missing_ok=True)  # or a failure would leave an earlier build's in use
-        compiler, sources = shlex.split(os.environ.get("CC") or "cc"), sorted(HERE.glob("*.c"))
-        try:
-            subprocess.run([*compiler, *FLAGS, *sources, "-o", target], check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            self.warn(f"The operators for CPUs were not compiled, so learning is slower: {error}")
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        for library, names in native["sources"]().items():
+            target, sources = folder / library.name, [HERE / name for name in names]
+            target.unlink(missing_ok=True)  # or a failure would leave an earlier build's in use
+            try:
+                subprocess.run([*compiler, *FLAGS, *sources, "-ldl", "-o", target], check=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                self.warn(f"{library.name} was not compiled, so learning is slower: {error}")

@@ -12,12 +12,6 @@
 #include "ort_api.h"
 #include "site.h"
 
-#define TRY(call)                    \
-    do {                             \
-        Status failure = (call);     \
-        if (failure) return failure; \
-    } while (0)
-
 // With each attribute under this, no product of them overflows.
 enum { LARGEST_SIDE = 1 << 20, LARGEST_OFFSET = 1 << 30 };
 
@@ -141,8 +135,7 @@ static int as_usual(const Operator* op, size_t index) { return 0; }
 static const Operator site_moments = OPERATOR, site_gradient = OPERATOR;
 
 // Sessions borrow the domain, so there is one for the process, and the library is never unloaded.
-__attribute__((visibility("default"))) Status RegisterCustomOps(Options* options,
-                                                                const OrtApiBase* base) {
+EXPORT Status RegisterCustomOps(Options* options, const OrtApiBase* base) {
     static Domain* shared;
     api = base->GetApi(ORT_API_VERSION);
     if (!__builtin_cpu_supports("avx")) return CreateStatus(ORT_FAIL, "this processor has no AVX");

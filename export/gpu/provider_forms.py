@@ -1,0 +1,136 @@
+"""Rewrite nodes into the forms that the CUDA provider keeps on the GPU, and that can be replayed.
+
+1. ConvTranspose has the same padding at both ends. The provider leaves any other to the CPU.
+2. Concat and Split have few parts, all of one size. Others upload a table in every pass.
+3. A float16 site is a Mul and an Add. BatchNormalization would cast its four vectors each time.
+4. A tensor that is added to another is not expanded first.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from ..builder import (
+    Builder,
+    attribute,
+    attributes_of,
+    constant_of,
+    made_by,
+    operand,
+    operands_of,
+    shape_of,
+    shaped,
+    succeed,
+)
+from ..passes.tidy import tidy
+
+MOST_PARTS = 32
+
+
+def use_provider_forms(graph: ir.Graph) -> None:
+    """Shapes must be known."""
+    b = Builder(graph, f"gpu/forms/{graph.name}")
+    for node in list(graph):
+        rewrite = None if node.domain else _REWRITES.get(node.op_type)
+        known = all(_has_shape(value) for value in (*node.inputs[:1], *node.outputs))
+        results = rewrite(b, node) if rewrite and known else []
+        for old, new in zip(node.outputs, results, strict=False):
+            succeed(old, shaped(new, shape_of(old), old.dtype))
+    tidy(graph)
+
+
+def _has_shape(value: ir.Value | None) -> bool:
+    return value is not None and value.shape is not None and value.shape.is_static()
+
+
+def _even_pads(b: Builder, node: ir.Node) -> list[ir.Value]:
+    sizes = np.array(shape_of(node.outputs[0])[2:])
+    before, after = np.reshape(attribute(node, "pads", [0, 0] * sizes.size), (2, -1))
+    if (before == after).all():
+        return []
+    extra = np.array(attribute(node, "output_padding", [0] * sizes.size))
+    # Less padding at the end is the same as more output_padding, which must stay under the stride.
+    wanted = extra + before - after
+    fits = (wanted >= 0) & (wanted < attribute(node, "strides", 1))
+    pads = np.where(fits, before, np.minimum(before, after))
+    even = {"pads": [*pads.tolist()] * 2, "output_padding": np.where(fits, wanted, extra).tolist()}
+    result = b.op("ConvTranspose", *node.inputs, **attributes_of(node) | even)
+    if not fits.all():
+        axes = range(2, 2 + sizes.size)
+        result = b.op("Slice", result, before - pads, before - pads + sizes, axes)
+    return [result]
+
+
+def _runs(values: Sequence[ir.Value], axis: int) -> Iterator[tuple[int, int, list[ir.Value]]]:
+    """Neighbours of one size, with where they start and end along the axis."""
+    end = 0
+    for size, equal in itertools.groupby(values, lambda value: _length(value, axis)):
+        while run := list(itertools.islice(equal, MOST_PARTS)):
+            start, end = end, end + size * len(run)
+            yield start, end, run
+
+
+def _length(value: ir.Value, axis: int) -> int:
+    constant = constant_of(value)
+    return int((shape_of(value) if constant is None else constant.shape)[axis])
+
+
+def _equal_concats(b: Builder, node: ir.Node) -> list[ir.Value]:
+    shape, axis, parts = shape_of(node.outputs[0]), attribute(node, "axis"), operands_of(node)
+    if not all(_has_shape(value) or value.const_value is not None for value in parts):
+        return []
+    runs = list(_runs([value for value in parts if _length(value, axis)], axis))
+    if len(runs) < 2 or node.outputs[0].dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
+        return []
+    total = None
+    for start, end, run in runs:
+        pads = np.zeros((2, len(shape)), np.int64)
+        pads[:, axis] = start, shape[axis] - end
+        joined = b.op("Concat", *run, axis=axis) if run[1:] else run[0]
+        placed = b.op("Pad", joined, pads.ravel())
+        total = b.op("Add", total, placed) if total else placed
+    assert total
+    return [total]
+
+
+def _equal_splits(b: Builder, node: ir.Node) -> list[ir.Value]:
+    axis, results = attribute(node, "axis", 0), list[ir.Value]()
+    if len(runs := list(_runs(node.outputs, axis))) == 1:
+        return []
+    for start, end, run in runs:
+        piece, count = b.op("Slice", node.inputs[0], [start], [end], [axis]), len(run)
+        split = {"outputs": count, "axis": axis, "num_outputs": count}
+        results += b.node("Split", piece, **split) if count > 1 else [piece]
+    return results
+
+
+def _half_site(b: Builder, node: ir.Node) -> list[ir.Value]:
+    x, scale, shift, mean, variance = operands_of(node)
+    neutral = np.all(constant_of(mean) == 0) and np.all(constant_of(variance) == 1)
+    if x.dtype != ir.DataType.FLOAT16 or not neutral or attribute(node, "epsilon", 1e-5):
+        return []
+    column = [-1, *[1] * (len(shape_of(x)) - 2)]
+    result = b.op("Mul", x, b.op("Reshape", scale, column))
+    if not np.all(constant_of(shift) == 0):
+        result = b.op("Add", result, b.op("Reshape", shift, column))
+    return [result]
+
+
+def _broadcast_add(b: Builder, node: ir.Node) -> list[ir.Value]:
+    for one, other in itertools.permutations(operands_of(node)):
+        if (expand := made_by(one, "Expand")) and other.shape == node.outputs[0].shape:
+            return [b.op("Add", other, operand(expand, 0))]
+    return []
+
+
+_REWRITES = {
+    "ConvTranspose": _even_pads,
+    "Concat": _equal_concats,
+    "Split": _equal_splits,
+    "BatchNormalization": _half_site,
+    "Add": _broadcast_add,
+}
