@@ -53,14 +53,12 @@ def ours(path: str, method: str, options: dict, state: str | None = None) -> Ste
     return step
 
 
-def pytorch(
-    name: str, method: str, channels_last: bool = False, compiled: bool = False, device: str = "cpu"
-) -> Step:
+def pytorch(name: str, method: str, channels_last: bool = False, compiled: bool = False) -> Step:
     import timm
     import torch
 
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    module = timm.create_model(name).eval().requires_grad_(False).to(device, memory_format=layout)
+    module = timm.create_model(name).eval().requires_grad_(False).to(memory_format=layout)
     kinds = torch.nn.BatchNorm2d, torch.nn.GroupNorm, torch.nn.LayerNorm
     norms = [layer for layer in module.modules() if isinstance(layer, kinds)]
     theta = [tensor.requires_grad_() for layer in norms for tensor in (layer.weight, layer.bias)]
@@ -74,7 +72,7 @@ def pytorch(
         return int(logits.argmax())
 
     def step(frame: np.ndarray) -> int:
-        image = torch.from_numpy(as_input(frame)).to(device).contiguous(memory_format=layout)
+        image = torch.from_numpy(as_input(frame)).contiguous(memory_format=layout)
         index = entropy_backward(image)
         if method == "sar":
             norm = torch.cat([tensor.grad for tensor in theta]).norm() + 1e-12

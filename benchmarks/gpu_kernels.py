@@ -20,7 +20,7 @@ import torch
 from edge_tta import kernels as k
 from edge_tta.kernels import cubins
 from edge_tta.kernels.cuda import first_gpu
-from edge_tta.kernels.triton_backend import TritonKernels
+from edge_tta.kernels.triton_backend import TritonKernels, variants
 from machine import describe_machine
 
 CLASSES, PARAMETERS = 1000, 53120
@@ -183,7 +183,8 @@ def microseconds(contenders: list[list[Step]]) -> list[float]:
             for _ in range(CALLS):
                 for step in steps:
                     step()
-            torch.cuda.synchronize()  # our stream too
+            first_gpu().wait()
+            torch.cuda.synchronize()
             own.append(1e6 * (time.perf_counter() - start) / CALLS)
     return [statistics.median(own) for own in times]
 
@@ -191,7 +192,7 @@ def microseconds(contenders: list[list[Step]]) -> list[float]:
 def main() -> None:
     gpu = first_gpu()
     with tempfile.TemporaryDirectory() as folder:
-        code = cubins.read(cubins.compile_into(Path(folder), gpu.target, CLASSES))
+        code = cubins.read(cubins.compile_into(Path(folder, "code"), gpu.target, variants(CLASSES)))
     kernels = TritonKernels(cubins.CubinLaunch(gpu, code), gpu)
     rivals = [{m: rival(m, mode) for m in MATHS} for mode in (None, "default", "reduce-overhead")]
     for steps in rivals:

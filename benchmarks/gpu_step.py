@@ -1,10 +1,11 @@
 """A whole learning step on an NVIDIA GPU, against frozen inference and PyTorch's Tent.
 
-    python benchmarks/gpu_step.py resnet18 resnet50
+    python benchmarks/gpu_step.py resnet18 resnet50 mobilenetv3_large_100
 
-Each contender runs alone in a process of its own, from a 224 x 224 frame on the host to an answer
-on the host. Weights are random. GPU memory is the fall in what the driver has free, so it includes
-the CUDA context and libraries, and nothing else may use the GPU meanwhile.
+Each contender runs alone in a process of its own, from a 224 x 224 frame's bytes on the host to an
+answer on the host, learning included. The rivals are at their best: float16, normalising on the
+GPU, and recorded as one CUDA graph. Weights are random. GPU memory is the fall in what the driver
+has free, so it includes the CUDA context and libraries, and nothing else may use the GPU meanwhile.
 """
 
 import json
@@ -19,61 +20,113 @@ from pathlib import Path
 
 import numpy as np
 
-from contenders import LR, Step, as_input, peak_mb, pytorch
+from contenders import LR, Step, peak_mb
 
+MODELS = ["resnet18", "resnet50", "mobilenetv3_large_100"]
 WARM_UP, FRAMES, SIDE = 30, 300, 224
+LOSS_SCALE = 128.0  # keeps PyTorch's float16 gradients from underflowing
+OURS, RIVAL = "edge-tta", "PyTorch Tent"
 
 
-def frozen(folder: str, graphs: bool) -> Step:
+def frozen(folder: str, channels_last: bool) -> Step:
     import onnxruntime
 
     onnxruntime.preload_dlls()
-    provider = "CUDAExecutionProvider", {"enable_cuda_graph": int(graphs)}
+    provider = "CUDAExecutionProvider", {"enable_cuda_graph": 1, "prefer_nhwc": int(channels_last)}
     session = onnxruntime.InferenceSession(f"{folder}/frozen.onnx", providers=[provider])
     assert provider[0] in session.get_providers()
-    binding, values = session.io_binding(), []
-    for tensor in (*session.get_inputs(), *session.get_outputs()):
-        values.append(
-            onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(tensor.shape, "f4"), "cuda")
-        )
-    binding.bind_ortvalue_input(session.get_inputs()[0].name, values[0])
-    binding.bind_ortvalue_output(session.get_outputs()[0].name, values[1])
+    (source,), (target,) = session.get_inputs(), session.get_outputs()
+    pixels, logits = (
+        onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(tensor.shape, dtype), "cuda")
+        for tensor, dtype in ((source, np.uint8), (target, np.float16))
+    )
+    binding = session.io_binding()
+    binding.bind_ortvalue_input(source.name, pixels)
+    binding.bind_ortvalue_output(target.name, logits)
 
     def step(frame: np.ndarray) -> int:
-        values[0].update_inplace(as_input(frame))
+        pixels.update_inplace(frame[None])
         session.run_with_iobinding(binding)
-        return int(values[1].numpy().argmax())
+        return int(logits.numpy().argmax())
 
     return step
 
 
-def ours(folder: str, precision: str, graphs: bool) -> Step:
+def ours(folder: str, precision: str, recorded: bool) -> Step:
     import edge_tta
 
-    model = edge_tta.load(f"{folder}/{precision}.tta", "cuda", "triton", cuda_graphs=graphs)
+    model = edge_tta.load(f"{folder}/{precision}.tta", "cuda", "triton", cuda_graphs=recorded)
+    assert model._engine.graphs["backward"].programs, "these are the stock graphs"
     camera = model.adapter("tent", window=1, lr=LR)
+    frames = iter(range(1, WARM_UP + FRAMES + 1))
 
     def step(frame: np.ndarray) -> int:
-        before = camera.stats.updates
         index = camera(frame).index
-        assert camera.stats.updates > before
+        if (count := next(frames)) == WARM_UP + FRAMES:
+            assert camera.stats.updates == count, "some frames took no step"
         return index
 
     return step
 
 
+def from_bytes(name: str):
+    """The model, taking a batch of frames as they lie in memory, which is channels last."""
+    import timm
+    import torch
+
+    class FromBytes(torch.nn.Sequential):
+        def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+            return self[0]((pixels.half() / 255).permute(0, 3, 1, 2))
+
+    torch.manual_seed(0)
+    return FromBytes(timm.create_model(name)).eval().requires_grad_(False).half()
+
+
 def pytorch_tent(folder: str, name: str) -> Step:
-    return pytorch(name, "tent", device="cuda")
+    """BatchNorm stays in eval mode and in float32, and streams no statistics."""
+    import torch
+
+    torch.backends.cudnn.benchmark = True
+    module = from_bytes(name).to("cuda", memory_format=torch.channels_last)
+    norms = [layer.float() for layer in module.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    theta = [tensor.requires_grad_() for layer in norms for tensor in (layer.weight, layer.bias)]
+    optimiser = torch.optim.SGD(theta, LR / LOSS_SCALE, momentum=0.9, fused=True)
+    staged = torch.zeros(1, SIDE, SIDE, 3, dtype=torch.uint8).pin_memory()
+    pixels = staged.cuda()
+
+    def learn() -> torch.Tensor:
+        optimiser.zero_grad()
+        logits = module(pixels).float()
+        (-LOSS_SCALE * logits.softmax(1) * logits.log_softmax(1)).sum().backward()
+        optimiser.step()
+        return logits.argmax()
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # a capture must be warmed up off the default one
+        for _ in range(3):
+            learn()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        answer = learn()
+    torch.cuda.empty_cache()
+
+    def step(frame: np.ndarray, _alive: object = (module, optimiser)) -> int:
+        staged.numpy()[0] = frame
+        pixels.copy_(staged, non_blocking=True)
+        graph.replay()
+        return int(answer)
+
+    return step
 
 
 def contenders(name: str) -> dict[str, tuple[Callable[..., Step], tuple]]:
     return {
-        "frozen": (frozen, (False,)),
-        "frozen, CUDA graph": (frozen, (True,)),
-        "edge-tta": (ours, ("fp32", False)),
-        "edge-tta, CUDA graphs": (ours, ("fp32", True)),
-        "edge-tta, fp16, CUDA graphs": (ours, ("fp16", True)),
-        "PyTorch Tent": (pytorch_tent, (name,)),
+        "frozen, channels first": (frozen, (False,)),
+        "frozen, channels last": (frozen, (True,)),
+        OURS: (ours, ("fp16", True)),
+        f"{OURS}, unrecorded": (ours, ("fp16", False)),
+        f"{OURS}, fp32": (ours, ("fp32", True)),
+        RIVAL: (pytorch_tent, (name,)),
     }
 
 
@@ -90,45 +143,57 @@ def contend(name: str, title: str, folder: str) -> None:
     sys.stdin.read()
 
 
-def main(names: list[str]) -> None:
+def write_models(name: str, folder: str, target: str) -> None:
     import timm
+    import torch
 
     from edge_tta.export import export
+
+    example = (torch.zeros(1, SIDE, SIDE, 3, dtype=torch.uint8),)
+    frozen_file = Path(folder, "frozen.onnx")
+    torch.onnx.export(from_bytes(name), example, frozen_file, dynamo=False, opset_version=17)
+    module, pixels = timm.create_model(name).eval(), {"mean": (0,), "std": (1,), "crop": 1}
+    for precision in ("fp32", "fp16"):
+        path = Path(folder, f"{precision}.tta")
+        export(module, path, size=SIDE, targets=target, precision=precision, **pixels)
+
+
+def measure(name: str, title: str, folder: str, free_mb: Callable[[], float]) -> list[float]:
+    """Milliseconds, and the GPU's and the host's megabytes."""
+    command = [sys.executable, __file__, "--contend", name, title, folder]
+    before, pipe = free_mb(), subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+        line = next((each for each in process.stdout if re.match(r"\[\d", each)), None)
+        if line is None:
+            sys.exit(f"{title} failed on {name}.")
+        ms, host = json.loads(line)
+        return [ms, before - free_mb(), host]
+
+
+def main(names: list[str]) -> None:
     from edge_tta.kernels.cuda import first_gpu
     from machine import describe_machine
-    from turns import write_frozen
 
     gpu = first_gpu()
 
     def free_mb() -> float:
-        return gpu.driver.cuMemGetInfo()[1] / 2**20
+        return gpu.results("cuMemGetInfo")[0] / 2**20
 
     print(f"{gpu.name}; {describe_machine('onnxruntime-gpu', 'torch')}\n")
-    print("| Model | | ms | x frozen | GPU MB | host MB |\n|---|---|---|---|---|---|")
+    print("| Model | | ms | x best frozen | x PyTorch | GPU MB | host MB |")
+    print("|---|---|---|---|---|---|---|")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            module = timm.create_model(name).eval()
-            write_frozen(module, Path(folder, "frozen.onnx"))
-            for precision in ("fp32", "fp16"):
-                path = Path(folder, f"{precision}.tta")
-                export(module, path, size=SIDE, crop=1, targets=gpu.target, precision=precision)
-            times = []
-            for title in contenders(name):
-                command = [sys.executable, __file__, "--contend", name, title, folder]
-                before, pipe = free_mb(), subprocess.PIPE
-                with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
-                    line = next((each for each in process.stdout if re.match(r"\[\d", each)), None)
-                    if line is None:
-                        print(f"| {name} | {title} | failed | | | |", flush=True)
-                        continue
-                    (ms, host), used = json.loads(line), before - free_mb()
-                times.append(ms)
-                figures = f"{ms:.2f} | {ms / times[0]:.1f} | {used:.0f} | {host:.0f}"
-                print(f"| {name} | {title} | {figures} |", flush=True)
+            write_models(name, folder, gpu.target)
+            rows = {title: measure(name, title, folder, free_mb) for title in contenders(name)}
+        best = min(ms for title, (ms, *_) in rows.items() if title.startswith("frozen"))
+        for title, (ms, used, host) in rows.items():
+            times = f"{ms:.2f} | {ms / best:.2f} | {ms / rows[RIVAL][0]:.2f}"
+            print(f"| {name} | {title} | {times} | {used:.0f} | {host:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--contend"]:
         contend(*sys.argv[2:])
     else:
-        main(sys.argv[1:] or ["resnet18", "resnet50"])
+        main(sys.argv[1:] or MODELS)

@@ -83,6 +83,8 @@ class Gpu(Driver, Memory):
 
     def release(self, free: str, address: int) -> None:
         """Free memory once queued work has finished with it."""
+        if self.is_inherited:
+            return
         with self.lock:
             self._garbage.append((free, address))
             if not self._queue.busy:  # else the collector has interrupted it, perhaps in a capture

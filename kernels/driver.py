@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from typing import Any
 
@@ -16,7 +17,7 @@ class Driver:
     failure = GpuError  # what a call raises; a caller may put a subclass of its own here
 
     def __init__(self, driver: Any) -> None:
-        self.driver = driver
+        self.driver, self._process = driver, os.getpid()
         # Held for each call, so that nothing enters the stream while a CUDA graph is captured.
         self.lock = threading.RLock()
         self._checked("cuInit", 0)
@@ -31,6 +32,11 @@ class Driver:
         )
         self.target = f"sm_{major}{minor}"
         self.stream = self.call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+    @property
+    def is_inherited(self) -> bool:
+        """By a forked child, in which CUDA does not work, and whose parent owns the memory."""
+        return os.getpid() != self._process
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Returns the call's last result, if it has any."""

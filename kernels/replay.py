@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import struct
 import threading
 import weakref
@@ -217,7 +216,12 @@ class Recording:
         self._gpu.call("cuGraphLaunch", self._replay, self._gpu.stream)
 
     def _own(self, destroy: str, handle: Any) -> None:
-        weakref.finalize(self, functools.partial(self._gpu.call, destroy, handle)).atexit = False
+        weakref.finalize(self, _destroy, self._gpu, destroy, handle).atexit = False
+
+
+def _destroy(gpu: Driver, call: str, handle: Any) -> None:
+    if not gpu.is_inherited:
+        gpu.call(call, handle)
 
 
 def _capture(gpu: Driver, sequence: Sequence[Work]) -> tuple[Any, list[Any]]:

@@ -8,18 +8,18 @@ from edge_tta.kernels.triton_backend import variants
 from edge_tta.kernels.triton_compile import compile_program, use_old_assembler
 
 
-def entry_point(name, block, target):
-    compiled = compile_program(name, block, target)
+def entry_point(key, target):
+    compiled, (name, block) = compile_program(key, target), key.split("/")
     ptx = compiled.asm["ptx"]
     parameters = re.search(rf"\.entry {name}\((.*?)\)", ptx, re.DOTALL)[1]
-    return {
+    return name, {
         "target": re.search(r"\.target (sm_\d+)", ptx)[1],
         "types": re.findall(r"\.param \.(\w+)", parameters),
         "threads": int(re.search(r"\.reqntid (\d+)", ptx)[1]),
         "shared": compiled.metadata.shared,
-        "block": block,
+        "block": int(block),
     }
 
 
 use_old_assembler()
-print(json.dumps({t: {n: entry_point(n, b, t) for n, b in variants(10)} for t in sys.argv[1:]}))
+print(json.dumps({t: dict(entry_point(key, t) for key in variants(10)) for t in sys.argv[1:]}))

@@ -15,10 +15,10 @@ tests() {
 sanitize() {
     for tool in memcheck racecheck initcheck synccheck; do
         compute-sanitizer --tool "$tool" --error-exitcode 1 --target-processes application-only \
-            "$python" -m pytest -q -m gpu tests/test_kernels.py tests/test_losses.py
+            "$python" -m pytest -q -m gpu tests/test_{kernels,losses,network_kernels}.py
     done
     compute-sanitizer --error-exitcode 1 --target-processes application-only \
-        "$python" -m pytest -q -k "cpu-cubins" tests/test_devices.py tests/test_traces.py
+        "$python" -m pytest -q -k "cubins" tests/test_{devices,traces,cuda_graphs}.py
 }
 
 benchmark() {

@@ -13,7 +13,7 @@ import edge_tta
 from edge_tta.devices.cuda import NO_PROVIDER, has_provider
 from edge_tta.kernels import cubins
 from edge_tta.kernels.cuda import GpuError, first_gpu
-from edge_tta.kernels.triton_backend import TritonKernels
+from edge_tta.kernels.triton_backend import TritonKernels, variants
 
 SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 
@@ -47,20 +47,22 @@ def on_gpu(value, missing=NO_GPU):
 # Each way to run the loop: `load`'s device and kernels. "cubins" is "triton", not interpreted.
 REAL_PAIRS = [
     on_gpu("cpu-cubins"),
-    *(on_gpu(pair, NO_CUDA) for pair in ("cuda-cubins", "cuda-numpy", "cuda-cubins-graphs")),
+    *(on_gpu(pair, NO_CUDA) for pair in ("cuda-cubins", "cuda-numpy", "cuda-cubins-unrecorded")),
 ]
 WEBGPU = pytest.param("webgpu-numpy", marks=[needs_webgpu, *([] if NO_GPU else [pytest.mark.gpu])])
 PAIRS = ["cpu-triton", WEBGPU, *REAL_PAIRS]
 
 
 def load_on(pair, bundle):
-    device, kernels, *graphs = pair.split("-")
+    device, kernels, *unrecorded = pair.split("-")
     with pytest.MonkeyPatch.context() as patch:
         if kernels == "cubins":
             patch.delenv("TRITON_INTERPRET")
         name = kernels.replace("cubins", "triton")
-        model = edge_tta.load(bundle, device, name, threads=1, cuda_graphs=bool(graphs))
+        model = edge_tta.load(bundle, device, name, threads=1, cuda_graphs=not unrecorded)
     assert (model.device, model.kernels) == (device, name)
+    if kernels != "numpy" and pair != "cpu-cubins":  # and not the stock graphs, after a warning
+        assert model._engine.graphs["backward"].programs
     launch = getattr(model._source.kernels, "launch", None)
     assert isinstance(launch, cubins.CubinLaunch) == (kernels == "cubins")
     return model
@@ -69,8 +71,11 @@ def load_on(pair, bundle):
 @functools.cache
 def cubin_kernels():
     """With the blocks for each head that the kernel tests use."""
-    gpu, code = first_gpu(), {}
-    with tempfile.TemporaryDirectory() as folder:
-        for classes in (1000, 1025):
-            code |= cubins.read(cubins.compile_into(Path(folder), gpu.target, classes))
+    gpu = first_gpu()
+    code = compiled({*variants(1000), *variants(1025)}, gpu.target)
     return TritonKernels(cubins.CubinLaunch(gpu, code), gpu)
+
+
+def compiled(keys, target):
+    with tempfile.TemporaryDirectory() as folder:
+        return cubins.read(cubins.compile_into(Path(folder, "code"), target, keys))

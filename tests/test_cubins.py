@@ -17,9 +17,11 @@ from edge_tta import EdgeTTAError
 from edge_tta.bundle import Bundle
 from edge_tta.devices import choice, cuda
 from edge_tta.devices.cpu import Device
+from edge_tta.devices.cuda_graphs import FUSED, STOCK
 from edge_tta.engine import Engine
-from edge_tta.kernels import cubins, interface, triton_catalogue
+from edge_tta.kernels import cubins, interface, network, triton_catalogue
 from edge_tta.kernels.cuda import Gpu, GpuError
+from edge_tta.kernels.replay import Pass, Recorder
 from edge_tta.model import Model
 from fake_driver import FakeDriver, Status
 from support import export_module, frames
@@ -54,11 +56,12 @@ def all_on(gpu, bundle):
     class OnTheStream(Device):
         def bind(self, *arguments):
             run = super().bind(*arguments)
-            return lambda: gpu.driver.queue.append(run)
+            work = Pass(lambda: gpu.driver.on_stream(run), recorder)
+            return lambda: gpu.queue(work)
 
-    device, opened = OnTheStream(), Bundle.read(bundle)
+    device, opened, recorder = OnTheStream(), Bundle.read(bundle), Recorder(True, pytest.fail)
     device.memory = gpu
-    return Model(Engine(opened, 1, device), choice.open_kernels(opened, "auto", "cuda"))
+    return Model(Engine(opened, 1, device, STOCK), choice.open_kernels(opened, "auto", "cuda"))
 
 
 def without_triton(monkeypatch):
@@ -70,13 +73,14 @@ def test_the_launcher_packs_what_the_ptx_takes(target, bundle, entries):
     code = cubins.read(bundle / cubins.file_name(target))
     driver = FakeDriver(entries[target])
     driver.interpret = False
-    launch = cubins.CubinLaunch(Gpu(driver), code)
-    assert {name for name, _ in code} == entries[target].keys()
+    launch = cubins.CubinLaunch(gpu := Gpu(driver), code)
+    assert {key.partition("/")[0] for key in code} == entries[target].keys()
     for name, entry in entries[target].items():
         assert entry["target"] == target
         examples = {"u64": 0x7F00_0000_0000, "u32": -1000, "f32": 0.25}
         arguments = [examples[kind] + index for index, kind in enumerate(entry["types"][:-2])]
         launch(name, entry["block"], 1, *arguments)
+        gpu.wait()
         assert driver.launched.pop() == (name, arguments)
 
 
@@ -111,14 +115,59 @@ def test_what_a_frame_asks_of_the_gpu(method, window, gpu, bundle, monkeypatch):
         # Reports are written straight to the host, so only auto's centre is ever downloaded.
         downloads += counts["cuMemcpyDtoHAsync"]
         if method != "sar" or passes == 1:
-            assert counts["cuMemcpyHtoDAsync"] == 1
+            assert counts["uploads"] == 1
             outlier = camera._loop.recipe.parameters.weight < 1
-            assert 1 <= counts["cuLaunchKernel"] <= 4 + outlier
+            assert 1 <= counts["launches"] <= 4 + outlier
             # ASR's source model has a verdict of its own, on every second frame.
             verdicts = passes if method == "eata" and before.learned_frames % 2 == 0 else 1
             assert 1 <= counts["waits"] - counts["cuMemcpyDtoHAsync"] <= 1 + verdicts
     assert downloads <= (len(clean) // 16 if method == "auto" else 0)
     assert camera.stats.updates == twin.stats.updates > 0
+
+
+@pytest.mark.parametrize(("method", "window"), [("tent", 1), ("eata", 3)])
+def test_a_steady_frame_is_one_upload_and_two_replays(method, window, gpu, bundle):
+    """Two cameras take turns, so every address and rate in a recording has to be revised."""
+    models = all_on(gpu, bundle), edge_tta.load(bundle, "cpu", "numpy", 1)
+    pairs = [[m.adapter(method, window=window, lr=lr) for m in models] for lr in (0.01, 0.003)]
+    counts, replayed = gpu.driver.counts, []
+    for index, frame in enumerate(frames(48)):
+        camera, twin = pairs[index % 2]
+        counts.clear()
+        np.testing.assert_allclose(camera(frame).logits, twin(frame).logits, atol=2e-3)
+        direct = counts["cuLaunchKernel"] + counts["cuMemcpyHtoDAsync"]
+        replayed.append((counts["uploads"], counts["cuGraphLaunch"], direct) == (1, 2, 0))
+    assert all(replayed[-12:])
+    for camera, twin in pairs:
+        assert camera.stats.updates
+        np.testing.assert_allclose(camera.parameters, twin.parameters, atol=1e-4)
+
+
+def test_a_budget_makes_only_its_own_stream_wait_for_passes(gpu, bundle):
+    model, waits = all_on(gpu, bundle), []
+    plain, budgeted = model.adapter("tent"), model.adapter("tent", budget=1000)
+    for camera in (budgeted, plain, budgeted, plain):
+        before = gpu.waits
+        camera.predict(frames(4)[len(waits)])
+        waits.append(gpu.waits - before)
+    assert waits[2:] == [2, 1]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_bundle_has_code_for_its_graphs_and_none_of_this_machines_paths(target, bundle):
+    code = cubins.read(bundle / cubins.network_file_name(target))
+    assert sorted(code) == FUSED.programs(Bundle.read(bundle).manifest.graphs)
+    for name in cubins.file_name(target), cubins.network_file_name(target):
+        assert str(Path(cubins.__file__).parent).encode() not in (bundle / name).read_bytes()
+
+
+def test_the_networks_abi_is_raised_when_its_programs_change():
+    """If one takes or does anything new, raise network.ABI. Then record both here."""
+    folder = Path(network.__file__).parent
+    names = "activations", "layers", "sites", "tiles"
+    sources = b"".join((folder / f"{name}.py").read_bytes() for name in names)
+    assert (network.TOTAL_WIDTH, len(network.Activation)) == (128, 8)
+    assert (network.ABI, hashlib.sha256(sources).hexdigest()[:12]) == (1, "84c37e344a20")
 
 
 def test_gpu_memory_is_freed_with_its_adapter(gpu, bundle):
@@ -150,6 +199,7 @@ def test_graphs_on_the_cpu_with_kernels_on_the_gpu(method, gpu, bundle):
 def test_missing_code_is_compiled_if_triton_is_here(gpu, batch_bundle, caplog):
     with caplog.at_level("INFO", "edge_tta"):
         assert edge_tta.load(batch_bundle, "cpu", "triton").kernels == "triton"
+    gpu.wait()
     assert "Compiling" in caplog.text and gpu.driver.launched
 
 
@@ -164,18 +214,19 @@ def test_missing_code_says_how_to_get_it(cause, gpu, bundle, batch_bundle, monke
     assert "--target sm_87" in caplog.text
 
 
-def test_code_from_before_spreads_still_runs(gpu, bundle, tmp_path, monkeypatch, caplog):
+def test_code_of_abi_1_is_never_launched(gpu, bundle, tmp_path, monkeypatch, caplog):
     copy = shutil.copytree(bundle, tmp_path / "copy.tta")
     read, path = Bundle.read(copy), copy / cubins.file_name("sm_87")
     code = cubins.read(path)
-    # Those of the release with that ABI.
-    assert code["stage", 256].layout == "PPPPPifiPfPiiPPPPPP"
     with monkeypatch.context() as patch:
-        patch.setattr(cubins, "ABI", cubins.SPREADLESS_ABI)
+        patch.setattr(cubins, "ABI", 1)
         cubins.write(path, code)
-    Bundle.write(copy, read.manifest, read.arrays)
-    assert edge_tta.load(copy, "cpu", "triton").kernels == "triton"
-    assert "outliers. Export it again with `--target sm_87`" in caplog.text
+    older = Bundle.write(copy, read.manifest, read.arrays)
+    with caplog.at_level("INFO", "edge_tta"):
+        assert choice.open_kernels(older, "auto", "cuda").name == "triton"
+    assert "Compiling, since the bundle's code for sm_87 is for another release" in caplog.text
+    without_triton(monkeypatch)
+    assert choice.open_kernels(older, "auto", "cuda").name == "numpy"
 
 
 def test_damaged_code_is_never_loaded(bundle, tmp_path):

@@ -84,13 +84,13 @@ def test_cuda_without_a_gpu_exits_2_and_auto_says_why(batch_bundle, tmp_path):
 
 
 def test_auto_warns_when_a_cuda_build_cannot_use_its_gpu(batch_bundle, monkeypatch, caplog):
-    def broken(graphs):
+    def broken(*settings):
         raise edge_tta.EdgeTTAError("cuDNN is missing")
 
     monkeypatch.setattr(cuda, "has_provider", lambda: True)
     monkeypatch.setattr(cuda, "Cuda", broken)
     with caplog.at_level("INFO", "edge_tta"):
-        assert choice.open_engine(Bundle.read(batch_bundle), "auto", 1, False).device == "cpu"
+        assert choice.open_engine(Bundle.read(batch_bundle), "auto", "auto", 1, True).device == "cpu"
     warning, chosen = caplog.records
     assert (warning.levelname, warning.message) == ("WARNING", "Cannot use cuda: cuDNN is missing.")
     assert chosen.message == "Device auto chose cpu: CUDA does not work here."

@@ -112,5 +112,7 @@ def test_the_wheel_is_for_any_platform_with_or_without_a_compiler(compiler, tmp_
     )
     assert done.returncode == 0, done.stderr
     (wheel,) = tmp_path.glob("dist/*-py3-none-any.whl")
-    shipped = f"edge_tta/kernels/native/{native.LIBRARY.name}" in zipfile.ZipFile(wheel).namelist()
-    assert shipped == (compiler == "cc") == ("not compiled" not in done.stdout + done.stderr)
+    for library in native.LIBRARY, native.LAUNCHER:
+        shipped = f"edge_tta/kernels/native/{library.name}" in zipfile.ZipFile(wheel).namelist()
+        warned = f"{library.name} was not compiled" in done.stdout + done.stderr
+        assert shipped == (compiler == "cc") != warned

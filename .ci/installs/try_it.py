@@ -12,6 +12,7 @@ from pathlib import Path
 import edge_tta  # first, since it turns ONNX Runtime's telemetry off
 
 # isort: split
+import av
 import cv2
 import numpy as np
 import onnx
@@ -58,7 +59,8 @@ def check_contents():
     for name in "py.typed", "service/page.html", "kernels/triton_programs.py":
         assert (package / name).is_file(), f"{name} was not shipped"
     if native.is_supported() and shutil.which("cc"):
-        onnxruntime.SessionOptions().register_custom_ops_library(str(native.LIBRARY))
+        for library in native.sources():
+            onnxruntime.SessionOptions().register_custom_ops_library(str(library))
 
 
 def check_a_video():
@@ -107,5 +109,6 @@ if "--extras" in sys.argv:
     check_missing_extras()
 print(
     f"Exported and adapted on {platform.machine()}, with Python {platform.python_version()}, "
-    f"NumPy {np.__version__}, ONNX Runtime {onnxruntime.__version__} and OpenCV {cv2.__version__}."
+    f"NumPy {np.__version__}, ONNX Runtime {onnxruntime.__version__}, "
+    f"OpenCV {cv2.__version__} and PyAV {av.__version__}."
 )

@@ -80,7 +80,12 @@ class Cuda(Device):
             options.enable_profiling, options.profile_file_prefix = True, f"{folder.name}/profile"
         with self.gpu.lock:
             session = onnxruntime.InferenceSession(
-                path, options, [(PROVIDER, self._settings)], enable_fallback=False
+                path,
+                options,
+                [(PROVIDER, self._settings)],
+                enable_fallback=False,
+                # It makes Splits of unequal parts, which upload a table in every pass.
+                disabled_optimizers={"GatherSliceToSplitFusion"},
             )
         if PROVIDER not in session.get_providers():  # it falls back to the CPU without a word
             raise EdgeTTAError(

@@ -3,7 +3,8 @@
 1. ConvTranspose has the same padding at both ends. The provider leaves any other to the CPU.
 2. Concat and Split have few parts, all of one size. Others upload a table in every pass.
 3. A float16 site is a Mul and an Add. BatchNormalization would cast its four vectors each time.
-4. A tensor that is added to another is not expanded first.
+4. MatMul has as many matrices on each side. To broadcast, it would upload their addresses.
+5. A tensor that is added to another is not expanded first.
 """
 
 from __future__ import annotations
@@ -36,15 +37,16 @@ def use_provider_forms(graph: ir.Graph) -> None:
     b = Builder(graph, f"gpu/forms/{graph.name}")
     for node in list(graph):
         rewrite = None if node.domain else _REWRITES.get(node.op_type)
-        known = all(_has_shape(value) for value in (*node.inputs[:1], *node.outputs))
+        known = all(_sizes(value) is not None for value in (*node.inputs[:1], *node.outputs))
         results = rewrite(b, node) if rewrite and known else []
         for old, new in zip(node.outputs, results, strict=False):
             succeed(old, shaped(new, shape_of(old), old.dtype))
     tidy(graph)
 
 
-def _has_shape(value: ir.Value | None) -> bool:
-    return value is not None and value.shape is not None and value.shape.is_static()
+def _sizes(value: ir.Value | None) -> tuple[int, ...] | None:
+    shape = value and (value.shape if value.const_value is None else value.const_value.shape)
+    return shape.numpy() if isinstance(shape, ir.Shape) and shape.is_static() else None
 
 
 def _even_pads(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -75,13 +77,14 @@ def _runs(values: Sequence[ir.Value], axis: int) -> Iterator[tuple[int, int, lis
 
 
 def _length(value: ir.Value, axis: int) -> int:
-    constant = constant_of(value)
-    return int((shape_of(value) if constant is None else constant.shape)[axis])
+    sizes = _sizes(value)
+    assert sizes is not None
+    return sizes[axis]
 
 
 def _equal_concats(b: Builder, node: ir.Node) -> list[ir.Value]:
     shape, axis, parts = shape_of(node.outputs[0]), attribute(node, "axis"), operands_of(node)
-    if not all(_has_shape(value) or value.const_value is not None for value in parts):
+    if None in map(_sizes, parts):
         return []
     runs = list(_runs([value for value in parts if _length(value, axis)], axis))
     if len(runs) < 2 or node.outputs[0].dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
@@ -113,16 +116,28 @@ def _half_site(b: Builder, node: ir.Node) -> list[ir.Value]:
     neutral = np.all(constant_of(mean) == 0) and np.all(constant_of(variance) == 1)
     if x.dtype != ir.DataType.FLOAT16 or not neutral or attribute(node, "epsilon", 1e-5):
         return []
-    column = [-1, *[1] * (len(shape_of(x)) - 2)]
+    column = [-1, *[1] * (len(shape_of(node.outputs[0])) - 2)]
     result = b.op("Mul", x, b.op("Reshape", scale, column))
     if not np.all(constant_of(shift) == 0):
         result = b.op("Add", result, b.op("Reshape", shift, column))
     return [result]
 
 
+def _equal_batches(b: Builder, node: ir.Node) -> list[ir.Value]:
+    factors, batch = operands_of(node), shape_of(node.outputs[0])[:-2]
+    shapes = [_sizes(value) for value in factors]
+    if any(shape is None or len(shape) < 3 for shape in shapes):
+        return []
+    whole = [
+        b.op("Expand", value, [*batch, 1, 1]) if shape and shape[:-2] != batch else value
+        for value, shape in zip(factors, shapes, strict=True)
+    ]
+    return [] if whole == factors else [b.op("MatMul", *whole)]
+
+
 def _broadcast_add(b: Builder, node: ir.Node) -> list[ir.Value]:
     for one, other in itertools.permutations(operands_of(node)):
-        if (expand := made_by(one, "Expand")) and other.shape == node.outputs[0].shape:
+        if (expand := made_by(one, "Expand")) and _sizes(other) == shape_of(node.outputs[0]):
             return [b.op("Add", other, operand(expand, 0))]
     return []
 
@@ -132,5 +147,6 @@ _REWRITES = {
     "Concat": _equal_concats,
     "Split": _equal_splits,
     "BatchNormalization": _half_site,
+    "MatMul": _equal_batches,
     "Add": _broadcast_add,
 }
