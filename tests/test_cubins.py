@@ -60,7 +60,7 @@ def all_on(gpu, bundle):
             return lambda: gpu.queue(work)
 
     device, opened, recorder = OnTheStream(), Bundle.read(bundle), Recorder(True, pytest.fail)
-    device.memory = gpu
+    device.memory, device.wait = gpu, gpu.wait
     return Model(Engine(opened, 1, device, STOCK), choice.open_kernels(opened, "auto", "cuda"))
 
 

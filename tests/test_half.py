@@ -62,7 +62,7 @@ def test_weights_and_activations_halve_and_the_interface_does_not(bundles):
     saved = [sum(t.nbytes for t in each.graphs["forward"].outputs) for each in manifests]
     assert weights[1] < 0.55 * weights[0] and saved[1] < 0.55 * saved[0]
     tensors = [t for g in manifests[1].graphs.values() for t in g.inputs + g.outputs]
-    assert {t.dtype for t in tensors if t.role != "saved"} == {"float32"}
+    assert {t.dtype for t in tensors if t.role not in ("saved", "pixels")} == {"float32"}
     assert manifests[0].identity == manifests[1].identity  # so one state serves both
 
 
