@@ -23,7 +23,7 @@ def leaky_relu(b: Backward, r: Request) -> ir.Value:
 def prelu(b: Backward, r: Request) -> ir.Value:
     alpha = r.constant(1)
     slope = b.op("Add", b.op("Mul", b.step(r.input()), np.asarray(1 - alpha)), alpha)
-    return b.op("Mul", r.dy, slope)
+    return r.unbroadcast(b.op("Mul", r.dy, slope))
 
 
 def elu(b: Backward, r: Request) -> ir.Value:
@@ -93,10 +93,11 @@ def gelu(b: Backward, r: Request) -> ir.Value:
 
 
 def _exponential_unit(b: Backward, r: Request, alpha: float, gamma: float) -> ir.Value:
-    """The slope is gamma above 0, and y + gamma alpha below."""
+    """The slope is gamma where x is above 0, and y + gamma alpha below."""
     y = r.output()
+    signed = y if alpha >= 0 and gamma >= 0 else r.input()  # y has x's sign, and is saved anyway
     below = b.op("Add", y, gamma * alpha)
-    slope = b.op("Add", below, b.op("Mul", b.step(y), b.op("Sub", gamma, below)))
+    slope = b.op("Add", below, b.op("Mul", b.step(signed), b.op("Sub", gamma, below)))
     return b.op("Mul", r.dy, slope)
 
 

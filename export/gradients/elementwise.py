@@ -40,7 +40,8 @@ def negate(b: Backward, r: Request) -> ir.Value:
 
 def power(b: Backward, r: Request) -> ir.Value:
     exponent = r.constant(1).astype(np.float32)
-    slope = b.op("Mul", b.op("Pow", r.input(), np.asarray(exponent - 1, np.float32)), exponent)
+    lowered = np.where(exponent == 0, exponent, exponent - 1)  # 0 times 0 ** -1 would be NaN
+    slope = b.op("Mul", b.op("Pow", r.input(), lowered.astype(np.float32)), exponent)
     return r.unbroadcast(b.op("Mul", r.dy, slope))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -14,9 +16,15 @@ def identity(b: Backward, r: Request) -> ir.Value:
     return r.dy
 
 
+def dropout(b: Backward, r: Request) -> ir.Value:
+    if r.constant(2, False):
+        raise NoRule("in training mode")
+    return r.dy
+
+
 def cast(b: Backward, r: Request) -> ir.Value | None:
     source, target = operand(r.node, 0), r.node.outputs[0]
-    if source.dtype == ir.DataType.BOOL:
+    if r.index > 0 or source.dtype == ir.DataType.BOOL:
         return None
     if source.dtype != target.dtype and not made_by(source, "ConvInteger", "MatMulInteger"):
         raise NoRule("to or from a type other than float32")
@@ -39,21 +47,32 @@ def concat(b: Backward, r: Request) -> ir.Value:
 
 
 def split(b: Backward, r: Request) -> ir.Value:
-    pieces = [
-        gradient or b.op("Expand", 0.0, shape_of(output))
-        for output, gradient in zip(r.node.outputs, r.output_gradients, strict=True)
+    """An output that nothing reads has no known shape, so the sizes come from the settings."""
+    shape, count = r.input_shape, len(r.node.outputs)
+    axis = r.attribute("axis", 0) % len(shape)
+    equal = math.ceil(shape[axis] / count)
+    sizes = r.constant(1, []).tolist() or [
+        *[equal] * (count - 1),
+        shape[axis] - equal * (count - 1),
     ]
-    return b.op("Concat", *pieces, axis=r.attribute("axis", 0))
+    pieces = [
+        gradient or b.op("Expand", 0.0, [*shape[:axis], size, *shape[axis + 1 :]])
+        for size, gradient in zip(sizes, r.output_gradients, strict=True)
+        if size
+    ]
+    return b.op("Concat", *pieces, axis=axis)
 
 
 def slice_(b: Backward, r: Request) -> ir.Value:
-    starts, ends = r.constant(1).tolist(), r.constant(2).tolist()
-    axes = r.constant(3, range(len(starts))).tolist()
-    steps = r.constant(4, [1] * len(starts)).tolist()
+    starts, _ = r.constant(1).tolist(), r.constant(2)
+    axes = r.constant(3, []).tolist() or range(len(starts))
+    steps = r.constant(4, []).tolist() or [1] * len(starts)
     gradient, shape = r.dy, list(r.output_shape)
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+    for axis, start, step in zip(axes, starts, steps, strict=True):
         size = r.input_shape[axis]
-        gradient = _put_back(b, gradient, shape, axis, np.arange(size)[start:end:step], size)
+        # Not Python's slice, which is empty where ONNX steps backwards from a start clamped to 0.
+        first = min(max(start + size if start < 0 else start, 0), size - 1)
+        gradient = _put_back(b, gradient, shape, axis, first + step * np.arange(shape[axis]), size)
         shape[axis] = size
     return gradient
 
@@ -86,7 +105,7 @@ def _put_back(
 ) -> ir.Value:
     """Add slice i of `gradient` at `positions[i]` of an axis of zeros that is `size` long."""
     axis %= len(shape)
-    first = int(positions[0]) if positions.size else 0
+    first = int(positions[0])
     if np.array_equal(positions, first + np.arange(positions.size)):
         return _pad(b, gradient, len(shape), [axis], [first, size - first - positions.size])
     along_axis = positions.astype(np.int64).reshape(-1, *[1] * (len(shape) - axis - 1))

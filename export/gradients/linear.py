@@ -48,6 +48,12 @@ def einsum(b: Backward, r: Request) -> ir.Value:
     letters = own.replace(".", "")
     if len(set(letters)) < len(letters) or not set(own) <= set(other + result):
         raise NoRule("that sums within one tensor")
+    sizes, others = (_label_sizes(terms[i], r.node.inputs[i]) for i in (r.index, 1 - r.index))
+    kept = _label_sizes(result, r.node.outputs[0])
+    # The product below has a size for each label that the result or the other tensor has.
+    reached = {k: size for k, size in (others | kept).items() if k in sizes or isinstance(k, int)}
+    if reached != sizes:
+        raise NoRule("that broadcasts a tensor which depends on the image, or sums within one")
     return b.op("Einsum", r.dy, r.input(1 - r.index), equation=f"{result},{other}->{own}")
 
 
@@ -55,7 +61,10 @@ def attention(b: Backward, r: Request) -> ir.Value:
     queries, keys = (shape_of(value) for value in r.node.inputs[:2])
     mask = r.node.inputs[3] if r.node.inputs[3:] else None
     plain = len(queries) == 4 and queries[1] == keys[1] and not any(r.node.inputs[4:])
-    if not plain or r.index > 2 or r.attribute("is_causal") or r.attribute("softcap"):
+    windowed = max(r.attribute(f"{side}_window_size", -1) for side in ("left", "right")) >= 0
+    padded = mask is not None and shape_of(mask)[-1] != keys[-2]  # with -inf, and not broadcast
+    special = windowed or padded or r.attribute("is_causal") or r.attribute("softcap")
+    if not plain or special or r.index > 2 or any(r.output_gradients[1:]):
         raise NoRule("in a form that language models use")
     scale = r.attribute("scale", queries[-1] ** -0.5)
     scores = b.op("Mul", b.op("MatMul", r.input(0), _transposed(b, r, 1)), scale)
@@ -69,6 +78,13 @@ def attention(b: Backward, r: Request) -> ir.Value:
     if r.index == 1:
         of_scores = b.op("Transpose", of_scores, perm=swap)
     return b.op("Mul", b.op("MatMul", of_scores, r.input(1 - r.index)), scale)
+
+
+def _label_sizes(term: str, value: ir.Value | None) -> dict[str | int, int]:
+    """The axes that an ellipsis stands for are numbered from the last, as they broadcast."""
+    shape, (ahead, _, behind) = shape_of(value), term.partition("...")
+    labels: list[str | int] = [*ahead, *range(len(shape) - len(ahead + behind), 0, -1), *behind]
+    return dict(zip(labels, shape, strict=True))
 
 
 def _transposed(b: Backward, r: Request, index: int) -> ir.Value:

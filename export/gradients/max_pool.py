@@ -10,14 +10,14 @@ import onnx_ir as ir
 from ..builder import attribute, attributes_of, made_by, only_user, operand, shape_of
 from ..sums import sum_of_products, summed
 from .context import Backward, Request
-from .windows import Window
+from .windows import Window, pooling_window
 
 
 def max_pool(b: Backward, r: Request) -> ir.Value:
     """Pools again, one axis at a time. The last axis goes first, so that of values which tie, the
     first in reading order wins, as in autograd. Channels go last, so that Gather copies rows.
     """
-    window, rank = Window.of(r.node, r.attribute("kernel_shape")), len(r.input_shape)
+    window, rank = pooling_window(r.node), len(r.input_shape)
     channels_last = [0, *range(2, rank), 1]
     x, steps = b.op("Transpose", r.input(), perm=channels_last), []
     for axis in range(rank - 2, 0, -1):

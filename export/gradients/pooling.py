@@ -10,12 +10,12 @@ import onnx_ir as ir
 
 from ..builder import shaped
 from .context import Backward, Request
-from .windows import Window, spread
+from .windows import Window, pooling_window, spread, stated_pads
 
 
 def average_pool(b: Backward, r: Request) -> ir.Value:
     kernel, channels = r.attribute("kernel_shape"), r.input_shape[1]
-    window = Window.of(r.node, kernel)
+    window = pooling_window(r.node)
     counts = [_window_counts(r, window, axis) for axis in range(len(kernel))]
     shares = (1 / functools.reduce(np.multiply.outer, counts)).astype(np.float32)
     ones = np.ones((channels, 1, *kernel), np.float32)
@@ -48,11 +48,11 @@ def _window_counts(r: Request, window: Window, axis: int) -> np.ndarray:
     low, high = 0, r.input_shape[2 + axis]
     if r.attribute("count_include_pad", 0):
         # What ceil_mode adds past the stated padding never counts.
-        stated = r.attribute("pads")
-        after = stated[len(window.span) + axis] if stated else 0
+        after = stated_pads(r.node, len(window.span))[1, axis]
         if r.attribute("auto_pad", "").startswith("SAME"):
             after = max(window.after[axis], 0)
         low, high = -window.before[axis], high + after
     starts = np.arange(r.output_shape[2 + axis]) * window.strides[axis] - window.before[axis]
     taps = starts[:, None] + np.arange(0, window.span[axis], window.dilations[axis])
-    return ((low <= taps) & (taps < high)).sum(axis=1)
+    # A dilated window can miss the input altogether.
+    return np.maximum(((low <= taps) & (taps < high)).sum(axis=1), 1)

@@ -5,6 +5,7 @@ That keeps each mode exactly as ONNX Runtime computes it.
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -32,16 +33,26 @@ def resize(b: Backward, r: Request) -> ir.Value:
         raise NoRule("that crops")
     run, gradient, rank = _runner(r), r.dy, len(r.input_shape)
     for axis, size in enumerate(r.input_shape):
-        if size == r.output_shape[axis]:
+        along = functools.partial(_along_axis, run, r.input_shape, axis)
+        # An axis can keep its size and still be resampled, as by a scale of 1.1.
+        uneven = np.random.default_rng(0).random(size, np.float32)
+        if size == r.output_shape[axis] and np.allclose(along(uneven), uneven, rtol=0, atol=1e-5):
             continue
-        probes = np.eye(size, dtype=np.float32).reshape(size, size, *[1] * (rank - axis - 1))
-        line = tuple(slice(None) if other == axis else 0 for other in range(rank))
-        columns = [run(np.broadcast_to(probe, r.input_shape).copy())[0][line] for probe in probes]
+        columns = [along(probe) for probe in np.eye(size, dtype=np.float32)]
         swap = list(range(rank))
         swap[axis], swap[-1] = swap[-1], axis
         mixed = b.op("MatMul", b.op("Transpose", gradient, perm=swap), np.stack(columns, axis=1))
         gradient = b.op("Transpose", mixed, perm=swap)
     return gradient
+
+
+def _along_axis(
+    run: runtime.Runner, shape: tuple[int, ...], axis: int, values: np.ndarray
+) -> np.ndarray:
+    """What becomes of values that vary along this axis alone."""
+    probe = np.broadcast_to(values.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+    line = tuple(slice(None) if other == axis else 0 for other in range(len(shape)))
+    return run(probe.copy())[0][line].copy()
 
 
 def _runner(r: Request) -> runtime.Runner:

@@ -39,22 +39,26 @@ def dynamic_quantize_linear(b: Backward, r: Request) -> ir.Value:
 
 
 def conv_integer(b: Backward, r: Request) -> ir.Value | None:
-    if r.index > 0:
+    if r.index > 1:
         return None
-    weights = _centred_weights(r, per_output=(-1, *[1] * (len(r.input_shape) - 1)))
+    weights = _centred_weights(r, r.constant(3, 0).reshape(-1, *[1] * (len(r.input_shape) - 1)))
     return spread(b, r.dy, weights, r.attribute("group", 1), Window.of(r.node, weights.shape[2:]))
 
 
 def matmul_integer(b: Backward, r: Request) -> ir.Value | None:
     if r.index > 1:
         return None
-    return b.op("MatMul", r.dy, _centred_weights(r, per_output=(-1,)).swapaxes(-1, -2))
+    weights = _centred_weights(r, r.constant(3, 0))
+    if min(weights.ndim, len(r.input_shape)) < 2:
+        raise NoRule("of a vector")
+    product = b.op("MatMul", r.dy, weights.swapaxes(-1, -2))
+    return b.unbroadcast(product, r.output_shape[:-2] + r.input_shape[-2:], r.input_shape)
 
 
-def _centred_weights(r: Request, per_output: tuple[int, ...]) -> np.ndarray:
+def _centred_weights(r: Request, zero_point: np.ndarray) -> np.ndarray:
     if not made_by(r.node.inputs[0], "DynamicQuantizeLinear"):
         raise NoRule("without DynamicQuantizeLinear before it")
-    return r.constant(1).astype(np.float32) - r.constant(3, 0).reshape(per_output).astype("f")
+    return r.constant(1).astype(np.float32) - zero_point.astype(np.float32)
 
 
 def _is_dynamic(value: ir.Value | None) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
-from ..builder import shaped
+from ..builder import optional_constant, shaped
 from ..sums import sum_of_products
-from .context import Backward, Request
+from .context import Backward, NoRule, Request
 
 
 def reduce_sum(b: Backward, r: Request) -> ir.Value:
@@ -21,10 +22,12 @@ def reduce_mean(b: Backward, r: Request) -> ir.Value:
 
 
 def reduce_sum_square(b: Backward, r: Request) -> ir.Value:
+    _require_axes(r)
     return b.op("Mul", _broadcast_back(b, r, b.op("Mul", r.dy, 2.0)), r.input())
 
 
 def reduce_l2(b: Backward, r: Request) -> ir.Value:
+    _require_axes(r)
     # The floor gives a vector of zeros a gradient of zeros, and not of NaNs.
     share = b.op("Div", r.dy, b.op("Max", r.output(), 1e-20))
     return b.op("Mul", _broadcast_back(b, r, share), r.input())
@@ -32,6 +35,8 @@ def reduce_l2(b: Backward, r: Request) -> ir.Value:
 
 def reduce_extreme(b: Backward, r: Request) -> ir.Value:
     """Values that tie for the largest, or the smallest, share the gradient."""
+    if r.input_shape == r.output_shape:  # to ReduceSum below, no axes would mean all of them
+        return r.dy
     distance = b.op("Abs", b.op("Sub", r.input(), _broadcast_back(b, r, r.output())))
     wins = b.op("Sub", 1.0, b.step(distance))
     share = b.op("Div", wins, b.op("ReduceSum", wins, _reduced_axes(r)))
@@ -53,6 +58,8 @@ def log_softmax(b: Backward, r: Request) -> ir.Value:
 
 def batch_normalization(b: Backward, r: Request) -> ir.Value:
     """For the form that `feed_affine` writes: mean 0, variance 1 and no epsilon."""
+    if r.attribute("epsilon", 1e-5) or not (_is_all(r, 3, 0) and _is_all(r, 4, 1)):
+        raise NoRule("with statistics of its own")
     if r.index == 0:
         zeros, ones = r.input(3), r.input(4)
         return b.op("BatchNormalization", r.dy, r.input(1), zeros, zeros, ones, epsilon=0.0)
@@ -64,8 +71,11 @@ def batch_normalization(b: Backward, r: Request) -> ir.Value:
 
 def layer_normalization(b: Backward, r: Request) -> ir.Value:
     """For the form that `find_sites` leaves: no affine, and the inverse deviation as an output."""
-    y, inverse_std = r.output(0), r.output(2)
-    axes = range(r.attribute("axis"), len(r.input_shape))
+    is_bare = _is_all(r, 1, 1) and not any(r.node.inputs[2:]) and len(r.node.outputs) == 3
+    if not is_bare or any(r.output_gradients[1:]):
+        raise NoRule("with an affine of its own, or whose statistics are used")
+    y, inverse_std, rank = r.output(0), r.output(2), len(r.input_shape)
+    axes = range(r.attribute("axis", -1) % rank, rank)
     along_y = b.op("Mul", y, b.op("ReduceMean", b.op("Mul", r.dy, y), axes))
     centred = b.op("Sub", r.dy, b.op("ReduceMean", r.dy, axes))
     return b.op("Mul", b.op("Sub", centred, along_y), inverse_std)
@@ -75,7 +85,19 @@ def _reduced_axes(r: Request) -> list[int]:
     rank = len(r.input_shape)
     if r.node.op_type == "GlobalMaxPool":
         return list(range(2, rank))
-    return [axis % rank for axis in r.constant(1, []).tolist()] or list(range(rank))
+    stated = [axis % rank for axis in r.constant(1, []).ravel().tolist()]
+    return stated if stated or r.attribute("noop_with_empty_axes") else list(range(rank))
+
+
+def _require_axes(r: Request) -> None:
+    """Some releases of ONNX Runtime then square each value, and others leave it as it is."""
+    if r.attribute("noop_with_empty_axes") and not _reduced_axes(r):
+        raise NoRule("over no axes")
+
+
+def _is_all(r: Request, index: int, number: float) -> bool:
+    constant = optional_constant(r.node, index)
+    return constant is not None and bool(np.all(constant == number))
 
 
 def _broadcast_back(b: Backward, r: Request, gradient: ir.Value) -> ir.Value:

@@ -35,7 +35,7 @@ RULES: dict[str, Rule] = {
     "Erf": activations.erf,
     "Gelu": activations.gelu,
     "Identity": layout.identity,
-    "Dropout": layout.identity,
+    "Dropout": layout.dropout,
     "Cast": layout.cast,
     "CastLike": layout.cast,
     "Reshape": layout.reshape,

@@ -76,6 +76,11 @@ def _complete(walk: _Walk) -> _Walk:
     return walk
 
 
+def _is_empty(value: ir.Value) -> bool:
+    """Such a tensor has no gradient, and to Reshape its 0 would mean another size."""
+    return value.shape is not None and 0 in value.shape.dims
+
+
 class _Rehearsal(Backward):
     """Keeps no copy of the weights."""
 
@@ -100,7 +105,7 @@ class _Walk:
             self._terms[output].append(backward.input(f"{output.name}_gradient", shape_of(output)))
         on_path = descendants(forward, wanted)
         for node in reversed(forward):
-            needed = on_path.intersection(data_inputs(node))
+            needed = {v for v in on_path.intersection(data_inputs(node)) if not _is_empty(v)}
             if not needed or self._terms.keys().isdisjoint(node.outputs):
                 continue
             dy = self.total(node.outputs[0]) if node.op_type == "MaxPool" else None

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..builder import attribute, shape_of
-from .context import Backward
+from .context import Backward, NoRule
 
 # The attributes with which Resize repeats each value.
 REPEATS = {
@@ -26,23 +26,42 @@ class Window:
     strides: np.ndarray
     dilations: np.ndarray
     span: np.ndarray  # the kernel's reach, dilation included
-    before: np.ndarray  # padding ahead of the input
+    before: np.ndarray  # padding ahead of the input; negative if the first window starts inside it
     after: np.ndarray  # how far the last window reaches past the input; negative if it stops short
     counts: np.ndarray  # of windows
 
     @classmethod
     def of(cls, node: ir.Node, kernel: Sequence[int]) -> Window:
         axes = len(kernel)
-        strides = np.array(attribute(node, "strides", [1] * axes))
-        dilations = np.array(attribute(node, "dilations", [1] * axes))
+        strides = np.array(attribute(node, "strides") or [1] * axes)
+        dilations = np.array(attribute(node, "dilations") or [1] * axes)
         span = (np.array(kernel) - 1) * dilations + 1
         sizes, counts = (shape_of(value)[2:] for value in (node.inputs[0], node.outputs[0]))
         overhang = (np.array(counts) - 1) * strides + span - sizes
-        same = np.maximum(overhang, 0)
-        before = {"SAME_UPPER": same // 2, "SAME_LOWER": same - same // 2}.get(
-            attribute(node, "auto_pad"), np.array(attribute(node, "pads", [0] * axes)[:axes])
-        )
+        mode = attribute(node, "auto_pad", "")
+        if mode.startswith("SAME"):
+            # Strides longer than the kernel can leave a negative total. ONNX Runtime splits that
+            # too, rounds towards 0, and for a convolution first adds 1.
+            total = overhang + ((overhang < 0) & ("Conv" in node.op_type))
+            before = np.trunc((total + (mode == "SAME_LOWER")) / 2).astype(np.int64)
+        else:
+            before = stated_pads(node, axes)[0]
         return cls(strides, dilations, span, before, overhang - before, np.array(counts))
+
+
+def pooling_window(node: ir.Node) -> Window:
+    kernel = attribute(node, "kernel_shape")
+    window = Window.of(node, kernel)
+    if attribute(node, "auto_pad", "").startswith("SAME") and (window.span != kernel).any():
+        # ONNX Runtime pads these as if they had no dilation, which is not what ONNX specifies.
+        raise NoRule("with both dilations and SAME padding")
+    return window
+
+
+def stated_pads(node: ir.Node, axes: int) -> np.ndarray:
+    """Ahead of the input and behind it, as [2, axes]."""
+    pads = attribute(node, "auto_pad") != "VALID" and attribute(node, "pads")
+    return np.reshape(pads or [0] * 2 * axes, (2, axes))
 
 
 def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: Window) -> ir.Value:
@@ -64,16 +83,20 @@ def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: 
 def transposed_convolution(
     b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: Window
 ) -> ir.Value:
-    return b.op(
+    gradient = b.op(
         "ConvTranspose",
         dy,
         weights,
         strides=window.strides.tolist(),
-        pads=[*window.before.tolist(), *np.maximum(window.after, 0).tolist()],
+        pads=np.maximum([*window.before, *window.after], 0).tolist(),
         output_padding=np.maximum(-window.after, 0).tolist(),
         group=groups,
         dilations=window.dilations.tolist(),
     )
+    skipped = np.maximum(-window.before, 0).tolist()
+    if not any(skipped):
+        return gradient
+    return b.op("Pad", gradient, [0, 0, *skipped, 0, 0, *[0] * len(skipped)])
 
 
 def _spaced(b: Backward, dy: ir.Value, window: Window) -> ir.Value:
