@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ def sole_writer(path: Path) -> Iterator[None]:
     import fcntl
 
     # Not on the file itself, which each save replaces.
-    lock = _beside(path, "lock")
+    lock = beside(path, "lock")
     while True:
         with lock.open("ab") as file:
             try:
@@ -40,11 +41,19 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path, data: bytes) -> Iterator[None]:
-    """Put `data` safely on disk, run the block, then make it `path`. For a `sole_writer`."""
-    scratch = _beside(path, "new")  # one name, so that killed runs can't pile them up
+def replacing(path: Path, data: bytes, private: bool = False) -> Iterator[None]:
+    """Put `data` safely on disk, run the block, then make it `path`. For a `sole_writer`.
+
+    A file that exists keeps its mode. A new one is for its owner alone if it is `private`.
+    """
+    scratch = beside(path, "new")  # one name, so that killed runs can't pile them up
+    earlier = path.stat() if path.exists() else None
+    mode = 0o600 if private or earlier else 0o666
     try:
-        with scratch.open("wb") as file:
+        scratch.unlink(missing_ok=True)  # whoever has a leftover open could read the new data
+        with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if earlier:
+                _give_access(file.fileno(), earlier)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -56,8 +65,8 @@ def replacing(path: Path, data: bytes) -> Iterator[None]:
             scratch.unlink()
 
 
-def replace(path: Path, data: bytes) -> None:
-    with replacing(path, data):
+def replace(path: Path, data: bytes, private: bool = False) -> None:
+    with replacing(path, data, private):
         pass
 
 
@@ -69,8 +78,23 @@ def is_still_at(descriptor: int, path: Path) -> bool:
         return False
 
 
-def _beside(path: Path, suffix: str) -> Path:
+def beside(path: Path, suffix: str) -> Path:
     return path.with_name(f".{path.name}.edge-tta-{suffix}")
+
+
+def _give_access(descriptor: int, earlier: os.stat_result) -> None:
+    """To those who had it. A mode's group bits mean something only with their group."""
+    if sys.platform == "win32":
+        return
+    mode = stat.S_IMODE(earlier.st_mode)
+    with suppress(OSError):  # only root may, and it must not take a service's file away from it
+        os.fchown(descriptor, earlier.st_uid, -1)
+    try:
+        os.fchown(descriptor, -1, earlier.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG
+    with suppress(OSError):  # FAT has no modes
+        os.fchmod(descriptor, mode)
 
 
 def _sync_folder(folder: Path) -> None:

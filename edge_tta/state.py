@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def write_state(path: Path, data: bytes) -> None:
     with writing_errors(path):
         check_writable(path)
         with durable.sole_writer(path.resolve()):
-            durable.replace(path.resolve(), data)
+            durable.replace(path.resolve(), data, private=True)
 
 
 def check_writable(path: Path) -> None:
@@ -115,16 +116,38 @@ def saved_method(path: Path) -> str:
 
 
 def is_state(path: Path) -> bool:
-    if not path.is_file():
+    return _checksum(path) is not None
+
+
+def list_as_snapshots(path: Path, snapshots: Iterable[Path]) -> None:
+    """By their checksums, so that one is off the list once something else has saved to it."""
+    checksums = filter(None, map(_checksum, snapshots))
+    durable.replace(durable.beside(path, "snapshots"), "\n".join(checksums).encode())
+
+
+def is_snapshot(path: Path, other: Path) -> bool:
+    listing = durable.beside(path, "snapshots")
+    try:
+        return _checksum(other) in listing.read_text("ascii", "replace").split()
+    except OSError:  # there is no list, or the file is another user's
         return False
-    with path.open("rb") as file:
-        return _metadata(file.read(_MAX_HEADER)) is not None
 
 
 def damaged(path: Path, reason: str) -> EdgeTTAError:
-    earlier = path.with_name(f"{path.name}.1")
-    copy = f"an earlier snapshot, such as {earlier.name}" if earlier.is_file() else "a copy"
+    numbered = sorted(path.parent.glob(f"{glob.escape(path.name)}.[0-9]"))
+    if durable.beside(path, "snapshots").exists():
+        numbered = [other for other in numbered if is_snapshot(path, other)]
+    copy = f"an earlier snapshot, such as {numbered[0].name}" if numbered else "a copy"
     return EdgeTTAError(f"Cannot load {path}: {reason}. Restore {copy}, or use another state file.")
+
+
+def _checksum(path: Path) -> str | None:
+    """The one that a state declares, or None for any other file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        metadata = _metadata(file.read(_MAX_HEADER))
+    return None if metadata is None else str(metadata.get("sha256", ""))
 
 
 def _read(path: Path) -> bytes:

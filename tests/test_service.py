@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import pytest
 import safetensors.numpy
@@ -143,7 +144,7 @@ def test_the_state_opens_after_every_kill(workdir):
     assert left["counts"] == sorted(left["counts"]) and left["counts"][-1] > 0
     assert left["mid_save"] > 0, "the kills must catch some saves half done"
     assert len(records((workdir / "log").read_text())) >= left["counts"][-1]
-    assert len([*workdir.glob("s*"), *workdir.glob(".s*")]) <= 7
+    assert len([*workdir.glob("s*"), *workdir.glob(".s*")]) <= 9  # with the list and its scratch
 
 
 def test_a_save_is_on_disk_before_and_after_its_rename(batch_model, workdir, monkeypatch):
@@ -170,7 +171,7 @@ def test_snapshots_reach_back_hours_and_days(batch_model, workdir, monkeypatch):
                 counts = [loaded(batch_model, f"s.{n}", "frozen").stats.frames for n in range(1, 5)]
                 hours = [(half_hours - count) / 2 for count in counts]
                 assert hours[0] == 0.5 < hours[1] <= 1.5 < hours[2] <= 26 <= hours[3] <= 8 * 24 + 2
-    assert sorted(path.name for path in workdir.glob("*s*")) == ["s", "s.1", "s.2", "s.3", "s.4"]
+    assert sorted(path.name for path in workdir.glob("s*")) == ["s", "s.1", "s.2", "s.3", "s.4"]
 
 
 def test_a_snapshot_rolls_back_and_replaces_no_other_file(run, workdir, batch_model, monkeypatch):
@@ -189,6 +190,49 @@ def test_a_snapshot_rolls_back_and_replaces_no_other_file(run, workdir, batch_mo
     (workdir / "s").write_bytes((workdir / "s.1").read_bytes())
     run("model.tta yard --state s")
     assert loaded(batch_model, "s").stats.frames == 21
+
+
+def test_only_a_states_own_snapshots_are_replaced(run, workdir, batch_model, monkeypatch, caplog):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    run("model.tta gate --state door")
+    (workdir / "door").rename("door.2")  # a state that once had this very name
+    run("model.tta gate --state door.1")
+    for _ in range(2):
+        run("model.tta yard --state door")
+    assert "snapshots of" in caplog.text and "did not make door.1, door.2" in caplog.text
+    run("model.tta gate --state door.3")  # a snapshot that has become a camera's state
+    for _ in range(3):
+        run("model.tta yard --state door")
+    counts = [loaded(batch_model, f"door.{number}").stats.frames for number in range(1, 5)]
+    assert counts == [12, 12, 7 + 12, 4 * 7]
+    (workdir / "door").write_bytes(b"damaged")
+    with pytest.raises(EdgeTTAError, match=r"such as door\.4"):
+        run("model.tta yard --state door")
+
+
+def test_a_state_folders_snapshots_need_no_list(run, workdir, batch_model):
+    for _ in range(3):
+        run("model.tta yard --state-dir s")
+    paths = sorted((workdir / "s").iterdir())
+    assert [loaded(batch_model, path).stats.frames for path in paths] == [21, 14, 7]
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_states_are_private_until_their_owner_says_otherwise(links, run, workdir, monkeypatch):
+    def modes():
+        return {path.name: stat.S_IMODE(path.stat().st_mode) for path in workdir.glob("s*")}
+
+    if not links:
+        monkeypatch.setattr(type(workdir), "hardlink_to", Mock(side_effect=PermissionError))
+    (workdir / ".s.edge-tta-new").touch(0o666)  # as a kill leaves it
+    for _ in range(2):
+        run("model.tta yard --method sar --state s")
+    assert modes() == {"s": 0o600, "s.1": 0o600}
+    group = max([*os.getgroups(), os.getgid()]) if os.getuid() else 12345
+    os.chown("s", -1, group)
+    (workdir / "s").chmod(0o640)
+    run("model.tta yard --method sar --state s")
+    assert (modes()["s"], (workdir / "s").stat().st_gid, modes()["s.2"]) == (0o640, group, 0o600)
 
 
 def test_a_full_disk_is_reported_and_the_run_goes_on(batch_model, workdir):

@@ -40,7 +40,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, reset, batch_model, tmp_pa
 
 def test_a_state_fits_another_export_of_its_model(camera, batch_net, tmp_path):
     camera.save(tmp_path / "state")
-    extras = {"labels": list("abcdefghij"), "calibrate": frames(3), "all_layers": True}
+    extras = {"labels": list("abcdefghij"), "calibrate": frames(16), "all_layers": True}
     again = edge_tta.load(export_module(batch_net, tmp_path / "again", **extras)).adapter("eta")
     again.load(tmp_path / "state")
     np.testing.assert_array_equal(again.parameters, camera.parameters)
@@ -126,6 +126,11 @@ def test_saving_never_replaces_something_else(camera, batch_bundle, tmp_path):
     for path in (batch_bundle / "arrays.safetensors", batch_bundle / "manifest.json", tmp_path):
         with pytest.raises(EdgeTTAError, match="will not be overwritten"):
             camera.save(path)
+
+
+def test_a_saved_state_is_for_its_owner_alone(camera, tmp_path):
+    camera.save(tmp_path / "state")
+    assert (tmp_path / "state").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_failed_save_keeps_the_earlier_state(camera, tmp_path, monkeypatch):

@@ -15,19 +15,15 @@ from edge_tta import durable, state
 from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
 
+from .snapshots import Snapshots
 from .trouble import Trouble
 
 log = logging.getLogger("edge_tta")
 
-HOUR = 3600
-# A snapshot that is pushed out moves on only if it is this much newer than the next one. Were they
-# all minutes old, none would be from before the trouble that someone wants to undo.
-SPACINGS = 0, HOUR, 24 * HOUR, 7 * 24 * HOUR
 
-
-def state_name(camera: Adapter, source_key: str) -> str:
-    """A file name for one source, method and model."""
-    words = re.findall(r"[A-Za-z0-9]+", source_key)
+def state_name(camera: Adapter, source_key: str, shown: str) -> str:
+    """A file name for one source, method and model. Only `shown` can be read from it."""
+    words = re.findall(r"[A-Za-z0-9]+", shown)
     hint = "-".join(words)[-40:].strip("-") or "source"
     digest = hashlib.sha256(os.fsencode(source_key)).hexdigest()[:8]
     return f"{hint}-{digest}.{camera._method}.{camera._manifest.identity[:12]}.state"
@@ -40,6 +36,8 @@ class StateFile:
         self.trouble = Trouble(f"Saved the state to {path} again.")
         self._camera, self._interval = camera, interval
         self._target = path.resolve()
+        ending = f".{camera._method}.{camera._manifest.identity[:12]}.state"
+        self._snapshots = Snapshots(self._target, name_is_ours=self._target.name.endswith(ending))
         self._saved_frames = 0
         self._due = 0.0
 
@@ -72,41 +70,7 @@ class StateFile:
             return
         with state.writing_errors(self.path):
             state.check_writable(self.path)
-            with durable.replacing(self._target, self._camera._encode()):
-                self._keep_snapshot()
+            with durable.replacing(self._target, self._camera._encode(), private=True):
+                self._snapshots.keep()
         self._saved_frames, self.saved_at = frames, time.time()
         self.trouble.clear()
-
-    def _keep_snapshot(self) -> None:
-        if not self._target.exists():
-            return
-        places = [
-            self._target.with_name(f"{self._target.name}.{number}")
-            for number in range(1, len(SPACINGS) + 1)
-        ]
-        moves, newer = [], self._target
-        for place, spacing in zip(places, SPACINGS, strict=True):
-            if not place.exists():
-                moves.append((newer, place))
-                break
-            if not state.is_state(place):
-                continue  # someone else's file
-            # Either way round: a device without a clock battery may boot in the past.
-            if abs(newer.stat().st_mtime - place.stat().st_mtime) < spacing:
-                break
-            moves.append((newer, place))
-            newer = place
-        for origin, place in reversed(moves):
-            if origin == self._target:
-                _duplicate(origin, place)
-            else:
-                origin.replace(place)
-
-
-def _duplicate(origin: Path, place: Path) -> None:
-    """The origin stays, so that there is a state at every moment."""
-    place.unlink(missing_ok=True)
-    try:
-        place.hardlink_to(origin)
-    except OSError:  # FAT has no links
-        durable.replace(place, origin.read_bytes())
