@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
-
-import charset_normalizer
 
 from edge_tta.errors import EdgeTTAError
 
 MAX_BYTES = 16 << 20
-# Nearly any bytes are Windows-1252, and the library's own ranking can put it above valid UTF-8.
-_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
-_MOST_CHAOS = 0.2  # the library's own limit, which would also turn away UTF-8 with many symbols
+_ENCODINGS = ["utf-8", "cp1252"]  # in the order that they are tried, after a byte-order mark's
 
 
 def read_text(path: Path, what: str) -> str:
@@ -24,10 +19,13 @@ def read_text(path: Path, what: str) -> str:
         raise EdgeTTAError(
             f"The {what} {path} is over {MAX_BYTES >> 20} MB. Check that it is the right file."
         )
-    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf)
-    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if text is None or (text.encoding == "cp1252" and text.chaos >= _MOST_CHAOS):
+    from bs4 import UnicodeDammit  # here, so that a camera never loads it
+
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    known = decoded.original_encoding in (*_ENCODINGS, "utf-16le", "utf-16be")
+    if text and (not known or decoded.contains_replacement_characters or "\0" in text):
         raise EdgeTTAError(
-            f"The {what} {path} is not UTF-8, and its encoding is unclear. Save it as UTF-8."
+            f"The {what} {path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8."
         )
-    return str(text)
+    return text

@@ -103,6 +103,38 @@ def test_labels_given_meanwhile_are_never_lost(delimiter, encoding, tmp_path):
     assert len(pictures(tmp_path)) == 5 and int(rows(tmp_path)[-1]["frame"]) > 5
 
 
+@pytest.mark.parametrize(
+    ("remarks", "message"),
+    [
+        ({2: '"blurred'}, "line 4: a cell starts with a quotation mark"),
+        ({2: '"blurred', 7: 'a pipe of 5"'}, "line 4: a cell starts with a quotation mark"),
+        ({4: "dim, wet"}, "line 6: a cell has no heading"),
+    ],
+)
+def test_a_table_in_doubt_stops_the_sampling_and_loses_nothing(remarks, message, tmp_path, caplog):
+    sample = offer(tmp_path, range(10), size=10)
+    lines = [
+        f"{row['file']},dog,cat,dog,{remarks.get(n, '')}" for n, row in enumerate(rows(tmp_path))
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,label,frozen,adapted,remark", *lines]))
+    before = contents(tmp_path)
+    for number in range(10, 60):
+        sample.offer(differing(number), "gate")
+    assert message in caplog.text
+    with pytest.raises(EdgeTTAError, match=message):
+        offer(tmp_path, range(50), size=10)
+    assert contents(tmp_path) == before
+
+
+def test_a_sample_is_for_its_owner_alone(tmp_path):
+    folder = offer(tmp_path / "kept", range(3)).folder
+    assert folder.stat().st_mode & 0o777 == 0o700
+    assert {path.stat().st_mode & 0o777 for path in folder.iterdir()} == {0o600}
+    (folder / "labels.csv").chmod(0o664)
+    offer(folder, range(3, 5), seed=1)
+    assert len(rows(folder)) == 5 and (folder / "labels.csv").stat().st_mode & 0o777 == 0o664
+
+
 def test_cells_stay_text_in_a_spreadsheet(tmp_path):
     sample = Sample(tmp_path, 5)
     with sample.held():

@@ -16,7 +16,7 @@ import cv2
 
 from edge_tta import durable
 from edge_tta.errors import EdgeTTAError
-from edge_tta.tables import readings
+from edge_tta.tables import Table, readings
 from edge_tta.text import read_text
 
 from .channel import Answer
@@ -48,7 +48,7 @@ class Sample:
     def held(self) -> Iterator[None]:
         with ExitStack() as stack:
             with self._errors():
-                self.folder.mkdir(parents=True, exist_ok=True)
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
                 if not self._table.exists() and any(self.folder.glob("[!.]*")):
                     raise self._not_ours()
                 stack.enter_context(durable.sole_writer(self._table))
@@ -77,13 +77,14 @@ class Sample:
     def _keep(self, name: str, answer: Answer, source: str) -> None:
         columns, rows = self._read()
         pictures = self._pictures()
-        labelled = {row["file"] for row in rows if row["label"]}
+        cells = {row["file"] for row in rows if row["label"]}
+        labelled = cells.union(*map(_PICTURE.findall, cells))  # a name may have become a path
         candidates = sorted((pictures - labelled) | {name})
         leaving = candidates.pop() if len(pictures) >= self._size else None
         if leaving != name:
             # PNG, since compression would change the very noise that the models differ on.
             png = cv2.imencode(".png", answer.image)[1].tobytes()
-            with durable.replacing(self.folder / name, png):
+            with durable.replacing(self.folder / name, png, private=True):
                 if leaving:
                     (self.folder / leaving).unlink()
             rows.append(_row(name, answer, source))
@@ -101,10 +102,22 @@ class Sample:
         if not self._table.exists():
             return list(COLUMNS), []
         for table in readings(read_text(self._table, "sample's table"), str(self._table)):
-            columns, *rows = table.values() or [[]]
-            if set(COLUMNS[:4]) <= set(columns) and all(len(row) <= len(columns) for row in rows):
-                return columns, [dict(zip_longest(columns, row, fillvalue="")) for row in rows]
+            columns = next(iter(table.values()), [])
+            if set(COLUMNS[:4]) <= set(columns):
+                return columns, list(self._rows(table))
         raise self._not_ours()
+
+    def _rows(self, table: Table) -> Iterator[Row]:
+        (_, columns), *body = table.items()
+        for line, cells in body:
+            headed = list(zip_longest(columns, cells, fillvalue=""))
+            if any(cell and (not name or columns.count(name) > 1) for name, cell in headed):
+                raise EdgeTTAError(
+                    f"{self._table}, line {line}: a cell has no heading of its own, so no frames "
+                    "are kept for now. Give each column a heading, and put quotes around a cell "
+                    "that holds the delimiter."
+                )
+            yield dict(headed)
 
     def _write(self, columns: list[str], rows: list[Row]) -> None:
         text = io.StringIO()
@@ -114,7 +127,8 @@ class Sample:
         writer.writerows(
             {k: v if k == "label" else _as_text(v) for k, v in r.items()} for r in rows
         )
-        durable.replace(self._table, text.getvalue().encode("utf-8-sig", "backslashreplace"))
+        data = text.getvalue().encode("utf-8-sig", "backslashreplace")
+        durable.replace(self._table, data, private=True)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
