@@ -5,17 +5,17 @@ from __future__ import annotations
 import copy
 import dataclasses
 import logging
-import threading
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
 
+from edge_tta import forks
 from edge_tta.budget import Budget, Effort
 from edge_tta.engine import Engine, Workspace
 from edge_tta.errors import first_line
 from edge_tta.faults import Fault, Faults
-from edge_tta.kernels import Score
+from edge_tta.kernels import HOST, Score
 from edge_tta.methods import first_frames
 from edge_tta.methods.counters import Stats
 from edge_tta.methods.fisher import STREAM_FRAMES, FirstFramesFisher
@@ -43,6 +43,7 @@ class Adapter:
     def __init__(
         self, engine: Engine, source: SourceParameters, method: str, options: Options
     ) -> None:
+        engine.check_usable()
         self._engine, self._source, self._method, self._options = engine, source, method, options
         self._manifest = source.manifest
         self._loop = self._new_loop()
@@ -51,7 +52,7 @@ class Adapter:
         self._smoother = Smoother(span, self._manifest.labels) if span > 1 else None
         self._pending: Frame | None = None
         self._frozen = False
-        self._lock = threading.RLock()
+        self._lock = forks.Lock(on_gpu=engine.device != "cpu" or source.kernels.memory is not HOST)
         self._budget = self._new_budget()  # first, so that its session is gone before others open
         self._timed = self._budget is not None
         self._reusable: Result | None = None
@@ -113,6 +114,7 @@ class Adapter:
 
     def load(self, path: str | Path) -> None:
         """Carry on from a state of this model and method. A failed load changes nothing."""
+        self._lock.check()
         state = read_state(Path(path), self._manifest, self._method)
         loop, faults = self._new_loop(), Faults()
         try:

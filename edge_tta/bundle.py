@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import logging
 import math
+import re
+import shutil
+import sys
+import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +23,15 @@ from safetensors import SafetensorError
 
 from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.kernels import cubins
-from edge_tta.manifest import FORMAT, GRAPHS, VERSION, File, Manifest
+from edge_tta.manifest import FORMAT, GRAPHS, VERSION, File, Graph, Manifest
+
+log = logging.getLogger("edge_tta")
 
 MANIFEST = "manifest.json"
 ARRAYS = "arrays.safetensors"
 MAX_MANIFEST_BYTES = 64 << 20
+# For a graph's copy: the temporary folder, or memory if its disk is full or read-only.
+SCRATCH_FOLDERS = None, "/dev/shm"
 
 
 @dataclass(frozen=True)
@@ -82,13 +92,58 @@ class Bundle:
 
     def file_path(self, name: str) -> Path:
         """Checked again, because the folder may have been replaced since the bundle was read."""
+        return self._checked(self.folder, name)
+
+    @contextmanager
+    def graph_copy(self, graph: Graph) -> Iterator[Path]:
+        """A graph and the weights that it names, where nothing can write to them.
+
+        ONNX Runtime maps weights from their files, and dies of SIGBUS if one is then cut short, as
+        copying over it does. A mapping outlives the copy's name. Handing the weights over in memory
+        would hold them twice.
+        """
+        # Windows lets no one cut a mapped file short.
+        for parent in SCRATCH_FOLDERS if sys.platform != "win32" else ():
+            with ExitStack() as stack:
+                try:
+                    scratch = tempfile.TemporaryDirectory(prefix="edge-tta-", dir=parent)
+                    path = self._copy_graph(graph, Path(stack.enter_context(scratch)))
+                except OSError as error:
+                    if parent is SCRATCH_FOLDERS[-1]:
+                        log.warning(
+                            "No temporary folder can take a copy of %s (%s), so don't copy over "
+                            "the bundle while it is loaded. Set TMPDIR to a folder with room.",
+                            graph.file,
+                            error.strerror,
+                        )
+                    continue
+                yield path
+                return
+        path, *_ = map(self.file_path, graph.files)  # a camera must start even so
+        yield path
+
+    def _copy_graph(self, graph: Graph, folder: Path) -> Path:
+        path = self._copy(graph.file, folder)
+        data = path.read_bytes()
+        for name in self.manifest.files:
+            # How protobuf writes a tensor's external location. `graph.weights` is only one of them.
+            if re.search(rb"(?s)location\x12." + re.escape(name.encode()), data):
+                self._copy(name, folder)
+        return path
+
+    def _copy(self, name: str, folder: Path) -> Path:
+        if Path(name).name == name and (self.folder / name).is_file():
+            shutil.copyfile(self.folder / name, folder / name)
+        return self._checked(folder, name)
+
+    def _checked(self, folder: Path, name: str) -> Path:
         try:
-            _check_file(self.folder, self.manifest, name)
+            _check_file(folder, self.manifest, name)
         except EdgeTTAError as error:
             raise EdgeTTAError(
                 f"The bundle {self.folder} has changed since it was loaded. Load it again."
             ) from error
-        return self.folder / name
+        return folder / name
 
 
 def write_manifest(folder: Path, data: dict[str, Any]) -> None:

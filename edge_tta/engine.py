@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import onnxruntime
 
+from edge_tta import forks
 from edge_tta.bundle import Bundle
 from edge_tta.devices import cpu_graphs
 from edge_tta.devices.cpu import CPU, Device, Tensors
@@ -51,7 +51,12 @@ class Engine:
         self._threads = threads
         self._sessions: dict[str, onnxruntime.InferenceSession] = {}
         self._idle: list[Workspace] = []
-        self._lock = threading.RLock()
+        self._lock = forks.Lock(on_gpu=self.device != "cpu")
+        forks.in_children(self, Engine._leave_sessions)
+
+    def check_usable(self) -> None:
+        """Raises in a forked child that can't run this model."""
+        self._lock.check()
 
     def session(self, graph: str) -> onnxruntime.InferenceSession:
         """Made on first use: a method that needs no gradients never loads the backward weights."""
@@ -90,9 +95,12 @@ class Engine:
     def open(
         self, graph: str, options: onnxruntime.SessionOptions, replayed: bool = False
     ) -> onnxruntime.InferenceSession:
-        path, *_ = map(self.bundle.file_path, self.graphs[graph].files)
+        self.check_usable()
+        path = self.bundle.folder / self.graphs[graph].file
         try:
-            session = self.provider.open(str(path), options, replayed)
+            with self.bundle.graph_copy(self.graphs[graph]) as copy:
+                session = self.provider.open(str(copy), options, replayed)
+            forks.in_children(session, forks.never_free)
             with self._lock:
                 cpu_graphs.load_weights(session, self.bundle.file_path, self.weights)
             return session
@@ -103,6 +111,10 @@ class Engine:
                 f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {first_line(error)}. "
                 + self.provider.advice
             ) from error
+
+    def _leave_sessions(self) -> None:
+        """Their threads stayed in the parent, so a child opens its own."""
+        self._sessions = {}
 
 
 class Workspace:
@@ -115,7 +127,9 @@ class Workspace:
         tensors = [tensor for graph in graphs for tensor in graph.inputs + graph.outputs]
         self._roles = {t.role: t for t in tensors}
         self._tensors = Tensors(engine.provider.memory, tensors, engine.weights)
-        self._runs: dict[str, Callable[[], None]] = {}
+        self._runs: dict[onnxruntime.InferenceSession, Callable[[], None]] = {}
+        if engine.device != "cpu":
+            forks.in_children(self, forks.never_free)
         self._has_feature_gradient = self._has_moments = False
         self._backward_gives = {t.role for t in engine.graphs["backward"].outputs}
         # Where graphs and kernels don't share a memory, each result is copied across.
@@ -179,10 +193,10 @@ class Workspace:
         session = self._engine.session(graph)
         with self._engine.stopwatch.stage(graph):
             try:
-                if graph not in self._runs:
+                if session not in self._runs:
                     tensors = self._engine.graphs[graph], self._tensors
-                    self._runs[graph] = self._engine.provider.bind(session, *tensors)
-                self._runs[graph]()
+                    self._runs[session] = self._engine.provider.bind(session, *tensors)
+                self._runs[session]()
                 if self.timed:
                     self._engine.provider.wait()
             except RuntimeError as error:

@@ -91,10 +91,15 @@ def load_weights(
     wanted = {name: Stored(*each) for name, each in listed.items() if name not in loaded}
     paths = {file: path_of(file) for file in {each.file for each in wanted.values()}}
     buffers = aligned((4 * math.prod(each.padded), "float32") for each in wanted.values())
-    for (name, stored), buffer in zip(wanted.items(), buffers, strict=True):
-        values = np.fromfile(paths[stored.file], "<f4", math.prod(stored.shape), "", stored.offset)
-        buffer.write(stored.arrange(values))
-        loaded[name] = buffer
+    try:
+        for stored, buffer in zip(wanted.values(), buffers, strict=True):
+            count = math.prod(stored.shape)
+            values = np.fromfile(paths[stored.file], "<f4", count, "", stored.offset)
+            buffer.write(stored.arrange(values))
+    finally:
+        for file in paths:
+            path_of(file)  # a bundle's raises if the file was written to meanwhile
+    loaded.update(zip(wanted, buffers, strict=True))
 
 
 def aligned(sizes: Iterable[tuple[int, str]]) -> list[Buffer]:
