@@ -8,6 +8,7 @@ import numpy as np
 
 from edge_tta.engine import Workspace
 from edge_tta.kernels import Drift, DriftRule
+from edge_tta.manifest import Manifest
 
 from .doubt import CONFIDENT, Doubt
 from .levels import contrast
@@ -195,10 +196,14 @@ def can_detect(source: SourceParameters) -> bool:
 
 
 def _origin_and_weights(source: SourceParameters) -> tuple[np.ndarray, np.ndarray]:
-    """Each watched site has the same say, however many channels it has."""
     assert source.usual is not None
-    sites = source.manifest.sites[: math.ceil(DEPTH * len(source.manifest.sites))]
-    means, variances = source.usual
+    return origin_and_weights(source.manifest, source.usual)
+
+
+def origin_and_weights(manifest: Manifest, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each watched site has the same say, however many channels it has."""
+    sites = manifest.sites[: math.ceil(DEPTH * len(manifest.sites))]
+    means, variances = usual
     weights = []
     for variance in np.split(variances, np.cumsum([site.channels for site in sites]))[:-1]:
         floor = 0.01 * np.median(variance) + 1e-5  # a dead channel has no deviation to count in

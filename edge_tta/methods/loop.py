@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,15 +10,15 @@ import numpy as np
 from edge_tta.engine import Workspace
 from edge_tta.kernels import Score, ScoreRule, UpdateRule
 
+from . import carry_over
+from .carry_over import State
 from .counters import Counters, Stats
+from .first_frames import FirstFramesStatistics
 from .health import Monitor
 from .parameters import Parameters
 from .part import Cause, Closing, Frame, Part, Status
 from .scorer import Scorer
 from .steps import Window
-
-State = Mapping[str, Mapping[str, np.ndarray]]
-"""Named arrays for each part."""
 
 
 @dataclass(frozen=True)
@@ -127,9 +127,19 @@ class Loop:
         self.recipe.parameters.refold()  # here, so that the next answer needn't wait for it
 
     def state(self) -> State:
-        return {part.name: part.state() for part in self.parts}
+        basis = carry_over.Basis.of(self._source).arrays()
+        return {carry_over.SOURCE: basis, **{part.name: part.state() for part in self.parts}}
 
     def restore(self, state: State) -> None:
+        """The state may come from an export of this model with other source statistics."""
+        if basis := carry_over.stored_basis(state, self._source):
+            for part in self.parts:
+                if isinstance(part, FirstFramesStatistics):  # it settles the source's statistics
+                    part.restore(carry_over.first_frames_of(state, basis))
+            state = carry_over.carried_over(state, basis, self._source)
+        self._restore_parts(state)
+
+    def _restore_parts(self, state: State) -> None:
         # Watchers go first, since one may change the source values that the others lean on.
         for part in sorted(self.parts, key=lambda part: not part.watches):
             part.restore(state.get(part.name, {}))
@@ -169,7 +179,7 @@ class Loop:
         monitor.note_changes(counters.frames, before, self._status())
 
     def _start_afresh(self, keep: Sequence[str] = ()) -> None:
-        self.restore({name: state for name, state in self._fresh.items() if name not in keep})
+        self._restore_parts({name: each for name, each in self._fresh.items() if name not in keep})
         self.recipe.parameters.return_to_source()
 
     def _close(self, window: Window, workspace: Workspace) -> None:

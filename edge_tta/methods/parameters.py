@@ -37,10 +37,10 @@ class SourceParameters:
         self.affine = self.zeros()
         kernels.fold(self.theta, self.norms, self.affine)
 
-        self._folded = np.repeat([site.kind == "folded" for site in sites], sizes)
+        self.folded = np.repeat([site.kind == "folded" for site in sites], sizes)
         # What clean images give each channel: its mean and variance, or NaN where nothing says.
         self.usual: np.ndarray | None = bundle.arrays.get("calibration_statistics")
-        self.measured = self.usual is not None or not self._folded.any()
+        self.measured = self.usual is not None or not self.folded.any()
         if self.usual is None and self.manifest.has_statistics:
             stored = np.repeat([site.epsilon is not None for site in sites], sizes)
             self.usual = np.where(stored, bundle.arrays["statistics"], np.nan)
@@ -48,16 +48,18 @@ class SourceParameters:
     def measure_folded(self, measured: np.ndarray) -> None:
         """Give folded sites these statistics, and the theta that keeps their affine as it is."""
         assert self.usual is not None
-        scale_at, shift_at, epsilon = (
-            each.read()[self._folded] for each in vars(self.channels).values()
-        )
-        mean, variance = measured[:, self._folded]
+        scale_at, shift_at, epsilon = (each[self.folded] for each in self.channel_arrays())
+        mean, variance = measured[:, self.folded]
         theta, affine = self.theta.read(), self.affine.read()
         theta[scale_at] = affine[scale_at] * np.sqrt(variance + epsilon)
         theta[shift_at] = affine[shift_at] + affine[scale_at] * mean
         self.theta.write(theta)
-        self.statistics.write(np.where(self._folded, measured, self.bundle.arrays["statistics"]))
-        self.usual, self.measured = np.where(self._folded, measured, self.usual), True
+        self.statistics.write(np.where(self.folded, measured, self.bundle.arrays["statistics"]))
+        self.usual, self.measured = np.where(self.folded, measured, self.usual), True
+
+    def channel_arrays(self) -> list[np.ndarray]:
+        """The fields of `channels`, on the host."""
+        return [each.read() for each in vars(self.channels).values()]
 
     def zeros(self) -> Buffer:
         return self.kernels.memory.zeros(self.theta.size)
