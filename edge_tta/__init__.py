@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from edge_tta.methods.health import Event, Health
     from edge_tta.model import Model, load
     from edge_tta.result import Result
+
+    __version__: str
 else:
     # On first use, so that the command can take charge of Ctrl-C before the slow imports.
     _HOMES = {
@@ -35,9 +37,11 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("edge-tta")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, "__version__"})

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
+import edge_tta
 from edge_tta.errors import EdgeTTAError
 
 from . import terminal
@@ -29,6 +31,22 @@ app = typer.Typer(
 for command in (export, run, inspect, bake, profile, demo, doctor):
     app.command()(command)
 app.command("eval")(evaluate)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"edge-tta {edge_tta.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _own_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def dispatch() -> None:
