@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import struct
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -172,16 +173,30 @@ class Queue:
         self.busy = True
         try:
             sequence, self._held = self._held, []
-            if recording := self._recording_of(sequence):
-                recording.replay(sequence)
-            else:
-                for work in sequence:
-                    work.start(self._gpu)
+            self._start(sequence)
         finally:
             self.busy = False
 
-    def _recording_of(self, sequence: Sequence[Work]) -> Recording | None:
+    def _start(self, sequence: Sequence[Work]) -> None:
         passes = [work for work in sequence if isinstance(work, Pass)]
+        recording, failed = None, False
+        try:
+            recording = self._recording_of(sequence, passes)
+        except Exception as error:  # from the driver, or from any of ONNX Runtime's nodes
+            failed = True
+            for each in passes:
+                each.recorder.give_up(str(error))
+        if recording:
+            recording.replay(sequence)
+            return
+        for work in sequence:
+            if failed and isinstance(work, Pass):
+                # CUDA keeps the capture's error for whoever asks next, and so fails one more run.
+                with contextlib.suppress(Exception):
+                    work.start(self._gpu)
+            work.start(self._gpu)
+
+    def _recording_of(self, sequence: Sequence[Work], passes: Sequence[Pass]) -> Recording | None:
         if not (passes and all(each.is_recordable for each in passes)):
             return None
         recordings, kind = passes[-1].recordings, tuple(work.kind for work in sequence)
@@ -189,11 +204,7 @@ class Queue:
             if len(recordings) < MOST_SEQUENCES:
                 recordings[kind] = None
         elif recordings[kind] is None:
-            try:
-                recordings[kind] = Recording(self._gpu, sequence)
-            except Exception as error:  # from the driver, or from any of ONNX Runtime's nodes
-                for each in passes:
-                    each.recorder.give_up(str(error))
+            recordings[kind] = Recording(self._gpu, sequence)
         return recordings.get(kind)
 
 
@@ -201,7 +212,8 @@ class Recording:
     def __init__(self, gpu: Driver, sequence: Sequence[Work]) -> None:
         """Runs nothing."""
         self._gpu, self._work = gpu, list(sequence)
-        graph, self._nodes = _capture(gpu, sequence)
+        with _no_collection():
+            graph, self._nodes = _capture(gpu, sequence)
         # The graph stays, since the replay's nodes are known by the graph's.
         self._own("cuGraphDestroy", graph)
         _check_nodes(gpu, graph, {int(node) for node in self._nodes if node is not None})
@@ -222,6 +234,18 @@ class Recording:
 def _destroy(gpu: Driver, call: str, handle: Any) -> None:
     if not gpu.is_inherited:
         gpu.call(call, handle)
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing a dropped model's session waits for the whole GPU, which would spoil a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _capture(gpu: Driver, sequence: Sequence[Work]) -> tuple[Any, list[Any]]:

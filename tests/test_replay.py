@@ -1,13 +1,21 @@
 """The queue that turns a frame's work into CUDA graphs, over a fake driver that does the work."""
 
+import ctypes
 import gc
+import json
 import threading
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 
+from edge_tta.devices import cuda
+from edge_tta.devices.cpu import Tensors
 from edge_tta.kernels.cuda import Gpu
 from edge_tta.kernels.replay import Pass, Recorder
+from edge_tta.manifest import Graph, Tensor
 from fake_driver import STREAM, FakeDriver
 
 
@@ -106,3 +114,70 @@ def test_recordings_go_with_their_pass(gpu):
     del relay
     gc.collect()
     assert not gpu.driver.graphs
+
+
+def test_the_error_that_a_failed_capture_leaves_behind_fails_no_frame(gpu):
+    last_error, target = [], gpu.zeros(4)
+
+    def as_the_provider_does():
+        if gpu.driver.captured is not None:
+            last_error.append("not while capturing")
+            raise RuntimeError(last_error[0])
+        if last_error:
+            raise RuntimeError(last_error.pop())
+
+    relay = Relay(gpu, as_the_provider_does)
+    for value in range(8):
+        relay.check(value, target)
+    assert relay.reasons == ["not while capturing"]
+
+
+def test_no_garbage_is_collected_during_a_capture(gpu):
+    seen, target = set(), gpu.zeros(4)
+    relay = Relay(gpu, lambda: seen.add((gpu.driver.captured is not None, gc.isenabled())))
+    for value in range(6):
+        relay.check(value, target)
+    assert seen == {(False, True), (True, False)} and gc.isenabled()
+
+
+class SessionOnTheCpu:
+    """Doubles its input. As in ONNX Runtime, the CPU gets its copy when the input is bound."""
+
+    def __init__(self, path, options, *providers, **settings):
+        self.profile = Path(options.profile_file_prefix)
+
+    def get_providers(self):
+        return [cuda.PROVIDER]
+
+    def io_binding(self):
+        def floats(location):
+            return np.ctypeslib.as_array((ctypes.c_float * 4).from_address(location[-1]))
+
+        bound = SimpleNamespace()
+        bound.bind_input = lambda *location: setattr(bound, "x", floats(location).copy())
+        bound.bind_output = lambda *location: setattr(bound, "y", floats(location))
+        return bound
+
+    def run_with_iobinding(self, bound, options):
+        bound.y[:] = 2 * bound.x
+
+    def end_profiling(self):
+        node = {"name": "double", "args": {"op_name": "Mul", "provider": "CPUExecutionProvider"}}
+        self.profile.write_text(json.dumps([node]))
+        return self.profile
+
+
+def test_a_node_on_the_cpu_reads_each_frames_own_input(gpu, monkeypatch, caplog):
+    monkeypatch.setattr(cuda, "open_gpu", lambda: gpu)
+    monkeypatch.setattr(cuda, "has_provider", lambda: True)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    monkeypatch.setattr(onnxruntime, "InferenceSession", SessionOnTheCpu)
+    x, y = Tensor("x", "pixels", "float32", (4,)), Tensor("y", "logits", "float32", (4,))
+    device, tensors = cuda.Cuda(), Tensors(gpu, [x, y], {})
+    session = device.open("model.onnx", onnxruntime.SessionOptions(), replayed=True)
+    run = device.bind(session, Graph("model.onnx", (), (x,), (y,)), tensors)
+    for value in range(1, 7):
+        tensors.buffer(x).write(np.full(4, value))
+        run()
+        assert tensors.buffer(y).read().tolist() == [2 * value] * 4
+    assert caplog.text.count("Mul 'double'") == 1

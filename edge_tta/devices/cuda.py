@@ -71,6 +71,7 @@ class Cuda(Device):
         self._profiles: weakref.WeakKeyDictionary[
             onnxruntime.InferenceSession, tempfile.TemporaryDirectory[str]
         ] = weakref.WeakKeyDictionary()
+        self._partly_on_cpu: weakref.WeakSet[onnxruntime.InferenceSession] = weakref.WeakSet()
 
     def open(
         self, path: str, options: onnxruntime.SessionOptions, replayed: bool = False
@@ -101,21 +102,31 @@ class Cuda(Device):
     ) -> Callable[[], None]:
         binding, options = self._binding(session, graph, tensors), onnxruntime.RunOptions()
         options.add_run_config_entry("disable_synchronize_execution_providers", "1")
-        work = Pass(lambda: session.run_with_iobinding(binding, options), self._recorder)
+
+        def start() -> None:
+            if session in self._partly_on_cpu or session in self._profiles:  # or not yet known
+                # An input that only the CPU reads is copied as it is bound, and not as it is run.
+                self.gpu.call("cuStreamSynchronize", self.gpu.stream)
+                session.run_with_iobinding(self._binding(session, graph, tensors), options)
+            else:
+                session.run_with_iobinding(binding, options)
+
+        work = Pass(start, self._recorder)
 
         def run() -> None:
             with self.gpu.lock:
                 self.gpu.queue(work)
                 if folder := self._profiles.pop(session, None):
                     with folder:
-                        self._report_placement(graph, Path(session.end_profiling()))
+                        self._read_placement(session, graph)
 
         return run
 
     def wait(self) -> None:
         self.gpu.wait()
 
-    def _report_placement(self, graph: Graph, profile: Path) -> None:
+    def _read_placement(self, session: onnxruntime.InferenceSession, graph: Graph) -> None:
+        profile = Path(session.end_profiling())
         events = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
         names = [
             f"{event['args']['op_name']} {event['name'].removesuffix('_kernel_time')!r}"
@@ -123,6 +134,7 @@ class Cuda(Device):
             if event.get("args", {}).get("provider") == "CPUExecutionProvider"
         ]
         if names:
+            self._partly_on_cpu.add(session)
             more = f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
             log.warning(
                 "ONNX Runtime's CUDA provider leaves these nodes of %s to the CPU, which slows "
