@@ -87,7 +87,9 @@ def main() -> None:
     for grouping in GROUPINGS:
         groups, names = group_of_each_class(grouping), list(grouping)
         model.classifier[1] = fit_head(features, groups[classes])
-        export(model.eval(), args.out / f"{len(names)}.tta", crop=1, labels=names)
+        export(
+            model.eval(), args.out / f"{len(names)}.tta", preset="imagenet", crop=1, labels=names
+        )
         with (args.out / f"{len(names)}.csv").open("w", newline="", encoding="utf-8") as table:
             files = image_files(args.validation.resolve())
             rows = [(file, names[groups[index_of[file.parent.name]]]) for file in files]

@@ -81,7 +81,7 @@ def export_small(bundle: Path) -> None:
 
     layers = (nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, 2))
     head = nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(72, 10)
-    export(nn.Sequential(*layers, *head).eval(), bundle, size=16)
+    export(nn.Sequential(*layers, *head).eval(), bundle, size=16, preset="imagenet")
 
 
 def flat(bundle: Path) -> dict:
@@ -106,7 +106,7 @@ def export_cost(name: str, bundle: Path) -> dict:
     torch.set_num_threads(1)
     before, module = resident_mb(), timm.create_model(name).eval()
     start = time.process_time()
-    export(module, bundle)
+    export(module, bundle, preset="imagenet")
     return {
         "weights_mb": round(sum(p.nbytes for p in module.parameters()) / 2**20),
         "convolutions": sum(isinstance(layer, torch.nn.Conv2d) for layer in module.modules()),

@@ -56,7 +56,9 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        bundle = export(args.model, folder / "model.tta", crop=1, calibrate=calibration)
+        bundle = export(
+            args.model, folder / "model.tta", preset="imagenet", crop=1, calibrate=calibration
+        )
         model = edge_tta.load(bundle, "cpu", threads=1)
         calm, adapting = model.adapter(), model.adapter()
         for frame, noisy in zip(clean[:WARM_UP], shifted, strict=False):

@@ -13,7 +13,7 @@ import numpy as np
 from edge_tta.preprocessing import Preprocessing
 
 FORMAT = "edge-tta-bundle"
-VERSION = 1
+VERSION = 2  # the newest that this release reads
 GRAPHS = ("forward", "backward", "moments")  # a later release may add others to a bundle
 
 Record = TypeVar("Record")
@@ -96,7 +96,9 @@ class Manifest:
         return any(site.epsilon is not None for site in self.sites)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}
+        """With the oldest version that reads it rightly, since devices are upgraded last."""
+        version = 2 if self.preprocessing.needs_version_2 else 1
+        return {"format": FORMAT, "version": version, **dataclasses.asdict(self)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Manifest:

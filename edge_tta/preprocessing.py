@@ -14,6 +14,7 @@ from edge_tta.errors import EdgeTTAError
 MAX_SIDE = 4096
 _MARGIN = 16  # resized pixels beyond a crop, at most
 _ENLARGE = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "nearest": cv2.INTER_NEAREST}
 
 
 def check_frame(frame: object) -> None:
@@ -38,8 +39,10 @@ class Preprocessing:
     std: tuple[float, ...]
     crop: float  # the central share that is kept after resizing
     stretch: bool = False  # resize each side by itself, rather than keep the aspect ratio
-    interpolation: str = "bilinear"  # for enlarging; shrinking averages over areas, to antialias
+    interpolation: str = "bilinear"  # for enlarging, where `resize` is "area"
     order: str = "RGB"  # of the channels that the model takes
+    resize: str = "area"  # which antialiases; or one of FILTERS, to shrink and enlarge with
+    pad: tuple[int, ...] | None = None  # the RGB of bars that fit the whole frame in
 
     def __post_init__(self) -> None:
         if not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in self.size):
@@ -58,20 +61,30 @@ class Preprocessing:
             )
         if not 0.1 <= self.crop <= 1:
             raise EdgeTTAError(f"crop must be from 0.1 to 1, not {self.crop}.")
-        if self.interpolation not in _ENLARGE or self.order not in ("RGB", "BGR"):
+        if self.pad is not None and [level in range(256) for level in self.pad] != [True] * 3:
+            raise EdgeTTAError(f"pad must be R,G,B from 0 to 255, not {self.pad}.")
+        filters_exist = self.interpolation in _ENLARGE and self.resize in ("area", *FILTERS)
+        if not filters_exist or self.order not in ("RGB", "BGR"):
             raise EdgeTTAError(
-                f"Unknown preprocessing: {self.interpolation}, {self.order}. Upgrade edge-tta."
+                f"Unknown preprocessing: {self.resize}, {self.interpolation}, {self.order}. "
+                "Upgrade edge-tta."
             )
 
     @property
     def size(self) -> tuple[int, int]:
         return self.height, self.width
 
+    @property
+    def needs_version_2(self) -> bool:
+        """Whether a reader of bundle format 1, which knows neither field, would misread it."""
+        return self.resize != "area" or self.pad is not None
+
     def describe(self) -> str:
-        fit = f"{'stretch' if self.stretch else 'keep aspect'}, crop {self.crop:.3g}"
+        fit = "stretch" if self.stretch else "pad" if self.pad else "keep aspect"
+        resize = f"area and {self.interpolation}" if self.resize == "area" else self.resize
         mean, std = (",".join(f"{value:g}" for value in each) for each in (self.mean, self.std))
         size = f"{self.height}x{self.width} {self.order if len(self.mean) == 3 else 'grey'}"
-        return f"{size}, {fit}, {self.interpolation}, mean {mean}, std {std}"
+        return f"{size}, {fit}, crop {self.crop:.3g}, {resize}, mean {mean}, std {std}"
 
     def fit(self, frame: np.ndarray) -> np.ndarray:
         """A new BGR picture of the model's size."""
@@ -79,6 +92,13 @@ class Preprocessing:
         cover_height, cover_width = (math.floor(side / self.crop + 1e-6) for side in self.size)
         if self.stretch:
             return self._resize_and_crop(frame, cover_height, cover_width)
+        if self.pad:
+            zoom = min(cover_height / frame.shape[0], cover_width / frame.shape[1])
+            height, width = (max(round(side * zoom), 1) for side in frame.shape[:2])
+            inner = self._resize_and_crop(frame, height, width)
+            rows, columns = _bars(self.height - inner.shape[0]), _bars(self.width - inner.shape[1])
+            bgr = self.pad[::-1]
+            return cv2.copyMakeBorder(inner, *rows, *columns, cv2.BORDER_CONSTANT, value=bgr)
         zoom = max(cover_height / frame.shape[0], cover_width / frame.shape[1])
         # A thin strip would grow huge; all but its middle is cropped away in any case.
         frame = _centre(
@@ -119,13 +139,16 @@ class Preprocessing:
 
     def _resize_and_crop(self, frame: np.ndarray, height: int, width: int) -> np.ndarray:
         """In the order that the models were evaluated with, or as good as."""
+        if self.resize != "area":
+            picture = cv2.resize(frame, (width, height), interpolation=FILTERS[self.resize])
+            return _centre(picture, *self.size)
         if frame.shape[0] < 2 * height or frame.shape[1] < 2 * width:
             return _centre(self._resize(frame, height, width), *self.size)
         # Cropping first reads about half of a 1080p frame.
         shrinkage = min(frame.shape[0] // height, frame.shape[1] // width)
         halvings = shrinkage.bit_length() - 2  # which leaves a factor of 2 to 4
-        rows, height, top = _span(frame.shape[0], height, self.height, 1 << halvings)
-        columns, width, left = _span(frame.shape[1], width, self.width, 1 << halvings)
+        rows, height, top = _span(frame.shape[0], height, min(height, self.height), 1 << halvings)
+        columns, width, left = _span(frame.shape[1], width, min(width, self.width), 1 << halvings)
         frame = frame[rows, columns]
         for _ in range(halvings):  # OpenCV has a vectorised path for a factor of exactly 2
             frame = cv2.resize(frame, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
@@ -155,6 +178,10 @@ def _span(length: int, resized: int, cropped: int, multiple: int) -> tuple[slice
     stop = min(stops, key=lambda edge: abs(math.remainder(edge * scale - begin, multiple)))
     count = min(round((stop * scale - begin) / multiple), (length - begin) // multiple)
     return slice(begin, begin + multiple * count), stop - start, first - start
+
+
+def _bars(spare: int) -> tuple[int, int]:
+    return spare // 2, spare - spare // 2
 
 
 def _centre(frame: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -20,6 +20,7 @@ from edge_tta.methods.parameters import SourceParameters
 from edge_tta.methods.part import BATCH
 from edge_tta.sources import image_files, read_images
 
+MIN_FRAMES = 16  # against fewer, clean input looks shifted
 MAX_FRAMES = 2000  # as many as EATA's authors used
 SHORTEST_LAST_BATCH = 16  # as theirs was; the square of a shorter one would swamp the rest
 
@@ -41,12 +42,22 @@ def calibration_frames(source: str | Path | Iterable[np.ndarray]) -> Frames:
             f"The calibration folder {source} holds no images. "
             "Put about 500 clean, unlabelled ones in it."
         )
+    _check_enough(len(files))
     count = min(len(files), MAX_FRAMES)
     chosen = [files[index * len(files) // count] for index in range(count)]
     if len({file.parent for file in chosen}) > 1:
         # Sub-folders are usually classes, and a batch of one class inflates the estimate tenfold.
         random.Random(0).shuffle(chosen)
     return Frames((frame.image for frame in read_images(chosen)), count)
+
+
+def _check_enough(count: int) -> None:
+    if count < MIN_FRAMES:
+        raise EdgeTTAError(
+            f"Calibration needs at least {MIN_FRAMES} different, usable images, and got {count}. "
+            "With fewer, clean input looks shifted. Give it about 500 clean, unlabelled ones, or "
+            "leave out --calibrate."
+        )
 
 
 def calibrate(
@@ -59,7 +70,7 @@ def calibrate(
     # Each batch's gradient for the affine. That for theta needs the folded sites' statistics.
     batches: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(source.theta.size))
     moments, count = np.zeros(2 * manifest.channels), 0
-    workspace, contrasts = engine.borrow(), []
+    workspace, contrasts, distinct = engine.borrow(), [], set()
     for done, frame in enumerate(frames.images, 1):
         workspace.show(picture := manifest.preprocessing.fit(frame))
         workspace.forward(source.affine)
@@ -67,14 +78,12 @@ def calibrate(
             batches[count // BATCH] += workspace.buffer("affine_gradient").read()
             moments += workspace.moments().read()
             contrasts.append(contrast(picture))
+            distinct.add(hash(picture.tobytes()))
             count += 1
         if progress:
             progress(done, frames.total)
     engine.give_back(workspace)
-    if count == 0:
-        raise EdgeTTAError(
-            "Calibration got no usable image. Give it about 500 clean, unlabelled ones."
-        )
+    _check_enough(len(distinct))
     mean, square = moments.reshape(2, -1) / count
     measured = np.stack([mean, np.maximum(square - mean * mean, 0)]).astype(np.float32)
     if not source.measured:
@@ -93,7 +102,7 @@ def _fisher(source: SourceParameters, batches: dict[int, np.ndarray], count: int
     fisher = FisherEstimate(source)
     for number, gradient in batches.items():
         size = min(BATCH, count - number * BATCH)
-        if size >= SHORTEST_LAST_BATCH or number == 0:
+        if size >= SHORTEST_LAST_BATCH:
             new = NewGradient(Buffer.of(gradient), source.zeros(), fisher.group_sum)
             source.kernels.stage(source.norms, None, new)
             fisher.in_group = size

@@ -25,8 +25,10 @@ from edge_tta.synthetic import synthetic_frames
 from . import calibration, compiled_kernels, runtime, settings
 from .destination import replacing
 from .gpu.graph_sets import write_cuda_graphs
+from .gradient_check import check_gradient
 from .labels import fit_labels, read_labels
 from .memory_fit import Choose, check_limit, fit_memory
+from .metadata import read_metadata
 from .onnx_file import read_onnx
 from .passes.choose_output import choose_output
 from .passes.fix_input import find_input, fix_input
@@ -45,11 +47,15 @@ def export(
     model: Any,
     path: str | Path,
     *,
+    preset: str | None = None,
     size: int | Sequence[int] | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    fit: str | None = None,
     crop: float | None = None,
+    resize: str | None = None,
     bgr: bool = False,
+    layout: str | None = None,
     output: str | None = None,
     labels: str | Path | Sequence[str] | Mapping[Any, Any] | None = None,
     calibrate: str | Path | Iterable[np.ndarray] | None = None,
@@ -64,12 +70,17 @@ def export(
 
     Args:
         model: a torch module, the path of an ONNX file, or timm:NAME, hf:NAME or torchvision:NAME.
+        preset: "imagenet" for ImageNet's preprocessing, which the other arguments can amend.
         size: the input's side, or its height and width.
-        mean, std: for RGB in [0, 1]. A hub model brings its own; others default to ImageNet's.
-        crop: the central share of a frame that is kept. 1 resizes the whole frame.
+        mean, std: for RGB in [0, 1]. They, or a preset, are needed unless the model's hub, its
+            metadata or its graph says how pixels are scaled.
+        fit: "crop", "stretch" or "pad": how a frame of another shape gets the input's.
+        crop: the central share that is kept; 1 by default with `fit`. Without, 1 stretches.
+        resize: "area", which antialiases, or OpenCV's "linear", "cubic" or "nearest".
         bgr: the model takes its channels as BGR, as Caffe's do. `mean` and `std` stay R, G, B.
+        layout: "nchw" or "nhwc", where neither the input's shape nor the graph shows which.
         output: the name of the output with the class scores, where an ONNX file has several.
-        labels: class names, a map between names and indices, or a text, JSON or CSV file of them.
+        labels: class names, a map between names and indices, or a text, JSON, YAML or CSV file.
         calibrate: about 500 clean, unlabelled images, as a folder or as BGR frames. They give
             EATA's Fisher estimate and a folded model's source statistics, which otherwise come
             from each stream's first frames.
@@ -82,7 +93,17 @@ def export(
         precision: "fp16" halves the weights and the saved activations, for a GPU.
         progress: called with the calibration frames done, and their total if it is known.
     """
-    choices = settings.user_choices(size, mean, std, crop, bgr)
+    choices = settings.user_choices(
+        preset=preset,
+        size=size,
+        mean=mean,
+        std=std,
+        fit=fit,
+        crop=crop,
+        resize=resize,
+        bgr=bgr,
+        layout=layout,
+    )
     if memory is not None:
         check_limit(memory, for_gpu=bool(targets) or precision == "fp16")
     gpus = compiled_kernels.check_targets(targets)
@@ -146,7 +167,7 @@ def _report(manifest: Manifest, path: str | Path) -> None:
         )
 
 
-def _open(model: Any, choices: dict[str, Any], output: str | None) -> Source:
+def _open(model: Any, choices: settings.Choices, output: str | None) -> Source:
     hub, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
     if isinstance(model, str | os.PathLike) and hub not in HUBS:
         return _open_file(Path(model), output)
@@ -157,14 +178,12 @@ def _open(model: Any, choices: dict[str, Any], output: str | None) -> Source:
     except ImportError as error:
         raise missing_extra("torch", "Exporting anything but an ONNX file", error) from error
     if hub not in HUBS:
-        size = dataclasses.replace(settings.IMAGENET, **choices).size
-        return from_torch.trace(model, type(model).__name__, size)
+        size = choices.size(settings.IMAGENET.size)
+        return from_torch.trace(model, type(model).__name__, size, choices.layout == "NHWC")
     log.info("Loading %s.", model)
     pretrained = hubs.fetch(hub, name)
-    own_size = pretrained.preprocessing.size
-    size = choices.get("height", own_size[0]), choices.get("width", own_size[1])
-    source = from_torch.trace(pretrained.module, model, size)
-    source.preprocessing, source.labels = pretrained.preprocessing, pretrained.labels
+    source = from_torch.trace(pretrained.module, model, choices.size(pretrained.preprocessing.size))
+    source.stated = settings.Stated(dataclasses.asdict(pretrained.preprocessing), pretrained.labels)
     return source
 
 
@@ -179,12 +198,14 @@ def _open_file(path: Path, output: str | None) -> Source:
     def scores(batch: np.ndarray) -> np.ndarray:
         return (runtime.run(graph, batch) if changed else runtime.run_file(path, batch, output))[0]
 
-    return Source(path.name, graph, scores, labels=zipped.get(output))
+    stated = read_metadata(graph.meta["metadata"])
+    labels = zipped.get(output) or stated.labels
+    return Source(path.name, graph, scores, dataclasses.replace(stated, labels=labels))
 
 
 def _build(
     source: Source,
-    choices: dict[str, Any],
+    choices: settings.Choices,
     labels: Sequence[str] | None,
     all_layers: bool,
     half: bool,
@@ -192,8 +213,8 @@ def _build(
     choose: Choose = next,
 ) -> Engine:
     """Write and verify the bundle, and return the engine that ran it."""
-    image_input = find_input(source.graph)
-    preprocessing = settings.settle(choices, source.preprocessing, image_input)
+    image_input = find_input(source.graph, choices.layout)
+    preprocessing = settings.settle(choices, source.stated, source.graph, image_input)
     shape = image_input.shape(*preprocessing.size)
     fix_input(source.graph, shape)
 
@@ -210,11 +231,11 @@ def _build(
         graphs = graphs | write_cuda_graphs(folder, graphs, *rest)
 
     if labels is None:
-        labels = source.labels or [str(index) for index in range(compiled.classes)]
+        labels = source.stated.labels or [str(index) for index in range(compiled.classes)]
     manifest = Manifest(
         identity=_identity(digest, compiled, preprocessing),
         source=source.name,
-        labels=fit_labels(labels, compiled.classes),
+        labels=fit_labels(labels, compiled.classes, compiled.head.single),
         preprocessing=preprocessing,
         sites=compiled.sites,
         all_layers=bool(all_layers),
@@ -229,6 +250,8 @@ def _build(
     expected = expected.ravel()[: compiled.classes]  # of the batch's first image
     difference = verify(engine, picture, expected, compiled.head, compiled.precision, half)
     log.info("The bundle matches the source model to %.1e of its largest score.", difference)
+    if compiled.precision != "int8":  # rounding makes its logits a staircase
+        check_gradient(engine, picture, half)
     return engine
 
 
@@ -241,4 +264,6 @@ def _identity(weights_digest: str, compiled: Compiled, preprocessing: Preprocess
     layout = [[site.channels for site in compiled.sites], values.hexdigest()]
     fields = "height", "width", "mean", "std", "crop", "stretch", "interpolation", "order"
     pixels = [getattr(preprocessing, field) for field in fields]
+    if preprocessing.needs_version_2:
+        pixels += [preprocessing.resize, preprocessing.pad]
     return hashlib.sha256(json.dumps([weights_digest, layout, pixels]).encode()).hexdigest()

@@ -46,7 +46,7 @@ def _scores_in(output: Any) -> torch.Tensor:
     return output
 
 
-def trace(module: object, name: str, size: tuple[int, int]) -> Source:
+def trace(module: object, name: str, size: tuple[int, int], channels_last: bool = False) -> Source:
     if not isinstance(module, torch.nn.Module):
         raise EdgeTTAError(
             f"Cannot export a {type(module).__name__}. Pass a torch.nn.Module, the path of an "
@@ -62,7 +62,8 @@ def trace(module: object, name: str, size: tuple[int, int]) -> Source:
     kernels = (w for w in model.parameters() if w.ndim == 4 and (len(w) > 1 or w.shape[1] == 3))
     first_kernel = next(kernels, None)
     grey = first_kernel is not None and first_kernel.shape[1] == 1
-    example = torch.zeros(1, 1 if grey else 3, *size)
+    channels = 1 if grey else 3
+    example = torch.zeros((1, *size, channels) if channels_last else (1, channels, *size))
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         # The tracer warns that shapes become constants, which is what we want.
         warnings.simplefilter("ignore")

@@ -1,4 +1,4 @@
-"""Class names from a list, a map, or a file of lines, JSON or CSV."""
+"""Class names from a list, a map, or a file of lines, JSON, YAML or CSV."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
-from edge_tta.errors import EdgeTTAError
+import yaml
+
+from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.text import read_text
 
 from . import label_tables
@@ -22,8 +24,11 @@ log = logging.getLogger("edge_tta")
 _NUMBER_FIRST = re.compile(r"(?P<number>\d{1,5})(?:[.)]\s|[\s,:;=|])[\s,:;=|]*(?P<name>.+)")
 _NUMBER_LAST = re.compile(r"(?P<name>.+?)\s*[\t,:;=|]\s*(?P<number>\d{1,5})")
 _OPENS_DATA = re.compile(r"""\{|\[\s*["'\[{]""")
+_NAMES_AMONG_KEYS = re.compile(r"\nnames:\s*$|^names:\s*[\[{]", re.MULTILINE)
+_MAY_BE_QUANTITY = re.compile(r"(?P<number>\d{1,5})(?:[^\S\t]+\w|[,:]\d)")
 _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
 _BACKGROUND = re.compile(r"(\d+\W)?[\W_]*(background|dummy|bg|unlabell?ed|\?+)[\W_]*", re.I)
+_YAML = (".yaml", ".yml")
 _LIST_KEYS = ("id2label", "labels", "classes", "class_names", "names", "categories")
 
 
@@ -31,7 +36,13 @@ def read_labels(labels: str | Path | Iterable[str] | Mapping[Any, Any]) -> list[
     if not isinstance(labels, str | Path):
         return _from_data(labels, "labels")
     # A no-break space looks like any other, but would not match a name that is typed.
-    return [" ".join(name.replace("\0", "").split()) for name in _from_file(Path(labels))]
+    names = [" ".join(name.replace("\0", "").split()) for name in _from_file(Path(labels))]
+    if "" in names and Path(labels).suffix.lower() in _YAML:
+        raise EdgeTTAError(
+            f"The label file {labels} has no name for class {names.index('')}. Add one, in quotes "
+            "if it starts with #."
+        )
+    return names
 
 
 def _from_file(path: Path) -> list[str]:
@@ -41,15 +52,25 @@ def _from_file(path: Path) -> list[str]:
         raise EdgeTTAError(f"{origin} is empty. Put one class name on each line.")
     if path.suffix.lower() == ".json" or _OPENS_DATA.match(text):
         return _from_data(_parse(text, origin), origin)
+    if path.suffix.lower() in _YAML or _NAMES_AMONG_KEYS.search(text):
+        data = _parse_yaml(text, origin)
+        if not isinstance(data, str):  # which is what plain lines are to YAML
+            return _from_data(data, origin)
     if path.suffix.lower() in (".csv", ".tsv") or label_tables.looks_like_table(lines):
         return label_tables.read_table(text, origin)
+    _check_numbers_are_indices(lines, origin)
     return _from_lines(lines)
 
 
-def fit_labels(labels: Sequence[str], classes: int) -> tuple[str, ...]:
-    """Allows for a background class, or a heading, that only one of the file and the model has."""
+def fit_labels(labels: Sequence[str], classes: int, single: bool = False) -> tuple[str, ...]:
+    """Allows for a background class, or a heading, that only one of the file and the model has.
+
+    A model with a `single` score may have just the name of what that scores.
+    """
     names = list(labels)
-    if len(names) == classes + 1:
+    if single and len(names) == 1:
+        names.insert(0, f"not {names[0]}")
+    elif len(names) == classes + 1:
         spare = [at for at in (0, -1) if _BACKGROUND.fullmatch(names[at])]
         for at in spare[:1] or [0] * label_tables.is_heading(names[0]):
             log.warning("The model has %d classes, so %r is left out.", classes, names.pop(at))
@@ -67,6 +88,25 @@ def fit_labels(labels: Sequence[str], classes: int) -> tuple[str, ...]:
             "Give one name for each class, in the model's order."
         )
     return tuple(names)
+
+
+def _check_numbers_are_indices(lines: list[str], origin: str) -> None:
+    """Only a space parts the number from the word in both "2 weeks" and "2 tench"."""
+    matches = [match for line in lines if (match := _MAY_BE_QUANTITY.match(line))]
+    if len(matches) < len(lines) or not _numbered(lines, _NUMBER_FIRST):
+        return
+    counts = [int(match["number"]) for match in matches]
+    # As in "1 hour" and "2 weeks".
+    plurals_agree = all(
+        line.endswith("s") == (n != 1) for n, line in zip(counts, lines, strict=True)
+    )
+    reorders, from_zero = counts != sorted(counts), 0 in counts
+    if (reorders and plurals_agree) if from_zero else (reorders or plurals_agree):
+        raise EdgeTTAError(
+            f"{origin} has lines such as {lines[0]!r}, whose number may be an index or part of the "
+            'name. Put each line in "quotes" to keep it whole, or a colon and a space after each '
+            "index."
+        )
 
 
 def _from_lines(lines: list[str]) -> list[str]:
@@ -99,6 +139,19 @@ def _parse(text: str, origin: str) -> Any:
             raise EdgeTTAError(
                 f"{origin} is not JSON: {error}. Mend it, or put one class name on each line."
             ) from error
+
+
+def _parse_yaml(text: str, origin: str) -> Any:
+    text = re.sub(r"[\t\xa0]", " ", text)  # YAML takes neither for a space
+    try:
+        return yaml.load(text, yaml.BaseLoader)  # only text, so that `no` and `007` stay names
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}" if mark else ""
+        raise EdgeTTAError(
+            f"{origin} is not YAML{place}: {first_line(error)}. "
+            "Mend it, or put one class name on each line."
+        ) from error
 
 
 def _from_data(data: Any, origin: str) -> list[str]:

@@ -17,6 +17,7 @@ from edge_tta.errors import EdgeTTAError, first_line
 
 from .builder import operator_name
 from .gradients import list_operators
+from .other_formats import lfs_pointer, other_format
 from .zip_map import unzip
 
 log = logging.getLogger("edge_tta")
@@ -28,7 +29,9 @@ MAX_BYTES = 2000 << 20  # converting an opset needs the whole model in one proto
 
 
 def read_onnx(path: Path) -> ir.Graph:
-    """The graph's `meta["zipped"]` has the class names of each output that was a ZipMap."""
+    """The graph's `meta["zipped"]` has the class names of each output that was a ZipMap,
+    and its `meta["metadata"]` has the model's metadata.
+    """
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise EdgeTTAError(
@@ -36,8 +39,7 @@ def read_onnx(path: Path) -> ir.Graph:
         )
     _check_size(path, [])
     not_a_model = EdgeTTAError(
-        f"{path} is not an ONNX model, or it is cut short. Copy it again or, for PyTorch weights, "
-        "build the module in Python and pass it to edge_tta.export.export."
+        other_format(path) or f"{path} is not an ONNX model, or it is cut short. Copy it again."
     )
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
@@ -58,6 +60,7 @@ def read_onnx(path: Path) -> ir.Graph:
         ) from error
     _check_operators(graph)
     graph.meta["zipped"] = zipped
+    graph.meta["metadata"] = {entry.key: entry.value for entry in proto.metadata_props}
     return graph
 
 
@@ -111,6 +114,8 @@ def _weight_file(model: Path, name: str) -> Path:
         raise EdgeTTAError(
             f"{model} keeps its weights in {name}, which is missing. Put it beside the model."
         )
+    if problem := lfs_pointer(file):
+        raise EdgeTTAError(problem)
     return file
 
 

@@ -64,8 +64,8 @@ def run_file(
     except Exception as error:  # ONNX Runtime's errors share no narrower base class
         raise EdgeTTAError(
             f"ONNX Runtime {onnxruntime.__version__} cannot run the model on an input of shape "
-            f"{list(image.shape)}: {first_line(error)}. Check --size, and that the model takes "
-            "that batch."
+            f"{list(image.shape)}: {first_line(error)}. Check --size and --layout, and that the "
+            "model takes that batch."
         ) from error
 
 

@@ -1,100 +1,209 @@
-"""Settling the preprocessing from what the user gave, what a hub brought, and the defaults."""
+"""Settling the preprocessing: from the flags, then a model's metadata, then its graph.
+
+A wrong pixel scale gives wrong answers and no error, so there is no default for it.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.preprocessing import Preprocessing
+from edge_tta.preprocessing import FILTERS, Preprocessing
 
+from .own_scaling import Scaling, own_scaling
 from .passes.fix_input import ImageInput
 from .quantisation import Grid
 
 log = logging.getLogger("edge_tta")
 
+Fields = dict[str, Any]
+"""Some of the fields of `Preprocessing`."""
+
+
+def colours(mean: float, std: float) -> Fields:
+    return {"mean": (mean,) * 3, "std": (std,) * 3}
+
+
+def fit_fields(fit: str, crop: float = 1.0) -> Fields:
+    return {"crop": crop, "stretch": fit == "stretch", "pad": (0, 0, 0) if fit == "pad" else None}
+
+
 IMAGENET = Preprocessing(224, 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), crop=0.875)
+PRESETS = {"imagenet": IMAGENET}
+PIXELS_0_1 = colours(0.0, 1.0)
+PIXELS_0_255 = colours(0.0, 0.00392157)  # as users type it, so that both give one identity
 _PIXEL_RANGES = (0, 1), (-1, 1), (-0.5, 0.5), (0, 255), (-128, 127)
 
 
+@dataclasses.dataclass(frozen=True)
+class Stated:
+    """What a hub or a file's metadata says of a model."""
+
+    fields: Fields = dataclasses.field(default_factory=dict)
+    labels: Sequence[str] | None = None
+    includes_rounding: bool = False  # its mean and std give an integer input's own values
+
+
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """What the user set."""
+
+    fields: Fields
+    preset: Fields
+    layout: str | None
+
+    def size(self, default: tuple[int, int]) -> tuple[int, int]:
+        return self.fields.get("height", default[0]), self.fields.get("width", default[1])
+
+
 def user_choices(
+    *,
+    preset: str | None,
     size: int | Sequence[int] | None,
     mean: Sequence[float] | None,
     std: Sequence[float] | None,
+    fit: str | None,
     crop: float | None,
+    resize: str | None,
     bgr: bool,
-) -> dict[str, Any]:
-    """The fields of `Preprocessing` that the user set, checked before any slow work starts."""
-    choices: dict[str, Any] = {"order": "BGR"} if bgr else {}
+    layout: str | None,
+) -> Choices:
+    """Checked before any slow work starts."""
+    _check_word("--preset", preset, PRESETS)
+    _check_word("--fit", fit, ("crop", "stretch", "pad"))
+    _check_word("--resize", resize, ("area", *FILTERS))
+    _check_word("--layout", layout, ("nchw", "nhwc"))
+    fields: Fields = {"order": "BGR"} if bgr else {}
+    if resize is not None:
+        fields["resize"] = resize
     try:
         if size is not None:
-            choices["height"], choices["width"] = (size, size) if isinstance(size, int) else size
+            fields["height"], fields["width"] = (size, size) if isinstance(size, int) else size
         for name, values in (("mean", mean), ("std", std)):
             if values is not None:
                 red, green, blue = list(values) * 3 if len(values) == 1 else values
-                choices[name] = float(red), float(green), float(blue)
-        if crop is not None:
-            choices["crop"], choices["stretch"] = float(crop), float(crop) == 1
+                fields[name] = float(red), float(green), float(blue)
+        if crop is not None or fit is not None:
+            share = 1.0 if crop is None else float(crop)
+            fields |= fit_fields(fit or ("stretch" if share == 1 else "crop"), share)
     except (TypeError, ValueError) as error:
         raise EdgeTTAError(
             "size is N or (height, width), mean and std are three numbers each (R, G, B), and "
             f"crop is a number. Got size={size}, mean={mean}, std={std}, crop={crop}."
         ) from error
-    dataclasses.replace(IMAGENET, **choices)
-    return choices
+    dataclasses.replace(IMAGENET, **fields)
+    named = {} if preset is None else dataclasses.asdict(PRESETS[preset])
+    return Choices(fields, named, layout and layout.upper())
 
 
-def settle(choices: dict[str, Any], hub: Preprocessing | None, image: ImageInput) -> Preprocessing:
-    settings = dataclasses.asdict(hub or IMAGENET)
+def _check_word(flag: str, word: object, words: Collection[str]) -> None:
+    if word not in (None, *words):
+        raise EdgeTTAError(f"{flag} takes {' or '.join(words)}, not {word!r}.")
+
+
+def settle(choices: Choices, stated: Stated, graph: ir.Graph, image: ImageInput) -> Preprocessing:
+    flags = choices.preset | choices.fields
+    known = stated.fields | flags
     if image.size:
-        if "height" in choices and (choices["height"], choices["width"]) != image.size:
+        if choices.size(image.size) != image.size:
             raise EdgeTTAError(
                 f"The model's input is fixed at {image.size[0]}x{image.size[1]}. Leave out --size."
             )
-        settings["height"], settings["width"] = image.size
-    settings.update(choices)
-    if image.channels == 1:
-        for name in ("mean", "std"):
-            settings[name] = (sum(settings[name]) / len(settings[name]),)
+        known["height"], known["width"] = image.size
+    size = known.get("height", IMAGENET.height), known.get("width", IMAGENET.width)
 
-    assumed = [name for name in ("mean", "std", "crop") if name not in choices]
-    if image.is_integer and image.grid and not _spans_pixels(image.grid):
-        settings["mean"], settings["std"] = _quantised(
-            settings["mean"], settings["std"], image.grid
-        )
-    elif image.is_integer:
-        if "mean" in choices or "std" in choices:
-            log.warning("The model takes plain %s pixels, so mean and std are unused.", image.dtype)
-        settings["mean"] = (128 / 255 * (image.dtype == "int8"),) * image.channels
-        settings["std"] = (1 / 255,) * image.channels
-        assumed = [name for name in assumed if name == "crop"]
-    if not image.size and "height" not in choices:
-        assumed.append("size")
-    if assumed and hub is None:
+    if not image.is_integer:
+        known = _with_scale(known, own_scaling(graph, image, size))
+    elif stated.includes_rounding:
+        known |= _plain({name: stated.fields[name] for name in ("mean", "std")}, choices, image)
+    elif image.grid and not _spans_pixels(image.grid):
+        known |= _quantised(known, image.grid, image.channels)
+    else:
+        known |= _plain(colours(128 / 255 * (image.dtype == "int8"), 1 / 255), choices, image)
+
+    for name in ("mean", "std"):
+        known[name] = _for_channels(known[name], image.channels)
+    preprocessing = dataclasses.replace(IMAGENET, **known)
+    if "crop" not in known:
+        log.warning("Keeping the central 0.875 of each frame. To change that, set --fit or --crop.")
+    if "height" not in known:
+        log.warning("The model takes any size, so it gets 224x224. To change that, set --size.")
+    return preprocessing
+
+
+def _for_channels(values: Sequence[float], channels: int) -> tuple[float, ...]:
+    return (sum(values) / len(values),) if channels == 1 else tuple(values)
+
+
+def _with_scale(known: Fields, scaling: Scaling | None) -> Fields:
+    """For a float input."""
+    own = _implied_by(scaling, "order" in known) if scaling else {}
+    if own and not {"mean", "std"} & known.keys():
+        return own | known
+    if not {"mean", "std"} <= known.keys():
+        raise _unknown_scale(f"Its graph first {scaling.describe()}. " if scaling else "")
+    if scaling and own and not np.allclose(known["std"], own["std"][0], 0.05):
         log.warning(
-            "Assuming ImageNet's %s. If the model was trained otherwise, set %s.",
-            ", ".join(assumed),
-            ", ".join(f"--{name}" for name in assumed),
+            "The graph first %s, so it seems to take 0 to %d, which this mean and std do not give.",
+            scaling.describe(),
+            scaling.white,
         )
-    return Preprocessing(**settings)
+    return known
 
 
-def _quantised(
-    mean: Sequence[float], std: Sequence[float], grid: Grid
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _implied_by(scaling: Scaling, order_is_known: bool) -> Fields:
+    if scaling.white is None:
+        return {}
+    fields = PIXELS_0_255 if scaling.white == 255 else PIXELS_0_1
+    mean = scaling.centre / scaling.white
+    for order, step in (("RGB", 1), ("BGR", -1)):
+        if mean.size == 3 and np.allclose(mean[::step], IMAGENET.mean, 0, 0.01):
+            return fields | {"order": order}
+    # Pictures are redder than they are blue, and Caffe, which takes BGR, only subtracts a mean.
+    may_be_bgr = mean[0] < mean[-1] or (np.ptp(mean) > 0 and np.allclose(scaling.gain, 1))
+    return {} if may_be_bgr and not order_is_known else fields
+
+
+def _unknown_scale(clue: str) -> EdgeTTAError:
+    return EdgeTTAError(
+        "The model does not say how to prepare its pixels, and a guess would give wrong answers. "
+        f"{clue}Set both --mean and --std as in its training (in Python, mean and std): "
+        "--mean 0 --std 1 gives 0 to 1, --mean 0.5 --std 0.5 gives -1 to 1, and --mean 0 "
+        "--std 0.00392157 gives 0 to 255. Add --bgr if it takes BGR. For ImageNet's mean, std "
+        "and crop, pass --preset imagenet."
+    )
+
+
+def _plain(scale: Fields, choices: Choices, image: ImageInput) -> Fields:
+    if {"mean", "std"} & choices.fields.keys():
+        log.warning(
+            "The model fixes its %s input's scale, so mean and std are unused.", image.dtype
+        )
+    # One value for grey, since the mean of three equal ones may round differently.
+    return {name: values[: image.channels] for name, values in scale.items()}
+
+
+def _quantised(known: Fields, grid: Grid, channels: int) -> Fields:
     """For an input that is a normalised image in integers: the two steps make one affine."""
+    low, high = grid.limits
+    meaning = f"{grid.dtype} input stands for values from {low:.3g} to {high:.3g}"
+    if not {"mean", "std"} <= known.keys():
+        raise _unknown_scale(f"Its {meaning}. ")
+    mean, std = (_for_channels(known[name], channels) for name in ("mean", "std"))
     steps = tuple(grid.scale * deviation for deviation in std)
     if not all(0.25 < 255 * step < 4 for step in steps):
-        low, high = grid.limits
         raise EdgeTTAError(
-            f"The model's {grid.dtype} input stands for values from {low:.3g} to {high:.3g}, which "
-            f"a std of {std[0]:g} does not give. Set --mean and --std as in its training."
+            f"The model's {meaning}, which a std of {std[0]:g} does not give. "
+            "Set --mean and --std as in its training."
         )
-    return tuple(m - grid.zero * step for m, step in zip(mean, steps, strict=True)), steps
+    shifted = tuple(m - grid.zero * step for m, step in zip(mean, steps, strict=True))
+    return {"mean": shifted, "std": steps}
 
 
 def _spans_pixels(grid: Grid) -> bool:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
-from edge_tta.preprocessing import Preprocessing
-
 from .builder import constant_of
+from .settings import Stated
 
 
 @dataclass
@@ -19,8 +18,7 @@ class Source:
     name: str
     graph: ir.Graph
     scores: Callable[[np.ndarray], np.ndarray]  # ask before any pass has rewritten the graph
-    preprocessing: Preprocessing | None = None  # what a hub model brings
-    labels: Sequence[str] | None = None
+    stated: Stated = field(default_factory=Stated)
 
     def copy(self) -> Source:
         """One whose graph can be rewritten. The weights are shared."""

@@ -59,6 +59,8 @@ def _real_scores(output: np.ndarray, head: Head) -> np.ndarray:
             "The source model gives non-finite scores for an ordinary image. "
             "Check its weights, and the mean and std."
         )
+    if head.single:
+        return np.array([1 - scores[0] if head.cut else 0, scores[0]])
     if head.cut is None and scores.min() >= 0 and np.isclose(scores.sum(), (1, 100), 1e-4).any():
         raise EdgeTTAError(
             "The model gives probabilities, but does not end in a Softmax that could be cut off. "
@@ -70,7 +72,8 @@ def _real_scores(output: np.ndarray, head: Head) -> np.ndarray:
 def logit_difference(logits: np.ndarray, scores: np.ndarray, head: Head) -> float:
     """How far `scores` are from what the head makes of `logits`, as a share of the largest."""
     logits = logits.astype(np.float64)
-    largest = np.abs(logits).max() + 1e-12
+    # A single logit is near 0 whenever the model is unsure.
+    largest = max(np.abs(logits).max(), 1 if head.single else 1e-12)
     if head.cut:
         logits, largest = logits - np.logaddexp.reduce(logits), max(largest, 1)
     if head.cut == "Softmax":

@@ -258,7 +258,7 @@ def test_all_layers_makes_it_adapt_the_late_ones_too(batch_net, tmp_path):
 
 
 def test_with_few_classes_none_gets_more_than_its_share_of_a_window(tmp_path):
-    bundle = export_module(tiny_net("group", classes=4), tmp_path / "m.tta", calibrate=frames(8))
+    bundle = export_module(tiny_net("group", classes=4), tmp_path / "m.tta", calibrate=frames(16))
     model = edge_tta.load(bundle, threads=1)
     frozen = model.adapter("frozen")
     one_class = [frame for frame in frames(600) if frozen(frame).probabilities[0] > 0.9][:40]

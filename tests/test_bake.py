@@ -12,7 +12,8 @@ from torch import nn
 
 import edge_tta
 from edge_tta import EdgeTTAError
-from edge_tta.export import runtime
+from edge_tta.bundle import Bundle
+from edge_tta.export import export, runtime
 from edge_tta.export.baking import bake
 from edge_tta.export.builder import Builder
 from edge_tta.export.levels import stretched
@@ -154,6 +155,26 @@ def test_the_command_warns_about_the_adapted_model_alone_and_needs_no_torch(bund
     np.testing.assert_allclose(answers(path)[5], powers / powers.sum(), atol=1e-4)
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load(path).metadata_props}
     assert len(metadata["labels"]) == 10 and metadata["preprocessing"]["height"] == 16
+
+
+@pytest.mark.parametrize("integers", [False, True])
+def test_a_baked_file_says_how_to_feed_it_and_exports_with_no_flags(integers, tmp_path):
+    source = onnx.load(to_onnx(residual_net(), tmp_path / "m.onnx", do_constant_folding=False))
+    if integers:
+        source.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("q", 3, [1, 3, 16, 16]))
+        source.graph.node.insert(0, onnx.helper.make_node("DequantizeLinear", ["q", "step"], ["x"]))
+        source.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.02), "step"))
+        onnx.save(source, tmp_path / "m.onnx")
+    options = {"mean": (0.4, 0.5, 0.6), "std": (0.25,), "fit": "pad", "resize": "cubic"}
+    _, manifest = bring(tmp_path / "m.onnx", bgr=True, labels=list("abcdefghij"), **options)
+    camera = adapt(tmp_path / "m.tta", tmp_path, "auto", CLEAN[:40], always=True, levels=True)
+    bake(tmp_path / "m.tta", tmp_path / "state", tmp_path / "baked.onnx")
+    again = export(tmp_path / "baked.onnx", tmp_path / "again.tta")
+    read = Bundle.read(again).manifest
+    assert (read.preprocessing, read.labels) == (manifest.preprocessing, manifest.labels)
+    baked = edge_tta.load(again, threads=1).adapter("frozen")
+    for wide in (np.hstack([frame, frame]) for frame in UNSEEN):
+        np.testing.assert_allclose(baked(wide).probabilities, camera(wide).probabilities, atol=1e-3)
 
 
 def test_only_a_baked_file_is_overwritten(bundles, group_net, tmp_path):

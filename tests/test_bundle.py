@@ -60,7 +60,7 @@ def test_a_damaged_or_missing_file_is_named(name, bundle):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(version=2), "Upgrade edge-tta"),
+        (lambda manifest: manifest.update(version=99), "Upgrade edge-tta"),
         (lambda manifest: manifest.pop("sites"), "damaged"),
         (lambda manifest: manifest.update(graphs=[]), "damaged"),
         (lambda manifest: manifest["graphs"]["forward"].update(file="../x"), "outside its folder"),

@@ -41,13 +41,14 @@ def workdir(batch_bundle, tmp_path, monkeypatch):
 def test_export_then_inspect_then_run(workdir):
     labels = ["[red]<b>", 'say "hi"', "\x1b[2Jwipe"]
     (workdir / "labels.json").write_text(json.dumps(labels))
-    flags = "--mean 0.5,0.5,0.5 --std 0.5 --crop 1 --labels labels.json --calibrate images"
+    flags = "--mean 0.5,0.5,0.5 --std 0.5 --crop 1 --labels labels.json --calibrate clean"
+    write_images(workdir / "clean", frames(16))
     done = cli("export", "tiny.onnx", "-o", "new.tta", *flags.split(), python=["-X", "importtime"])
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     assert "torch" not in imported_packages(done.stderr)
 
     facts = json.loads(cli("inspect", "new.tta", "--json").stdout)
-    assert (facts["labels"], facts["calibration_frames"]) == (labels, 12)
+    assert (facts["labels"], facts["calibration_frames"]) == (labels, 16)
     assert facts["preprocessing"]["std"] == [0.5] * 3 and facts["preprocessing"]["stretch"]
     assert "[red]<b>" in cli("inspect", "new.tta").stdout
     lines = cli("run", "new.tta", "images", "--method", "frozen").stdout
@@ -142,7 +143,8 @@ def test_profile_accounts_for_the_whole_frame(workdir):
         ("run model.tta clip.avi --state s --jsonl ./s", "both name"),
         ("export absent.onnx -o out", "absent.onnx does not exist"),
         ("export tiny.onnx -o tiny.onnx", "is not a bundle"),
-        ("export tiny.onnx -o images --calibrate images", "is not a bundle"),
+        ("export tiny.onnx -o images", "is not a bundle"),
+        ("export tiny.onnx -o out --calibrate images", "at least 16"),
         ("export tiny.onnx -o out --calibrate empty", "holds no images"),
         ("export tiny.onnx -o out --size big", "--size takes N or HxW"),
         ("export tiny.onnx -o out --mean red", "--mean takes R,G,B"),

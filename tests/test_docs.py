@@ -26,7 +26,7 @@ from support import ROOT, frames, save_onnx, tiny_net, write_images, write_video
 COMMANDS = typer.main.get_command(app).commands
 CLIP = "street.mp4"
 STAND_INS = {
-    r"(hf|timm|torchvision):.*": "resnet18.onnx",
+    r"(hf|timm|torchvision):.*": "hub.onnx",
     r"rtsp://.*|.*appsink": CLIP,
 }
 # An option's value for the test, or None to leave it out. Other tests cover those in full.
@@ -40,7 +40,7 @@ SMALLER = {
 ADDED = {"eval": ("--threads", "1", "--frames", "16"), "export": ("--size", "32")}
 
 
-def write_classifier(path, classes):
+def write_classifier(path, classes, pixel_range=None):
     """Its input has no fixed size, so that any --size fits."""
     random, node = np.random.default_rng(0), onnx.helper.make_node
     shapes = {"filters": (4, 3, 3, 3), "head": (4, classes), "shift": 4, "mean": 4}
@@ -53,15 +53,26 @@ def write_classifier(path, classes):
         node("Flatten", ["d"], ["e"]),
         node("MatMul", ["e", "head"], ["y"]),
     ]
-    return save_onnx(path, nodes, {"x": [1, 3, "h", "w"]}, constants | {"ones": np.ones(4, "f4")})
+    save_onnx(path, nodes, {"x": [1, 3, "h", "w"]}, constants | {"ones": np.ones(4, "f4")})
+    if pixel_range:  # it stands in for a model that says how to feed it
+        model = onnx.load(path)
+        onnx.helper.set_model_props(model, {"Image.NominalPixelRange": pixel_range})
+        onnx.save(model, path)
+    return path
 
 
 @pytest.fixture(scope="module")
 def users_files(tmp_path_factory):
     """What the examples take for granted."""
-    home, pictures = tmp_path_factory.mktemp("user"), frames(8, side=32)
-    write_classifier(home / "mobilenet_v2_1.0_224_int8_per_tensor.onnx", 1000)
-    export(write_classifier(home / "resnet18.onnx", 1000), home / "resnet18.tta", size=32)
+    home, pictures = tmp_path_factory.mktemp("user"), frames(16, side=32)
+    write_classifier(home / "mobilenet_v2_1.0_224_int8_per_tensor.onnx", 1000, "Normalized_1_1")
+    write_classifier(home / "hub.onnx", 1000, "Normalized_0_1")
+    export(
+        write_classifier(home / "resnet18.onnx", 1000),
+        home / "resnet18.tta",
+        size=32,
+        preset="imagenet",
+    )
     for name in "resnet50", "M", "T", "V":
         shutil.copytree(home / "resnet18.tta", home / f"{name}.tta")
     for name in "IMAGES", "TRAIN_IMAGES", "val", "labelled":
@@ -71,7 +82,13 @@ def users_files(tmp_path_factory):
     (home / "CLASSES").write_text("".join(f"{number}\n" for number in range(1000)))
 
     parts = ["good", "scratched"]
-    export(write_classifier(home / "parts.onnx", 2), home / "parts.tta", size=32, labels=parts)
+    export(
+        write_classifier(home / "parts.onnx", 2),
+        home / "parts.tta",
+        size=32,
+        labels=parts,
+        preset="imagenet",
+    )
     (home / "parts.txt").write_text("\n".join(parts))
     (home / "photos").mkdir()
     for number, part in enumerate(parts):

@@ -66,8 +66,27 @@ def test_channels_last_and_an_open_size(export_nodes):
     (frame,) = frames(1, side=40)
     expected = answer(export_nodes([norm(), *head()], {"x": [1, 3, 8, 12]}), frame).logits
     nodes = [node("Transpose", ["x"], ["planes"], perm=[0, 3, 1, 2]), norm("planes"), *head()]
-    bundle = export_nodes(nodes, {"x": ["n", "h", "w", 3]}, size=(8, 12))
+    for shape in (["n", "h", "w", 3], list("nhwc")):
+        bundle = export_nodes(nodes, {"x": shape}, size=(8, 12))
+        np.testing.assert_allclose(answer(bundle, frame).logits, expected, rtol=1e-6)
+    bundle = export_nodes([norm(), *head()], {"x": list("nchw")}, size=(8, 12))
     np.testing.assert_allclose(answer(bundle, frame).logits, expected, rtol=1e-6)
+
+
+def test_a_layout_that_nothing_shows_is_asked_for(export_nodes):
+    nodes = [node("Einsum", ["x"], ["planes"], equation="nhwc->nchw"), norm("planes"), *head()]
+    with pytest.raises(EdgeTTAError, match="--layout nchw or --layout nhwc"):
+        export_nodes(nodes, {"x": list("abcd")}, size=16)
+    (frame,) = frames(1)
+    actual = answer(export_nodes(nodes, {"x": list("abcd")}, size=16, layout="nhwc"), frame).logits
+    np.testing.assert_allclose(actual, answer(export_nodes([norm(), *head()]), frame).logits, 1e-5)
+
+
+def test_open_channels_follow_the_first_convolution(export_nodes):
+    nodes = [node("Conv", ["x", "w"], ["mixed"]), norm("mixed"), *head()]
+    constants = CONSTANTS | {"w": np.ones((3, 1, 1, 1), "f")}
+    bundle = export_nodes(nodes, {"x": list("nchw")}, constants, size=8)
+    assert Bundle.read(bundle).manifest.graphs["forward"].inputs[0].shape == (1, 1, 8, 8)
 
 
 def test_layers_that_share_weights_get_their_own(export_nodes):
@@ -109,11 +128,11 @@ def test_a_model_that_makes_its_own_grey_gets_colour_frames(tmp_path):
     assert_close_to_largest(result.logits, module(tensor_of(frame))[0].detach().numpy(), 1e-4)
 
 
-def test_assumed_preprocessing_is_announced(export_nodes, caplog):
+def test_the_default_crop_and_a_lack_of_calibration_are_announced(export_nodes, caplog):
     with caplog.at_level(logging.WARNING):
-        bundle = export_nodes([norm(), *head()], mean=None, std=None)
-    assert "Assuming ImageNet's mean, std." in caplog.text and "--calibrate" in caplog.text
-    assert Bundle.read(bundle).manifest.preprocessing.mean == (0.485, 0.456, 0.406)
+        bundle = export_nodes([norm(), *head()], crop=None)
+    assert "central 0.875" in caplog.text and "--calibrate" in caplog.text
+    assert Bundle.read(bundle).manifest.preprocessing.crop == 0.875
 
 
 def test_the_callers_module_is_left_as_it_was(batch_net, tmp_path):
@@ -189,7 +208,15 @@ def test_an_operator_without_a_rule_limits_adaptation_to_the_layers_after_it(exp
         ({"labels": ["cat", "dog"]}, "2 labels, but the model has 3 classes"),
         ({"labels": "absent.txt"}, "label file absent.txt does not exist"),
         ({"calibrate": "absent"}, "no calibration folder absent"),
-        ({"calibrate": []}, "no usable image"),
+        ({"calibrate": []}, "at least 16 .* got 0"),
+        ({"calibrate": frames(15)}, "at least 16 .* got 15"),
+        ({"calibrate": frames(1) * 20}, "at least 16 different.* got 1"),
+        ({"mean": None, "std": None}, "--mean and --std .* --preset imagenet"),
+        ({"std": None}, "both --mean and --std"),
+        ({"preset": "coco"}, "--preset takes imagenet"),
+        ({"fit": "squash"}, "--fit takes crop or stretch or pad"),
+        ({"resize": "lanczos"}, "--resize takes area or"),
+        ({"layout": "nhwc"}, r"\[\?, 3, 16, 16\], which is not NHWC"),
     ],
 )
 def test_a_failed_export_explains_itself_and_keeps_the_old_bundle(arguments, message, export_nodes):
@@ -218,13 +245,37 @@ def test_a_file_that_is_no_model_is_refused(data, tmp_path):
         export(tmp_path / "model.onnx", tmp_path / "model.tta")
 
 
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", "LFS pointer.*git lfs pull"),
+        ("m.onnx", b"\n<!DOCTYPE html><html>", "a web page"),
+        ("m.onnx", b"\x14\0\0\0ORTM\0\0", "ORT format.* .onnx file that it was made from"),
+        ("m.onnx", b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite.* tf2onnx"),
+        ("m.onnx", b"\x89HDF\r\n\x1a\n", "Keras HDF5.* tf2onnx"),
+        ("m.engine", b"ftrt", "TensorRT engine"),
+        ("m.bin", None, "PyTorch file.* edge_tta.export.export"),
+    ],
+)
+def test_another_format_is_named_with_the_way_to_onnx(name, data, message, tmp_path):
+    if data:
+        (tmp_path / name).write_bytes(data)
+    else:
+        torch.save({"w": torch.ones(1)}, tmp_path / name)
+    with pytest.raises(EdgeTTAError, match=message):
+        export(tmp_path / name, tmp_path / "model.tta")
+
+
 def test_external_weights_are_found_or_named(tmp_path):
     path = save_onnx(tmp_path / "model.onnx", [norm(), *head()], IMAGE, CONSTANTS)
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="w.bin", size_threshold=0)
-    bundle = export(path, tmp_path / "model.tta")
+    bundle = export(path, tmp_path / "model.tta", **RAW_PIXELS)
     (tmp_path / "w.bin").unlink()
     assert edge_tta.load(bundle).adapter().parameters[:3].tolist() == CONSTANTS["g"].tolist()
     with pytest.raises(EdgeTTAError, match=r"w\.bin"):
+        export(path, tmp_path / "model.tta")
+    (tmp_path / "w.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(EdgeTTAError, match=r"w\.bin is a Git LFS pointer"):
         export(path, tmp_path / "model.tta")
 
 

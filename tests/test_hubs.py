@@ -19,7 +19,7 @@ import transformers
 import edge_tta
 from edge_tta import EdgeTTAError
 from edge_tta.bundle import Bundle
-from edge_tta.export import export
+from edge_tta.export import export, hubs
 from edge_tta.export.image_processors import measure_preprocessing
 from edge_tta.shifts import apply_shift
 from support import DATA, ROOT, assert_close_to_largest, cli, imported_packages, needs_data
@@ -111,6 +111,31 @@ def test_torchvision_brings_its_preprocessing_and_labels(tmp_path, monkeypatch):
     assert_close_to_largest(result.logits, expected.detach().numpy(), 0.03)
     manifest = Bundle.read(bundle).manifest
     assert (manifest.labels[0], manifest.preprocessing.crop) == ("tench", 0.875)
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"), [("multi_label_classification", "multi-label"), ("regression",) * 2]
+)
+def test_a_model_whose_config_rules_out_a_softmax_is_refused(problem, message, tmp_path):
+    sizes = {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "num_labels": 3}
+    config = transformers.ResNetConfig(problem_type=problem, **sizes)
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "hf")
+    module, extra = timm.create_model("test_resnet", num_classes=3), {"problem_type": problem}
+    timm.models._hub.save_for_hf(module, tmp_path / "timm", extra, safe_serialization=True)
+    for name in (f"hf:{tmp_path / 'hf'}", f"timm:local-dir:{tmp_path / 'timm'}"):
+        with pytest.raises(EdgeTTAError, match=f"is a {message} model"):
+            export(name, tmp_path / "model.tta")
+
+
+def test_a_timm_model_that_pads_is_padded(tmp_path):
+    module = timm.create_model("test_resnet", pretrained_cfg_overlay={"crop_mode": "border"})
+    timm.models._hub.save_for_hf(module, tmp_path, safe_serialization=True)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+    ours = hubs.fetch("timm", f"local-dir:{tmp_path}").preprocessing
+    difference = (
+        ours.normalise(ours.fit(CAT[..., ::-1])) - transform(PIL.Image.fromarray(CAT)).numpy()
+    )
+    assert np.abs(difference).mean() * ours.std[0] * 255 < 3  # grey levels
 
 
 def test_an_unknown_name_is_refused(tmp_path):

@@ -36,6 +36,11 @@ FILES = {
     "quoted.txt": lines('"{name}",', range(3)),
     "data.yaml": lines("  {i}: {name}", header="names:\n"),
     "list.yaml": lines("  - {name}", range(3), header="names:\n"),
+    "dataset.yaml": f"# parts\npath: ../parts\nnc: 3\nnames: {NAMES}  # in order\n",
+    "metadata.YML": lines("  {i}: {name}", header="imgsz:\n- 8\n- 8\nnames:\n") + "batch: 1",
+    "yaml_as.txt": f"nc: 3\nnames: {NAMES}",
+    "tabs.yaml": lines("\t{i}:\xa0{name}", header="names:\n"),
+    "lines.yaml": "\n".join(NAMES),
     "printed_dict.txt": repr(dict(enumerate(NAMES))),
     "table.txt": lines("{i}\t{name}", header="index\tname\n"),
     "list.json": json.dumps(NAMES, indent=1),
@@ -85,6 +90,17 @@ def test_a_headed_column_of_names_may_hold_numbers(table, tmp_path):
     assert read(tmp_path, "labels.csv", table) == ["50", "20"]
 
 
+def test_the_two_ways_to_settle_a_doubtful_number(tmp_path):
+    assert read(tmp_path, "a.txt", '"2 months"\n"1 year"') == ["2 months", "1 year"]
+    assert read(tmp_path, "a.txt", "2: months\n1: year") == ["year", "months"]
+    assert read(tmp_path, "a.txt", "0 glasses\n1 mask") == ["glasses", "mask"]
+
+
+def test_yaml_names_stay_as_written(tmp_path):
+    names = ["no", "on", "007", "1.10", "null"]
+    assert read(tmp_path, "data.yaml", f"names: [{', '.join(names)}]") == names
+
+
 def test_any_names_survive_csv_and_json(tmp_path):
     random = np.random.default_rng(0)
     for _ in range(100):
@@ -101,6 +117,14 @@ def test_any_names_survive_csv_and_json(tmp_path):
     [
         ("empty.txt", " \n", "is empty"),
         ("cut.json", '["cat", "d', "is not JSON"),
+        ("cut.yaml", "names: [cat, d", "is not YAML at line 1"),
+        ("blank.yaml", "names:\n  0: cat\n  1: #2 bin", "no name for class 1"),
+        ("nameless.yaml", "nc: 2\npath: parts", "list of names"),
+        ("ages.txt", "3 months\n1 year\n2 decades", "'3 months', whose number may be an index"),
+        ("rising.txt", "1 day\n2 weeks\n3 months", "may be an index"),
+        ("from_none.txt", "2 dents\n0 flaws\n1 crack", "may be an index"),
+        ("german.txt", "2 Wochen\n1 Tag", "may be an index"),
+        ("times.txt", "2:30 pm\n1:15 am", "may be an index"),
         ("gap.json", '{"0": "cat", "2": "dog"}', "without a gap"),
         ("gap.csv", "index,name\n0,cat\n2,dog", "without a gap"),
         ("twice.csv", "index,name\n0,cat\n0,dog", "without a gap"),

@@ -62,7 +62,7 @@ def test_a_diverged_adapter_answers_with_the_frozen_model(batch_model, caplog):
 
 
 def test_calibration_leaves_out_bad_frames(tmp_path):
-    clean = frames(6)
+    clean = frames(16)
     paths = [
         export_module(Trapped(), tmp_path / name, calibrate=stream)
         for name, stream in (("a", clean), ("b", [without(0), *clean, without(1)]))

@@ -1,8 +1,11 @@
 """Frames to model input, against torchvision's Pillow pipeline."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import pytest
 import skimage.data
 from torchvision import transforms
@@ -43,13 +46,35 @@ def test_shrinking_is_antialiased(shape):
     assert np.abs(settings(None).fit(stripes) - 127.5).max() < 32
 
 
+@pytest.mark.parametrize("size", [(1920, 1080), (300, 451), (100, 50), (224, 224)])
+def test_padding_matches_pillows(size):
+    photo = PIL.Image.fromarray(skimage.data.astronaut()).resize(size)
+    expected = np.asarray(PIL.ImageOps.pad(photo, (224, 160), color=(200, 0, 30)), int)
+    padding = replace(settings(1.0, (160, 224)), pad=(200, 0, 30))
+    actual = padding.fit(np.asarray(photo)[..., ::-1])[..., ::-1]
+    assert np.abs(actual - expected).mean() < 2
+
+
+@pytest.mark.parametrize("name", ["linear", "cubic", "nearest"])
+@pytest.mark.parametrize("shape", [(720, 1280), (40, 90)])
+def test_a_named_filter_is_opencvs_own(name, shape):
+    frame = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    expected = cv2.resize(frame, (64, 48), interpolation=getattr(cv2, f"INTER_{name.upper()}"))
+    np.testing.assert_array_equal(
+        replace(settings(None, (48, 64)), resize=name).fit(frame), expected
+    )
+
+
 def test_any_frame_gives_a_picture_of_the_models_size():
     random = np.random.default_rng(0)
     shapes = [(1, 1), (1, 50_000), (50_000, 1), *random.integers(1, 700, (300, 2))]
     for height, width in shapes:
         size = tuple(random.integers(1, 300, 2).tolist())
         crop = random.choice([None, 1.0, 0.875, float(random.uniform(0.5, 1))])
-        picture = settings(crop, size).fit(np.full((height, width, 3), 77, np.uint8))
+        resize = random.choice(["area", "area", "linear", "cubic", "nearest"])
+        pad = (77, 77, 77) if random.random() < 0.4 else None
+        chosen = replace(settings(crop, size), resize=resize, pad=pad)
+        picture = chosen.fit(np.full((height, width, 3), 77, np.uint8))
         assert picture.shape == (*size, 3) and (picture == 77).all()
 
 

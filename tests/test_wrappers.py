@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from deployed import bring, plain, residual_net, to_onnx
+from deployed import bring, plain, quantise, residual_net, to_onnx
 from onnx.helper import make_node as node
 from torch import nn
 
@@ -28,6 +28,7 @@ from support import (
     save_onnx,
     tensor_of,
     tent_gradient,
+    theta_tensors,
 )
 
 (FRAME,) = frames(1)
@@ -76,6 +77,14 @@ WRAPPERS = {
     "exp of log-softmax": (None, {"after": lambda z: z.log_softmax(1).exp()}),
     "softmax by hand": (None, {"after": softmax_by_hand}),
     "scaled logits": (None, {"after": lambda z: (2 * z).clamp(-1e4, 1e4) / 2}),
+    "softmax over joined heads": (
+        None,
+        {
+            "after": lambda z: torch.cat(
+                [z @ part for part in torch.eye(10).split(5, 1)], 1
+            ).softmax(1)
+        },
+    ),
     "Paddle's last scale": (None, {"after": lambda z: z.softmax(1) * 1.0 + 0.0}),
 }
 
@@ -94,11 +103,51 @@ def test_a_wrapper_changes_nothing(name, net, reference, tmp_path):
         (lambda z: z.sigmoid().clamp(1e-7, 1), "ends in Sigmoid"),
         (lambda z: (255 * z.softmax(1)).clamp(0, 255), "scaled or clipped"),
         (lambda z: z.softmax(1) / 2, "scaled or clipped"),
+        (lambda z: z.softmax(1)[:, 1:], "picked from"),
+        (lambda z: z.softmax(1)[:, 1], "picked from"),
+        (lambda z: 1 - z[:, :1].sigmoid(), "scaled or clipped"),
+        (lambda z: 1 / (1 + (-z[:, :1]).exp()), "one value, from Exp"),
+        (lambda z: torch.cat([z[:, :3].softmax(1), z[:, 3:4]], 1), "joins several heads"),
+        (lambda z: torch.cat([z @ z.new_ones(10, 2), z @ z.new_ones(10, 1)], 1), "joins several"),
+        (lambda z: z.view(1, 2, 5).softmax(2).flatten(1), "joins several heads"),
     ],
 )
-def test_scaled_probabilities_do_not_pass_for_logits(after, message, net, tmp_path):
+def test_other_outputs_do_not_pass_for_logits(after, message, net, tmp_path):
     with pytest.raises(EdgeTTAError, match=message):
         bring(to_onnx(Wrapped(net, after=after).eval(), tmp_path / "model.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("after", "batch"), [(torch.sigmoid, 1), (lambda z: z, 1), (lambda z: z.sigmoid()[:, 0], 3)]
+)
+def test_a_single_score_is_two_classes(after, batch, net, tmp_path):
+    module = nn.Sequential(net, nn.Linear(10, 1)).eval()
+    example = torch.zeros(batch, 3, 16, 16)
+    path = to_onnx(Wrapped(module, after=after).eval(), tmp_path / "m.onnx", example, **UNFOLDED)
+    model, manifest = bring(path, labels=["rusty"])
+    assert manifest.labels == ("not rusty", "rusty")
+    z = module(tensor_of(FRAME))
+    p = z.sigmoid()
+    result = model.adapter("frozen")(FRAME)
+    np.testing.assert_allclose(result.logits, [0, z.item()], atol=1e-4)
+    np.testing.assert_allclose(result.probabilities, [1 - p.item(), p.item()], atol=1e-5)
+    loss = -(p * p.log() + (1 - p) * (1 - p).log()).sum()
+    expected = flatten(torch.autograd.grad(loss, theta_tensors(module)))
+    assert_close_to_largest(tent_gradient(model, FRAME), expected, 1e-3)
+
+
+def test_a_quantised_sigmoid_is_two_classes(net, tmp_path):
+    module = nn.Sequential(net, nn.Linear(10, 1), nn.Sigmoid()).eval()
+    path = quantise(to_onnx(module, tmp_path / "m.onnx"), tmp_path / "int8.onnx", "QOperator")
+    result = bring(path)[0].adapter("frozen")(FRAME)
+    expected = plain(path)(tensor_of(FRAME).numpy()).item()
+    assert result.probabilities[1] == pytest.approx(expected, abs=0.02)
+
+
+def test_a_module_that_takes_channels_last(net, reference, tmp_path):
+    module = Wrapped(net, lambda x: x.permute(0, 3, 1, 2))
+    bundle = export_module(module, tmp_path / "model.tta", layout="nhwc")
+    assert_same_model(edge_tta.load(bundle, threads=1), reference)
 
 
 @pytest.mark.parametrize("opset", [7, 9, 12, 20])
@@ -165,7 +214,7 @@ def test_a_file_that_onnx_runtime_optimised(net, tmp_path):
     onnxruntime.InferenceSession(path, options)
     assert b"FusedConv" in (tmp_path / "fused.onnx").read_bytes()
     assert_same_model(
-        *(bring(file, calibrate=frames(8))[0] for file in (tmp_path / "fused.onnx", path))
+        *(bring(file, calibrate=frames(16))[0] for file in (tmp_path / "fused.onnx", path))
     )
 
 
@@ -346,7 +395,7 @@ def test_a_detector_is_refused_whichever_output_is_named(tmp_path):
 )
 def test_third_party_files_answer_as_they_did_and_adapt(name, tolerance, tmp_path):
     path = DATA / "onnx" / f"{name}.onnx"
-    bundle = export(path, tmp_path / "model.tta")
+    bundle = export(path, tmp_path / "model.tta", preset="imagenet")
     manifest, original = Bundle.read(bundle).manifest, plain(path)
     image, settings = manifest.graphs["forward"].inputs[0], manifest.preprocessing
     camera = edge_tta.load(bundle, threads=1).adapter("tent", window=2)

@@ -44,7 +44,7 @@ def small_bundle(folder: Path) -> Path:
     for name, array in arrays.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(array.astype("f4"), name))
     onnx.save(model, folder / "small.onnx")
-    return export(folder / "small.onnx", folder / "small.tta")
+    return export(folder / "small.onnx", folder / "small.tta", preset="imagenet")
 
 
 def one_step(model: edge_tta.Model) -> np.ndarray:

@@ -10,7 +10,7 @@ from edge_tta.errors import EdgeTTAError
 
 from . import terminal
 
-_COLOUR_HELP = "For RGB in [0, 1]. Default: the hub model's, or else ImageNet's."
+_COLOUR_HELP = "For RGB in [0, 1]. Needed unless the model says, or with --preset."
 
 
 def export(
@@ -18,19 +18,36 @@ def export(
         str, typer.Argument(help="timm:NAME, hf:NAME, torchvision:NAME or FILE.onnx.")
     ],
     bundle: Annotated[Path, typer.Option("-o", metavar="BUNDLE", help="The folder to write.")],
+    preset: Annotated[
+        str | None, typer.Option(metavar="imagenet", help="ImageNet's mean, std, size and crop.")
+    ] = None,
     size: Annotated[str | None, typer.Option(metavar="N|HxW", help="The input's size.")] = None,
     mean: Annotated[str | None, typer.Option(metavar="R,G,B", help=_COLOUR_HELP)] = None,
     std: Annotated[str | None, typer.Option(metavar="R,G,B", help=_COLOUR_HELP)] = None,
+    fit: Annotated[
+        str | None,
+        typer.Option(metavar="crop|stretch|pad", help="How a frame gets the input's shape."),
+    ] = None,
     crop: Annotated[
         float | None,
-        typer.Option(help="The central share to keep; 1 resizes the whole frame. Default: 0.875."),
+        typer.Option(
+            help="The central share to keep. Default: 1 with --fit, or else the model's or 0.875. "
+            "Without --fit, 1 stretches."
+        ),
+    ] = None,
+    resize: Annotated[
+        str | None,
+        typer.Option(metavar="FILTER", help="area (the default), linear, cubic or nearest."),
     ] = None,
     bgr: Annotated[bool, typer.Option("--bgr", help="The model takes BGR, not RGB.")] = False,
+    layout: Annotated[
+        str | None, typer.Option(metavar="nchw|nhwc", help="Channels first or last.")
+    ] = None,
     output: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model's output with the class scores.")
     ] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Class names: lines, JSON or CSV.")
+        Path | None, typer.Option(metavar="FILE", help="Class names: lines, JSON, YAML or CSV.")
     ] = None,
     calibrate: Annotated[
         Path | None, typer.Option(metavar="DIR", help="About 500 clean, unlabelled images.")
@@ -63,11 +80,15 @@ def export(
         export_model(
             model,
             bundle,
+            preset=preset,
             size=_size(size),
             mean=_colour("--mean", mean),
             std=_colour("--std", std),
+            fit=fit,
             crop=crop,
+            resize=resize,
             bgr=bgr,
+            layout=layout,
             output=output,
             labels=labels,
             calibrate=calibrate,

@@ -9,12 +9,17 @@ import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
 
-from ..builder import made_by
+from ..builder import attribute, constant_of, data_inputs, made_by
 from ..quantisation import Grid
 
 MAX_BATCH = 128  # export holds every activation of one run on the whole batch
 _DTYPES = ("float32", "float16", "float64", "uint8", "int8")
 _LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC", "NHW")
+_TAKE_CHANNELS_FIRST = (
+    *("Conv", "FusedConv", "ConvInteger", "QLinearConv", "BatchNormalization"),
+    *("InstanceNormalization", "GroupNormalization", "MaxPool", "AveragePool", "SpaceToDepth"),
+)
+_MOVE_AXES = ("Transpose", "Reshape", "Flatten", "Squeeze", "Einsum", "MatMul")
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,8 @@ class ImageInput:
         return np.dtype(self.dtype).kind != "f"
 
 
-def find_input(graph: ir.Graph) -> ImageInput:
+def find_input(graph: ir.Graph, asked: str | None = None) -> ImageInput:
+    """`asked` is the user's layout, NCHW or NHWC."""
     if len(graph.inputs) != 1:
         names = ", ".join(str(value.name) for value in graph.inputs)
         raise EdgeTTAError(
@@ -50,9 +56,7 @@ def find_input(graph: ir.Graph) -> ImageInput:
             f"{', '.join(_DTYPES)}."
         )
     dims = [dim if isinstance(dim, int) and dim > 0 else None for dim in image.shape or [0] * 4]
-    layout = next((layout for layout in _LAYOUTS if _fits(layout, dims)), None)
-    if layout is None and len(dims) == 4 and None in (dims[1], dims[3]):
-        layout = "NCHW" if dims[1] is None else "NHWC"
+    layout = _asked_layout(asked, dims) if asked else _own_layout(image, dims)
     if layout is None:
         raise EdgeTTAError(
             f"The model's input has shape {image.shape}, which is no image. "
@@ -61,7 +65,7 @@ def find_input(graph: ir.Graph) -> ImageInput:
     sizes = dict(zip(layout, dims, strict=True))
     height, width = sizes["H"], sizes["W"]
     size = (height, width) if height and width else None
-    batch, channels = sizes.get("N") or 1, sizes.get("C", 1) or 3
+    batch, channels = sizes.get("N") or 1, sizes.get("C", 1) or _open_channels(image)
     if batch > MAX_BATCH:
         raise EdgeTTAError(
             f"The model takes a fixed batch of {batch}, and the limit is {MAX_BATCH}. "
@@ -76,6 +80,63 @@ def fix_input(graph: ir.Graph, shape: tuple[int, ...]) -> None:
     for node in graph:
         for value in node.outputs:
             value.shape = None
+
+
+def _asked_layout(asked: str, dims: list[int | None]) -> str:
+    layout = asked[1:] if len(dims) == 3 else asked
+    if len(dims) != len(layout) or dims[layout.index("C")] not in (1, 3, None):
+        shape = ", ".join(str(dim or "?") for dim in dims)
+        raise EdgeTTAError(
+            f"The model's input has shape [{shape}], which is not {asked}. Leave out --layout."
+        )
+    return layout
+
+
+def _own_layout(image: ir.Value, dims: list[int | None]) -> str | None:
+    if len(dims) != 4:
+        return next((layout for layout in _LAYOUTS if _fits(layout, dims)), None)
+    fixed = [layout for layout in _LAYOUTS if _fits(layout, dims)]
+    possible = fixed or [each for each in ("NCHW", "NHWC") if dims[each.index("C")] is None]
+    if len(possible) < 2:
+        return next(iter(possible), None)
+    shown = {_layout_read_by(node) for node in _first_layers(image)} - {None}
+    if len(shown) != 1:
+        raise EdgeTTAError(
+            "Neither the input's shape nor the graph shows whether the model takes its channels "
+            "first or last. Pass --layout nchw or --layout nhwc."
+        )
+    return shown.pop()
+
+
+def _first_layers(image: ir.Value) -> list[ir.Node]:
+    """The first nodes on each path from the image that tell its axes apart."""
+    found, seen, pending = [], set(), [image]
+    while pending:
+        value = pending.pop()
+        for node in value.consumers():
+            if node not in seen and value in data_inputs(node):
+                seen.add(node)
+                if node.op_type in _TAKE_CHANNELS_FIRST + _MOVE_AXES:
+                    found.append(node)
+                else:
+                    pending.extend(node.outputs)
+    return found
+
+
+def _layout_read_by(node: ir.Node) -> str | None:
+    if node.op_type == "Transpose" and tuple(attribute(node, "perm", ())) == (0, 3, 1, 2):
+        return "NHWC"
+    return "NCHW" if node.op_type in _TAKE_CHANNELS_FIRST else None
+
+
+def _open_channels(image: ir.Value) -> int:
+    """Grey, if the image goes straight to a convolution that takes one channel."""
+    for node in image.consumers():
+        if node.op_type in ("Transpose", "Cast", "Identity"):
+            return _open_channels(node.outputs[0])
+        if node.op_type == "Conv" and (weights := constant_of(node.inputs[1])) is not None:
+            return 1 if weights.shape[1] * attribute(node, "group", 1) == 1 else 3
+    return 3
 
 
 def _fits(layout: str, dims: list[int | None]) -> bool:
