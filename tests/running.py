@@ -1,9 +1,12 @@
-"""`edge-tta run` in the background, and a camera for it: ffmpeg, serving on loopback."""
+"""`edge-tta run` in the background, and cameras for it that serve on loopback."""
 
+import base64
 import json
 import re
 import shutil
 import socket
+import socketserver
+import struct
 import subprocess
 import sys
 import threading
@@ -11,6 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -152,3 +156,52 @@ class Camera:
                 pipe.write(np.tile(np.repeat(255 * bits, 16).astype(np.uint8), 64).tobytes())
                 self.taken += 1
                 time.sleep(1 / 30)
+
+
+class RtspCamera(socketserver.ThreadingTCPServer):
+    """H.264 inside the RTSP connection, for a viewer who logs in. Then it falls silent."""
+
+    daemon_threads = True
+    SDP = "v=0\r\ns=camera\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:1\r\n"
+
+    def __init__(self, frames_a_visit):
+        super().__init__(("127.0.0.1", 0), self._serve)
+        self.url = f"rtsp://me:sesame@127.0.0.1:{self.server_address[1]}/live"
+        self.picture = np.full((48, 64, 3), (200, 120, 40), np.uint8)
+        self._frames = frames_a_visit
+        threading.Thread(target=self.serve_forever, args=(0.05,)).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def _serve(self, connection, *_):
+        with suppress(OSError), connection.makefile(errors="replace") as lines:
+            while request := "".join(iter(lambda: lines.readline().strip(" \n"), "")):
+                status, body = "200 OK", self.SDP * request.startswith("DESCRIBE")
+                if base64.b64encode(b"me:sesame").decode() not in request:
+                    status, body = "401 Unauthorized", ""
+                head = [
+                    f"RTSP/1.0 {status}",
+                    *re.findall(r"CSeq: \d+", request),
+                    'WWW-Authenticate: Basic realm="camera"',
+                    "Session: 1",
+                    "Transport: RTP/AVP/TCP;unicast;interleaved=0-1",
+                    f"Content-Length: {len(body)}",
+                ]
+                connection.sendall("\r\n".join([*head, "", body]).encode())
+                if request.startswith("PLAY"):
+                    self._film(connection)
+
+    def _film(self, connection):
+        encoder = av.CodecContext.create("libx264", "w")
+        encoder.height, encoder.width = self.picture.shape[:2]
+        encoder.pix_fmt, encoder.framerate, encoder.options = "yuv420p", 30, {"tune": "zerolatency"}
+        sent = 0
+        for number in range(self._frames):
+            (packet,) = encoder.encode(av.VideoFrame.from_ndarray(self.picture, "bgr24"))
+            units = re.split(b"\0?\0\0\1", bytes(packet))[1:]
+            for unit in units:
+                sent, last = sent + 1, unit is units[-1]
+                rtp = struct.pack(">BBHII", 0x80, 96 | last << 7, sent, 3000 * number, 1) + unit
+                connection.sendall(struct.pack(">cBH", b"$", 0, len(rtp)) + rtp)

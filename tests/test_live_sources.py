@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+import traceback
 from contextlib import contextmanager
 
 import cv2
@@ -18,9 +19,10 @@ from edge_tta.service.channel import Channel
 from edge_tta.service.runner import Runner
 from edge_tta.service.stop import Stop
 from edge_tta.sources import live, open_source, prepare_source
-from edge_tta.sources.capture import Capture, Target
-from edge_tta.sources.secrets import hide_secrets
-from running import SHORT_TIMEOUTS, Camera, Run, wait_for
+from edge_tta.sources.capture import Capture
+from edge_tta.sources.target import Target
+from edge_tta.sources.video import Video
+from running import SHORT_TIMEOUTS, Camera, RtspCamera, Run, wait_for
 from support import frames, write_video
 
 
@@ -171,7 +173,7 @@ def test_the_watchdog_replaces_a_capture_that_ignores_its_timeouts(monkeypatch, 
 
 def test_old_frames_that_a_timeout_shakes_loose_are_not_served(monkeypatch):
     class Stalled:
-        """As FFmpeg's capture is on H.264: each read that times out flushes one held frame."""
+        """Each read that times out flushes one held frame."""
 
         def __init__(self, *_):
             self.reads = 0
@@ -184,8 +186,50 @@ def test_old_frames_that_a_timeout_shakes_loose_are_not_served(monkeypatch):
         get = set = release = staticmethod(lambda *_: 0)
 
     monkeypatch.setattr(cv2, "VideoCapture", Stalled)
-    capture = Capture(Target("unused", cv2.CAP_FFMPEG, "camera", "url"), timeout=0.3)
-    assert len(list(capture.images())) == 2
+    capture = Capture(Target("unused", "camera", "pipeline"), timeout=0.3)
+    assert len(list(capture.frames())) == 2
+
+
+def test_rtsp_logs_in_and_reconnects_after_a_stall(monkeypatch):
+    monkeypatch.setattr(live, "TIMEOUT", 1)
+    monkeypatch.setattr(live, "FIRST_DELAY", 0.01)
+    with RtspCamera(frames_a_visit=60) as camera:
+        stream = open_source(camera.url)
+        frame = next(stream.frames)
+        assert frame.arrived and np.abs(frame.image - camera.picture.astype(int)).mean() < 4
+        wait_for(lambda: stream.reconnects)
+        stream.close()
+    assert stream.join(60) and not stream.damaged
+
+
+def test_frames_that_a_stalled_streams_decoder_holds_are_not_served(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)  # so that it holds three
+    with RtspCamera(frames_a_visit=60) as camera:
+        video = Video(Target(camera.url, "camera", "url"), timeout=1)
+        assert 50 < len(list(video.frames())) <= 57
+
+
+def test_a_refused_password_is_in_no_error_and_no_output(capfd, caplog):
+    caplog.set_level(1)
+    with RtspCamera(frames_a_visit=1) as camera:
+        url = camera.url.replace("sesame", "hunter2") + "?u[key]=hunter2&pwd=a&hunter2"
+        with pytest.raises(EdgeTTAError, match="401 Unauthorized") as refusal:
+            open_source(url)
+    assert refusal.value.__context__ is None
+    said = "".join([*traceback.format_exception(refusal.value), *capfd.readouterr(), caplog.text])
+    assert "hunter2" not in said
+
+
+def test_a_damaged_picture_does_not_end_a_connection(tmp_path):
+    pictures = [cv2.imencode(".jpg", image)[1].tobytes() for image in frames(12, side=64)]
+    pictures[4] = pictures[4][:2] + bytes(len(pictures[4]) - 2)
+    part = b"--edge\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n"
+    parts = [part % (len(picture), picture) for picture in pictures]
+    (tmp_path / "feed").write_bytes(b"".join([*parts[:8], b"noise\r\n" * 5, *parts[8:]]))
+    damaged = []
+    with web_server(tmp_path) as address:
+        video = Video(Target(f"{address}/feed", "camera", "url"), 10, lambda: damaged.append(1))
+        assert len(list(video.frames())) == 11 and len(damaged) == 1
 
 
 def test_reconnecting_backs_off(monkeypatch):
@@ -249,38 +293,9 @@ def test_a_pipelines_frames_become_bgr_or_are_refused(shape, usable, monkeypatch
             self.set = self.release = lambda *_: None
 
     monkeypatch.setattr(cv2, "VideoCapture", Pipeline)
-    target = Target("unused", cv2.CAP_GSTREAMER, "pipeline", "pipeline")
+    target = Target("unused", "pipeline", "pipeline")
     if usable:
-        assert next(Capture(target).images()).shape == (8, 6, 3)
+        assert next(Capture(target, 10).frames()).image.shape == (8, 6, 3)
     else:
         with pytest.raises(EdgeTTAError, match="neither BGR nor grey"):
-            Capture(target)
-
-
-@pytest.mark.parametrize(
-    ("source", "shown"),
-    [
-        ("rtsp://cam.test:554/live/1", None),
-        ("rtsp://cam.test/monitor?channel=2&subtype=0", None),
-        ("v4l2src device=/dev/video0 ! video/x-raw,format=BGR ! appsink drop=1", None),
-        ("rtsp://me:SECRET@cam.test/live", "rtsp://***@cam.test/live"),
-        ("rtsp://me:S@E/C?R#E T:/@cam.test/live", "rtsp://***@cam.test/live"),
-        ("rtsp:/me:SECRET@cam.test/live", "rtsp:/***@cam.test/live"),
-        ("me:SECRET@cam.test/live", "***@cam.test/live"),
-        ("http://cam.test/v?u=me&p=SECRET&ch=3", "http://cam.test/v?u=***&p=***&ch=3"),
-        ("http://cam.test/v?SECRET", "http://cam.test/v?***"),
-        ("http://cam.test/v?pwd=SEC@RET", "http://***"),
-        (
-            "rtsp://cam.test/user=me&password=SECRET&channel=1",
-            "rtsp://cam.test/user=***&password=***&channel=1",
-        ),
-        ("rtsp://cam.test/channel=1_password=SECRET_stream=0", "rtsp://cam.test/channel=***"),
-        ('rtspsrc user-pw="SEC RET" ! appsink', "rtspsrc user-pw=*** ! appsink"),
-        (
-            "rtspsrc location=rtsp://me:SECRET@cam.test ! appsink",
-            "rtspsrc location=rtsp://***@cam.test ! appsink",
-        ),
-    ],
-)
-def test_secrets_are_hidden_wherever_cameras_put_them(source, shown):
-    assert hide_secrets(source) == (shown or source)
+            Capture(target, 10)

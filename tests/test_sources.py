@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
+import PIL.TiffImagePlugin
 import pytest
 
 from edge_tta import EdgeTTAError
@@ -48,13 +49,6 @@ def test_a_sub_folder_that_cannot_be_read_is_named_and_skipped(tmp_path, monkeyp
         open_source(str(tmp_path / "lost+found"))
 
 
-@pytest.mark.parametrize("bits", [10, 12, 16])
-def test_sixteen_bit_images_keep_their_content(bits, tmp_path):
-    ramp = np.arange(256, dtype=np.uint16).reshape(16, 16)
-    cv2.imwrite(str(tmp_path / "deep.png"), ramp << (bits - 8))
-    np.testing.assert_array_equal(read_image(tmp_path / "deep.png"), np.dstack([ramp] * 3))
-
-
 def test_unusable_sources_are_named(tmp_path):
     for name in ("empty.jpg", "text.mp4"):
         (tmp_path / name).write_text("" if name == "empty.jpg" else "no video")
@@ -77,7 +71,7 @@ def test_a_video_that_is_cut_short_is_reported(tmp_path, caplog):
     assert len(list(open_source(str(whole)).frames)) == 100 and not caplog.text
     (tmp_path / "cut.avi").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
     assert len(list(open_source(str(tmp_path / "cut.avi")).frames)) < 60
-    assert "of about 100 frames" in caplog.text
+    assert "of about 10.0 s" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -98,8 +92,51 @@ def test_every_exif_orientation_is_applied(suffix, tmp_path):
         picture.save(path, exif=exif, quality=95) if suffix != "tif" else picture.save(
             path, exif=exif
         )
-        expected = np.asarray(PIL.ImageOps.exif_transpose(PIL.Image.open(path)), int)
+        picture.info["exif"] = exif.tobytes()  # Pillow 10.0 would turn an opened TIFF twice
+        expected = np.asarray(PIL.ImageOps.exif_transpose(picture.copy()), int)
         assert np.abs(read_image(path)[..., ::-1] - expected).mean() < 2, orientation
+
+
+@pytest.mark.parametrize("suffix", ["gif", "tif", "png", "webp"])
+def test_every_page_of_a_file_in_a_folder_is_read(suffix, tmp_path, caplog):
+    pages = [image // 64 * 64 for image in frames(5)]  # few enough colours for a GIF
+    first, *rest = (PIL.Image.fromarray(page[..., ::-1]) for page in pages[:4])
+    first.save(tmp_path / f"a.{suffix}", save_all=True, append_images=rest, lossless=True)
+    PIL.Image.fromarray(pages[4][..., ::-1]).save(tmp_path / f"b.{suffix}", lossless=True)
+    read = list(open_source(str(tmp_path)).frames)
+    np.testing.assert_array_equal([frame.image for frame in read], pages)
+    assert [frame.file.stem for frame in read] == list("aaaab") and not caplog.text
+    alone = open_source(str(tmp_path / f"a.{suffix}"))
+    np.testing.assert_array_equal([frame.image for frame in alone.frames], pages[:4])
+
+
+def test_a_tiffs_pages_are_counted_and_turned_and_its_preview_is_left_out(tmp_path):
+    images = [image[:10] for image in frames(3)]
+    with PIL.TiffImagePlugin.AppendingTiffWriter(tmp_path / "a.tif", new=True) as file:
+        for image, tags in zip(images, [{}, {254: 1}, {274: 6}], strict=True):
+            PIL.Image.fromarray(image[..., ::-1]).save(file, "TIFF", tiffinfo=tags)
+            file.newFrame()
+    stream = open_source(str(tmp_path / "a.tif"))
+    first, last = (frame.image for frame in stream.frames)
+    assert stream.length == 2
+    np.testing.assert_array_equal(first, images[0])
+    np.testing.assert_array_equal(last, np.rot90(images[2], -1))
+
+
+def test_a_tiff_that_is_cut_short_gives_its_whole_pages_and_a_warning(tmp_path, caplog):
+    path = tmp_path / "a.tif"
+    cv2.imwritemulti(str(path), frames(10, side=64))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 55 // 100])
+    stream = open_source(str(path))
+    np.testing.assert_array_equal([frame.image for frame in stream.frames], frames(10, side=64)[:5])
+    assert stream.unreadable == 1 and "The rest of" in caplog.text
+
+
+def test_videos_in_a_folder_are_not_passed_over_in_silence(tmp_path, caplog):
+    write_video(write_images(tmp_path, frames(2)) / "clip.avi", frames(3))
+    (tmp_path / "notes.txt").write_text("not worth a warning")
+    assert len(list(open_source(str(tmp_path)).frames)) == 2
+    assert "1, such as clip.avi" in caplog.text
 
 
 def black_png(side):

@@ -5,7 +5,7 @@ wheel=$1 bundles=$2 version=$3
 shift 3
 subjects=(
     adapter budget bundle cli devices doctor faults live_sources mutations resets service shadow
-    smoothing sources state stored_formats traces
+    sixteen_bits smoothing source_names sources state stored_formats traces videos
 )
 files=("${subjects[@]/#/$checkout/tests/test_}")
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # plain.sh WHEEL_OR_URL: install it with no extras into an empty environment, and try it.
 source "$(dirname "$0")/common.sh"
-most_mb=450
+most_mb=550
 
 "${PYTHON:-python3}" -m venv env
 env/bin/pip install --quiet "$1"

@@ -13,7 +13,7 @@ from edge_tta.demo.photos import photo_tour
 from edge_tta.demo.play import check_video_path, play
 from edge_tta.methods.recipes import check_method
 from edge_tta.shifts import SHIFTS, check_shift
-from edge_tta.sources import open_source
+from edge_tta.sources import ValueRange, open_source
 
 from . import options, terminal
 
@@ -37,6 +37,7 @@ def demo(
     method: options.Method = "auto",
     output: Annotated[Path, typer.Option("--output", "-o", help="The video.")] = Path("demo.mp4"),
     max_frames: Annotated[int, typer.Option(min=1, max=100_000, metavar="N")] = 600,
+    value_range: options.Range = None,
     show: Annotated[bool, typer.Option(help="Open a window, where one can open.")] = True,
 ) -> None:
     """Let a shift set in, and show the frozen and adapted answers side by side.
@@ -46,7 +47,8 @@ def demo(
     check_shift(shift, severity)
     check_method(method)
     check_video_path(output, source)
-    stream = photo_tour() if source is None else open_source(source)
+    given_range = ValueRange.parse(value_range)
+    stream = photo_tour() if source is None else open_source(source, given_range)
     length = min(stream.length or max_frames, max_frames)
     with tempfile.TemporaryDirectory() as folder:
         if bundle is None:

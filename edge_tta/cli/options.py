@@ -26,4 +26,12 @@ Budget = Annotated[
     float | None,
     typer.Option(metavar="X", help="Keep the mean time a frame within X times frozen inference."),
 ]
+Range = Annotated[
+    str | None,
+    typer.Option(
+        "--range",
+        metavar="LOW,HIGH",
+        help="A 16-bit source's values for black and white. Default: measured from the source.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]

@@ -12,7 +12,7 @@ import typer
 import edge_tta
 from edge_tta import profiling
 from edge_tta.methods.counters import totals
-from edge_tta.sources import open_source
+from edge_tta.sources import ValueRange, open_source
 from edge_tta.synthetic import synthetic_frames
 
 from . import options, terminal
@@ -27,6 +27,7 @@ def profile(
     ] = None,
     method: options.Method = "auto",
     frames: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to time.")] = 100,
+    value_range: options.Range = None,
     as_json: options.Json = False,
     device: options.Device = "auto",
     kernels: options.Kernels = "auto",
@@ -41,10 +42,12 @@ def profile(
 
     Example: edge-tta profile resnet18.tta street.mp4 --method tent --json
     """
+    given_range = ValueRange.parse(value_range)
     resident = {"libraries": profiling.resident_mb()}
     model = edge_tta.load(bundle, device, kernels, threads, cuda_graphs=cuda_graphs)
     resident["forward graph"] = profiling.resident_mb()
-    images = (f.image for f in open_source(source).frames) if source else synthetic_frames(480, 640)
+    stream = open_source(source, given_range) if source else None
+    images = (f.image for f in stream.frames) if stream else synthetic_frames(480, 640)
     camera = model.adapter(method, window=window, lr=lr, reset=reset, budget=budget)
     resident["other graphs and state"] = profiling.resident_mb()
     total = profiling.WARM_UP_FRAMES + frames

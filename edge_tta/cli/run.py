@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import sys
-from collections import Counter
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,14 +15,14 @@ import edge_tta
 from edge_tta.errors import EdgeTTAError
 from edge_tta.service import report
 from edge_tta.service.channel import Answer, Channel
+from edge_tta.service.naming import name_sources, state_path
 from edge_tta.service.output import Output
 from edge_tta.service.runner import Runner
 from edge_tta.service.sample import Sample
-from edge_tta.service.state_file import StateFile, state_name
+from edge_tta.service.state_file import StateFile
 from edge_tta.service.stop import Stop, Stopped
-from edge_tta.sources import prepare_source, source_name
+from edge_tta.sources import ValueRange, prepare_source
 from edge_tta.sources.live import LiveStream
-from edge_tta.state import writing_errors
 
 from . import options, terminal
 
@@ -80,6 +79,7 @@ def run(
     max_frames: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Stop each source there.")
     ] = None,
+    value_range: options.Range = None,
     device: options.Device = "auto",
     kernels: options.Kernels = "auto",
     cuda_graphs: options.CudaGraphs = True,
@@ -102,17 +102,16 @@ def run(
     """
     log_file = None if jsonl in (None, "-") else Path(str(jsonl))
     sources = [_from_environment(source) for source in sources]
-    names = _names(sources, name)
+    names = name_sources(sources, name)
+    given_range = ValueRange.parse(value_range)
     _check_outputs(sources, log_file, state, state_dir, sample)
-    # Without this OpenCV opens one stream at a time, so a dead camera would hold up the others.
-    os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")
     stop, channels = Stop(), list[Channel]()
     with stop.on_signals(), suppress(Stopped), ExitStack() as held:
         with stop.interruptible():
             output = Output(log_file, stop)
             model = edge_tta.load(bundle, device, kernels, threads, cuda_graphs=cuda_graphs)
-            streams = [prepare_source(source) for source in sources]
-            for (shown, key), stream in zip(names, streams, strict=True):
+            streams = [prepare_source(source, given_range) for source in sources]
+            for called, stream in zip(names, streams, strict=True):
                 # Every adapter would give the same warnings as the first.
                 with terminal.muted() if channels else nullcontext():
                     camera = model.adapter(
@@ -124,11 +123,11 @@ def run(
                         smooth=smooth,
                         replay=replay,
                     )
-                path = _made(state_dir) / state_name(camera, key) if state_dir else state
+                path = state_path(state_dir, camera, called) if state_dir else state
                 file = StateFile(path, camera, save_every) if path else None
                 if file:
                     held.enter_context(file.held())
-                channels.append(Channel(shown, stream, camera, file))
+                channels.append(Channel(called.shown, stream, camera, file))
             kept = Sample(sample, sample_size) if sample else None
             if kept:
                 held.enter_context(kept.held())
@@ -181,24 +180,6 @@ def _from_environment(source: str) -> str:
     return value
 
 
-def _names(sources: list[str], given: list[str] | None) -> list[tuple[str, str]]:
-    """Each source's name, and the key to its state, which no password or working folder changes."""
-    if given:
-        if not len(sources) == len(given) == len(set(filter(None, given))):
-            raise EdgeTTAError(
-                f"Give --name once for each of the {len(sources)} sources, each time differently."
-            )
-        return [(name, name) for name in given]
-    names, seen = [], Counter[str]()
-    for source in sources:
-        name = source_name(source)
-        key = os.path.abspath(source) if os.path.lexists(source) else name  # noqa: PTH100
-        seen[key] += 1
-        suffix = f" #{seen[key]}" if seen[key] > 1 else ""
-        names.append((name + suffix, key + suffix))
-    return names
-
-
 def _check_outputs(
     sources: list[str],
     log_file: Path | None,
@@ -215,12 +196,6 @@ def _check_outputs(
     for folder in filter(os.path.isdir, sources):
         if sample and sample.resolve().is_relative_to(Path(folder).resolve()):
             raise EdgeTTAError(f"--sample {sample} is in the source {folder}. Put it elsewhere.")
-
-
-def _made(folder: Path) -> Path:
-    with writing_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _serve(

@@ -177,7 +177,8 @@ class _Source:
         ]
 
     def _render(self, sample: Sample, pair: Pair, place: Place, random: Generator) -> np.ndarray:
-        picture = random_crop(read_image(sample.file), SMALLEST_CROP, self._studio.size, random)
+        image = read_image(sample.file, self._studio.value_range)
+        picture = random_crop(image, SMALLEST_CROP, self._studio.size, random)
         for shift, step in zip(pair, place, strict=True):
             if step:
                 corrupt = IMAGENET_C[shift][0]

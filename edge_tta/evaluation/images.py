@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from edge_tta.errors import EdgeTTAError
 from edge_tta.sources import image_files
+from edge_tta.sources.images import count_pages
 
 from .classes import Classes
 from .study import RUNS
@@ -37,7 +38,7 @@ def from_folder(folder: Path, classes: Classes) -> list[Sample]:
         samples.append(Sample(file, classes.find(name, f"The folder {folder / name}")))
     if not samples:
         raise EdgeTTAError(f"{folder} holds no images. Put them in a sub-folder for each class.")
-    return samples
+    return _noting_pages(samples)
 
 
 def from_table(path: Path, classes: Classes, root: Path) -> list[Sample]:
@@ -62,4 +63,13 @@ def from_table(path: Path, classes: Classes, root: Path) -> list[Sample]:
         raise EdgeTTAError(f"{path} labels no image. Fill in its label column.")
     if unlabelled:
         log.warning("Left out the %d rows of %s that have no label.", unlabelled, path)
-    return list(samples.values())
+    return _noting_pages(list(samples.values()))
+
+
+def _noting_pages(samples: list[Sample]) -> list[Sample]:
+    if paged := [sample.file for sample in samples if count_pages(sample.file) > 1]:
+        log.warning(
+            "A labelled file is scored as one picture, its first. Files with more: %d, such as %s.",
+            *(len(paged), paged[0]),
+        )
+    return samples

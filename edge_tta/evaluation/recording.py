@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 import zlib
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.sources import open_source
+from edge_tta.sources import Stream, ValueRange, open_source
 
 from .classes import Classes
 from .images import LABEL_NAMES
@@ -26,21 +25,25 @@ _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,6}):)?(\d{1,9}(?:[.,]\d+)?)")
 class Recording:
     """Every frame is shown, in order, up to the end of the last range."""
 
-    def __init__(self, video: Path, ranges: Path, classes: Classes) -> None:
-        self._video = video
-        stream = open_source(str(video))
-        if not stream.fps:
+    def __init__(
+        self, video: Path, ranges: Path, classes: Classes, value_range: ValueRange | None = None
+    ) -> None:
+        self._video, self._value_range = video, value_range
+        stream = self._open()
+        # Each frame's own, because a camera's rate may vary, and a damaged frame leaves a gap.
+        moments = [frame.time for frame in stream.frames]
+        if None in moments:
             raise EdgeTTAError(f"{video} has no frame rate, so times mean nothing. Give a video.")
-        # Counted, because the length that a file declares is only an estimate.
-        length = sum(1 for _ in stream.frames)
-        labels, groups = np.full((2, length), UNLABELLED)
+        clock = np.array(moments, float)
+        lasts = clock[-1] + (1 / stream.fps if stream.fps else 0)
+        labels, groups = np.full((2, len(clock)), UNLABELLED)
         columns = {"start": ("from", "begin"), "end": ("to", "stop"), "label": LABEL_NAMES}
         for group, (where, (*times, label)) in enumerate(read_rows(ranges, columns)):
-            first, end = (math.ceil(_seconds(time, where) * stream.fps - 1e-6) for time in times)
+            first, end = np.searchsorted(clock, [_seconds(time, where) - 1e-6 for time in times])
             span = f"{where}: the range from {times[0]} to {times[1]}"
-            if first >= min(end, length):
+            if first >= end:
                 raise EdgeTTAError(
-                    f"{span} holds no frame of {video}, which lasts {length / stream.fps:.1f} s. "
+                    f"{span} holds no frame of {video}, which lasts {lasts:.1f} s. "
                     "Correct its times."
                 )
             if (labels[first:end] != UNLABELLED).any():
@@ -57,13 +60,21 @@ class Recording:
             raise EdgeTTAError(f"None of the first {frames} frames has a label. Raise --frames.")
 
         def pictures(start: int) -> Iterator[np.ndarray]:
-            numbered = enumerate(open_source(str(self._video)).frames)
+            numbered = enumerate(self._open().frames)
             for number, frame in itertools.islice(numbered, start, len(labels)):
                 yield studio.damage(studio.fit(frame.image), damage, np.random.default_rng(number))
 
         # A record holds the true class's rank, so it is stale once a label is corrected.
-        recipe = repr((stamp(self._video), damage, zlib.crc32(labels.tobytes()), studio.recipe))
+        source = stamp(self._video), self._value_range
+        recipe = repr((source, damage, zlib.crc32(labels.tobytes()), studio.recipe))
         return Trial("recording", str(damage), labels, groups, pictures, recipe)
+
+    def _open(self) -> Stream:
+        if self._video.suffix.lower() == ".gif":  # as an image file, it would have no times
+            from edge_tta.sources.video import open_video
+
+            return open_video(self._video, self._value_range)
+        return open_source(str(self._video), self._value_range)
 
 
 def _seconds(text: str, where: str) -> float:

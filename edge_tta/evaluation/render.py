@@ -12,7 +12,7 @@ import numpy as np
 from edge_tta.errors import EdgeTTAError
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.shifts import apply_shift, check_shift
-from edge_tta.sources import image_files, read_image
+from edge_tta.sources import ValueRange, image_files, read_image
 
 from .trial import stamp
 
@@ -61,6 +61,7 @@ class Studio:
         self.fit = preprocessing.fit
         self.recipe = repr([stamp(file) for file in files])
         self.size = preprocessing.size
+        self.value_range: ValueRange | None = None
         self.frost = [read_image(file) for file in files]
         self._view = functools.lru_cache(maxsize=4)(self._read_view)
 
@@ -70,6 +71,11 @@ class Studio:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _view=functools.lru_cache(maxsize=4)(self._read_view))
+
+    def scale_by(self, value_range: ValueRange | None) -> None:
+        """One scale for all of the 16-bit images. Call it before any is rendered."""
+        self.value_range = value_range
+        self.recipe += str(value_range or "")
 
     def render(self, shot: Shot) -> np.ndarray:
         if shot.file is None:
@@ -94,7 +100,7 @@ class Studio:
         return apply_shift(picture, *damage, random, frost=self.frost)
 
     def _read_view(self, file: Path, number: int, take: int) -> np.ndarray:
-        image = read_image(file)
+        image = read_image(file, self.value_range)
         if take:
             random = np.random.default_rng([number, take])
             share = random.uniform(SMALLEST_CROP, 1) ** 0.5

@@ -104,7 +104,7 @@ class Dashboard:
                 "differing": channel.differing,
                 "dropped": stream.dropped,
                 "reconnects": stream.reconnects,
-                "unreadable": stream.unreadable,
+                "unreadable": stream.unreadable + stream.damaged,
             },
             "keeps_state": channel.state is not None,
             "saved_ago": time.time() - saved_at if saved_at else None,

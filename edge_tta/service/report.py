@@ -52,6 +52,7 @@ def summary(channel: Channel, compared: bool) -> Iterator[str]:
         "dropped frames": stream.dropped,
         "reconnections": stream.reconnects,
         "unreadable files": stream.unreadable,
+        "damaged frames": stream.damaged,
     }
     counts = [f"{name} {count}" for name, count in mishaps.items() if count]
     yield f"Done with {channel.name}: {', '.join([f'answered {channel.answered}', *counts])}."

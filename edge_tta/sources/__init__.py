@@ -11,17 +11,21 @@ import cv2
 from edge_tta.errors import EdgeTTAError
 from edge_tta.synthetic import synthetic_frames
 
-from .capture import Target, open_video
-from .images import IMAGE_SUFFIXES, image_files, read_image, read_images
+from .depth import ValueRange
+from .folders import image_files, measure_range, open_image, open_images, read_images
+from .images import IMAGE_SUFFIXES, read_image
 from .live import LiveStream
 from .secrets import hide_secrets
 from .stream import SourceFrame, Stream
+from .target import Target
 
 __all__ = [
     "IMAGE_SUFFIXES",
     "SourceFrame",
     "Stream",
+    "ValueRange",
     "image_files",
+    "measure_range",
     "open_source",
     "read_image",
     "read_images",
@@ -29,21 +33,25 @@ __all__ = [
 ]
 
 
-def open_source(source: str) -> Stream:
-    """A file gives every frame. A live source gives its newest, and reconnects for ever."""
-    stream = prepare_source(source)
+def open_source(source: str, value_range: ValueRange | tuple[int, int] | None = None) -> Stream:
+    """A file gives every frame. A live source gives its newest, and reconnects for ever.
+
+    `value_range` is the 16-bit values that become black and white.
+    """
+    if isinstance(value_range, tuple):
+        value_range = ValueRange(*value_range)
+    stream = prepare_source(source, value_range)
     if isinstance(stream, LiveStream):
         stream.wait_for_first_frame()
     return stream
 
 
-def prepare_source(source: str) -> Stream:
+def prepare_source(source: str, value_range: ValueRange | None = None) -> Stream:
     """As `open_source`, but a live source connects only when it is first asked for a frame."""
     if target := _live_target(source):
-        return LiveStream(target)
+        return LiveStream(target, value_range)
     if not source or not os.path.exists(source):  # noqa: PTH110 (Path raises for a long name)
-        mistyped_url = ":" in source or "?" in source
-        shown = hide_secrets(source) if mistyped_url else source
+        shown = hide_secrets(source) if re.search("[:?]", source) else source  # a mistyped URL
         raise EdgeTTAError(
             f"{shown!r} does not exist. A source is a camera index, URL, "
             "GStreamer pipeline, video, image or folder."
@@ -55,12 +63,12 @@ def prepare_source(source: str) -> Stream:
             raise EdgeTTAError(
                 f"The folder {path} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})."
             )
-        stream = Stream(iter(()), len(files))
-        stream.frames = read_images(files, stream.count_unreadable)
-        return stream
+        return open_images(files, str(path), value_range)
     if path.suffix.lower() in IMAGE_SUFFIXES:
-        return Stream(iter([SourceFrame(read_image(path), path)]), 1)
-    return open_video(path)
+        return open_image(path, value_range)
+    from .video import open_video  # only now, to spare cameras and images the memory
+
+    return open_video(path, value_range)
 
 
 def source_name(source: str) -> str:
@@ -73,23 +81,23 @@ def _live_target(source: str) -> Target | None:
     if os.path.exists(source):  # noqa: PTH110
         path = Path(source).absolute()
         if path.is_fifo():
-            return Target(str(path), cv2.CAP_FFMPEG, name, "pipe")
-        return Target(str(path), cv2.CAP_V4L2, name, "camera") if path.is_char_device() else None
+            return Target(str(path), name, "pipe")
+        return Target(str(path), name, "camera") if path.is_char_device() else None
     if re.fullmatch(r"[0-9]{1,4}", source):
-        return Target(int(source), cv2.CAP_ANY, f"camera {source}", "camera")
+        return Target(int(source), f"camera {source}", "camera")
     if re.match(r"/dev/(video\d|v4l/)", source):  # unplugged for now
-        return Target(source, cv2.CAP_V4L2, name, "camera")
+        return Target(source, name, "camera")
     if scheme := re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", source):
         # FFmpeg knows its protocols in lower case only.
         url = scheme[0].lower() + source[scheme.end() :]
-        return Target(url, cv2.CAP_FFMPEG, name, "url")
+        return Target(url, name, "url")
     if re.search(r"!\s*appsink", source):
         if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
             raise EdgeTTAError(
                 "This OpenCV was built without GStreamer, as PyPI's are, so it cannot run a "
                 "pipeline. Use the system's OpenCV, or give the camera's index or URL."
             )
-        return Target(source, cv2.CAP_GSTREAMER, name, "pipeline")
+        return Target(source, name, "pipeline")
     if " ! " in source:
         raise EdgeTTAError(
             f"The GStreamer pipeline {name!r} has no appsink. "

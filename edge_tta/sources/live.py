@@ -8,19 +8,24 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from typing import TYPE_CHECKING
 
-from edge_tta.errors import EdgeTTAError, first_line
+from edge_tta.errors import EdgeTTAError
 
-from .capture import Capture, Target
-from .secrets import hide_secrets
-from .stream import SourceFrame, Stream
+from .capture import Capture
+from .depth import Scale, ValueRange
+from .stream import SourceFrame, Stream, warn_if_cut_short
+from .target import Target
+
+if TYPE_CHECKING:
+    from .video import Video
 
 log = logging.getLogger("edge_tta")
 
 TIMEOUT = 10.0  # seconds to connect, and then for each frame
 FIRST_DELAY, LONGEST_DELAY = 0.5, 15.0  # before reconnecting; it doubles with each failure
-WATCHDOG = 2.5  # timeouts of silence, after which OpenCV has plainly ignored its own
-MOST_STUCK = 4  # readers left inside OpenCV, which nothing can end
+WATCHDOG = 2.5  # timeouts of silence, after which a reader has plainly ignored its own
+MOST_STUCK = 4  # readers left inside a driver or FFmpeg, which nothing can end
 
 
 class _Attempt:
@@ -37,11 +42,12 @@ class _Attempt:
 class LiveStream(Stream):
     """Also reads what only looks live, such as a video on a web server, and then drops nothing."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, value_range: ValueRange | None = None) -> None:
         super().__init__(self._frames(), length=None, connected=False)
         self.timeout = TIMEOUT
         self.news = threading.Event()  # set when `poll` has something new; may be shared
         self._target = target
+        self._scale = Scale(target.name, value_range)  # outlives each connection
         self._changed = threading.Condition()
         self._newest: SourceFrame | None = None
         self._has_worked = self._has_been_live = self._ended = self._jammed = False
@@ -73,7 +79,7 @@ class LiveStream(Stream):
             self._announce()
 
     def join(self, seconds: float) -> bool:
-        """Wait for a closed stream's readers. False if one is still blocked inside OpenCV."""
+        """Wait for a closed stream's readers. False if one is still blocked."""
         deadline = time.monotonic() + seconds
         for reader in self._readers:
             reader.join(max(deadline - time.monotonic(), 0))
@@ -87,7 +93,7 @@ class LiveStream(Stream):
             self._keeper.start()
 
     def _before_exit(self) -> None:
-        """A thread that returns from OpenCV while Python shuts down aborts the process."""
+        """A thread that returns from a library while Python shuts down aborts the process."""
         self.close()
         self.join(self.timeout)
 
@@ -141,8 +147,8 @@ class LiveStream(Stream):
             if len(stuck) >= MOST_STUCK:
                 if not self._jammed:
                     log.warning(
-                        "%d connections to %s are stuck inside OpenCV, so no more are tried until "
-                        "one ends. Restart the run to free them.",
+                        "%d connections to %s are stuck, so no more are tried until one ends. "
+                        "Restart the run to free them.",
                         len(stuck),
                         self._target.name,
                     )
@@ -157,29 +163,35 @@ class LiveStream(Stream):
         return attempt
 
     def _read(self, attempt: _Attempt) -> None:
-        timeout = self.timeout if self._target.takes_timeouts else None
         try:
-            capture = Capture(self._target, timeout)
-            with closing(capture.images()) as images:
-                for image in images:
+            capture = self._connect()
+            with closing(capture.frames()) as frames:
+                for frame in frames:
+                    arrived, image = time.monotonic(), self._scale.to_8_bits(frame.image)
                     if self._is_recording(capture):
                         self._wait_until_taken(attempt)
-                        frame = SourceFrame(image)
+                        frame = SourceFrame(image, time=frame.time)
                     else:
-                        frame = SourceFrame(image, arrived=time.monotonic())
+                        frame = SourceFrame(image, arrived=arrived)
                     if not self._offer(frame, attempt, capture.fps):
                         return
             attempt.finished = self._is_recording(capture)
             if attempt.finished:
-                capture.warn_if_cut_short()
+                warn_if_cut_short(self._target.name, capture.shortfall())
         except EdgeTTAError as error:
             attempt.error = error
         except Exception as error:  # such as no memory for a frame; the next attempt may do better
-            attempt.error = EdgeTTAError(
-                f"Cannot read {self._target.name}: {hide_secrets(first_line(error))}."
-            )
+            attempt.error = self._target.unreadable(type(error).__name__)  # its text may be secret
 
-    def _is_recording(self, capture: Capture) -> bool:
+    def _connect(self) -> Capture | Video:
+        if self._target.kind in ("camera", "pipeline"):
+            return Capture(self._target, self.timeout)
+        from .video import Video  # only now, to spare a local camera the memory
+
+        timeout = self.timeout if self._target.kind == "url" else None
+        return Video(self._target, timeout, self.count_damaged, self._scale.given is not None)
+
+    def _is_recording(self, capture: Capture | Video) -> bool:
         """A live stream may declare the length of its first fragment, and then run past it."""
         if self._target.kind == "pipe":
             return True

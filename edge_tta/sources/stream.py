@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,15 @@ import numpy as np
 
 from edge_tta.errors import EdgeTTAError
 
+log = logging.getLogger("edge_tta")
+
 
 @dataclass(frozen=True)
 class SourceFrame:
     image: np.ndarray
     file: Path | None = None
     arrived: float | None = None  # by time.monotonic, from a live source
+    time: float | None = None  # seconds from the start of a video
 
 
 @dataclass(eq=False)
@@ -28,6 +32,7 @@ class Stream:
     dropped: int = 0  # live frames that a newer one replaced
     reconnects: int = 0
     unreadable: int = 0  # image files that were skipped
+    damaged: int = 0  # frames of a video that were skipped
 
     def poll(self) -> SourceFrame | None:
         """The next frame, or None if it hasn't arrived. Raises StopIteration after the last."""
@@ -38,3 +43,11 @@ class Stream:
 
     def count_unreadable(self) -> None:
         self.unreadable += 1
+
+    def count_damaged(self) -> None:
+        self.damaged += 1
+
+
+def warn_if_cut_short(name: str, shortfall: str | None) -> None:
+    if shortfall:
+        log.warning("%s ended after %s: it may be cut short.", name, shortfall)
