@@ -88,6 +88,16 @@ def test_splits_and_concats_get_few_parts_of_one_size():
     assert all(len(set(map(shape_of, parts))) == 1 for parts in lists)
 
 
+def test_a_split_of_many_equal_parts_stays_equal_once_narrowed():
+    names = [f"p{index}" for index in range(18)]
+    body = f"f = Reshape(x, flat) {','.join(names)} = Split(f, sizes) "
+    body += f"y = Concat<axis=0>({','.join(names[::-1])})"
+    graph = graph_of(body, flat=[-1], sizes=[8] * 18)
+    rewritten(use_provider_forms, graph)
+    splits = [node for node in rewritten(narrow_splits, graph) if node.op_type == "Split"]
+    assert [set(map(shape_of, node.outputs)) for node in splits] == [{(8,)}]
+
+
 def test_matrices_are_not_broadcast():
     graph = graph_of("k = ReduceMax(x, heads) y = MatMul(x, k)", heads=[1])
     assert len(set(map(shape_of, rewritten(use_provider_forms, graph)[-1].inputs))) == 1

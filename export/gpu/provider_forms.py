@@ -27,6 +27,7 @@ from ..builder import (
     shaped,
     succeed,
 )
+from ..passes import narrow_splits
 from ..passes.tidy import tidy
 
 MOST_PARTS = 32
@@ -102,8 +103,12 @@ def _equal_concats(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 def _equal_splits(b: Builder, node: ir.Node) -> list[ir.Value]:
     axis, results = attribute(node, "axis", 0), list[ir.Value]()
-    if len(runs := list(_runs(node.outputs, axis))) == 1:
-        return []
+    runs, count = list(_runs(node.outputs, axis)), len(node.outputs)
+    if len(runs) == 1:
+        if count <= narrow_splits.MOST_PARTS:
+            return []
+        # With no list of sizes, which `narrow_splits` would cut into unequal groups.
+        return list(b.node("Split", node.inputs[0], outputs=count, axis=axis, num_outputs=count))
     for start, end, run in runs:
         piece, count = b.op("Slice", node.inputs[0], [start], [end], [axis]), len(run)
         split = {"outputs": count, "axis": axis, "num_outputs": count}
