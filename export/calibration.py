@@ -48,7 +48,8 @@ def calibration_frames(source: str | Path | Iterable[np.ndarray]) -> Frames:
     if len({file.parent for file in chosen}) > 1:
         # Sub-folders are usually classes, and a batch of one class inflates the estimate tenfold.
         random.Random(0).shuffle(chosen)
-    return Frames((frame.image for frame in read_images(chosen)), count)
+    pages = itertools.islice(read_images(chosen), MAX_FRAMES)
+    return Frames((frame.image for frame in pages), count)
 
 
 def _check_enough(count: int) -> None:

@@ -17,6 +17,7 @@ from edge_tta.forgetting import Standing
 from edge_tta.kernels import NumpyKernels
 from edge_tta.methods.parameters import SourceParameters
 from edge_tta.sources import image_files, read_image
+from edge_tta.sources.folders import measure_range
 
 log = logging.getLogger("edge_tta")
 
@@ -47,7 +48,8 @@ def probe_arrays(engine: Engine, files: dict[Path, str | None]) -> dict[str, np.
     numbers = _class_numbers({name for name in files.values() if name}, manifest.labels)
     room = max(MAX_BYTES // (3 * math.prod(manifest.preprocessing.size)), 1)
     chosen = _balanced(files, min(MAX_PICTURES, room))
-    pictures = np.stack([manifest.preprocessing.fit(read_image(file)) for file in chosen])
+    scale = measure_range(chosen)
+    pictures = np.stack([manifest.preprocessing.fit(read_image(file, scale)) for file in chosen])
     affine, workspace = SourceParameters(engine.bundle, NumpyKernels()).affine, engine.borrow()
     labels, standings = [], []
     for file, picture in zip(chosen, pictures, strict=True):

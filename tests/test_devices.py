@@ -1,5 +1,6 @@
 """Each device against the CPU, and what a user is told when one does not work."""
 
+import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -59,6 +60,19 @@ def test_every_method_agrees_with_the_cpu(method, model, batch_model):
     np.testing.assert_allclose(cameras[0].parameters, cameras[1].parameters, atol=1e-4)
     assert cameras[0].stats.backward_passes == cameras[1].stats.backward_passes
     assert cameras[0].stats.updates or method not in ("tent", "roid", "adacontrast")
+
+
+def test_a_camera_that_comes_after_a_dropped_one_learns_the_same(model):
+    """It inherits recordings whose first buffers have been freed."""
+    results = []
+    for _ in range(2):
+        camera = model.adapter("tent", window=1, lr=0.01)
+        for frame in frames(8):
+            camera(frame)
+        results.append(camera.parameters)
+        del camera
+        gc.collect()
+    np.testing.assert_allclose(*results, atol=1e-5)
 
 
 def test_cameras_on_threads_match_cameras_alone(model):

@@ -53,8 +53,7 @@ def one_step(model: edge_tta.Model) -> np.ndarray:
     for _ in range(MOST_FRAMES):  # a folded model first measures its statistics, on varied frames
         start = camera.parameters
         camera(random.integers(0, 256, (6, 8, 3), np.uint8).repeat(40, 0).repeat(40, 1))
-        if camera.stats.updates:
-            step = camera.parameters - start
+        if camera.stats.updates and (step := camera.parameters - start).any():
             return step / np.linalg.norm(step)
     raise edge_tta.EdgeTTAError(f"fails: it took no step in {MOST_FRAMES} frames.")
 

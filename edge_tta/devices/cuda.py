@@ -104,6 +104,14 @@ class Cuda(Device):
         options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
         def start() -> None:
+            try:
+                run_session()
+            except RuntimeError as error:  # held-back work starts wherever something waits
+                raise GpuFailure(
+                    f"ONNX Runtime failed in {graph.file}: {first_line(error)}. {self.advice}"
+                ) from error
+
+        def run_session() -> None:
             if session in self._partly_on_cpu or session in self._profiles:  # or not yet known
                 # An input that only the CPU reads is copied as it is bound, and not as it is run.
                 self.gpu.call("cuStreamSynchronize", self.gpu.stream)
