@@ -3,17 +3,20 @@
 import csv
 import dataclasses
 import json
+import shutil
 from collections import Counter
 
 import cv2
 import numpy as np
+import onnxruntime
 import pytest
 import scipy.stats
 
+import edge_tta
 from edge_tta import EdgeTTAError
 from edge_tta.bundle import Bundle
 from edge_tta.cli.eval import _warn_of_rare_classes
-from edge_tta.evaluation import images, metrics, records, runs
+from edge_tta.evaluation import images, metrics, records, runs, software
 from edge_tta.evaluation.classes import Classes
 from edge_tta.evaluation.recording import Recording
 from edge_tta.evaluation.render import Damage, Studio
@@ -315,6 +318,48 @@ def test_a_corrected_label_is_scored_afresh(batch_bundle, studio, tmp_path):
         return study.run([trial], [runs.Method.parse("stats")], lambda *_: None)
 
     assert evaluate(3, "reused") != evaluate(7, "reused") == evaluate(7, "new")
+
+
+def test_runs_are_computed_again_by_other_software(batch_bundle, samples, studio, tmp_path):
+    trials = list(image_trials("shuffled", samples, [NOISE], studio, 4, 1))
+
+    def frames_computed():
+        study, seen = Study(Bundle.read(batch_bundle), tmp_path, Workers("cpu", 1)), []
+        study.run(trials, [runs.Method.parse("stats")], lambda done, _: seen.append(done))
+        return len(seen)
+
+    assert [frames_computed(), frames_computed()] == [4, 0]
+    for owner, name, value in [
+        (software, "code_digest", lambda: "a later commit"),
+        (onnxruntime, "__version__", "9.0"),
+        (software, "_installed", lambda _: {"av": "99"}),
+        (edge_tta.Model, "device", "webgpu"),
+        (edge_tta.Model, "kernels", "triton"),
+    ]:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(owner, name, value)
+            assert frames_computed() == 4, name
+    assert frames_computed() == 0
+
+
+@pytest.mark.parametrize("file", ["methods/loop.py", "kernels/native/operators.c"])
+def test_the_digest_of_the_code_follows_each_source_file(file, tmp_path, monkeypatch):
+    here = software.code_digest.__wrapped__()
+    for module, folder in ((edge_tta, tmp_path), (edge_tta.kernels, tmp_path / "kernels")):
+        shutil.copytree(module.__path__[0], folder, dirs_exist_ok=True)
+        monkeypatch.setattr(module, "__path__", [str(folder)])
+    assert software.code_digest.__wrapped__() == here
+    (tmp_path / file).write_bytes((tmp_path / file).read_bytes() + b"\n")
+    assert software.code_digest.__wrapped__() != here
+
+
+def test_a_worker_with_other_software_writes_nothing(batch_bundle, samples, studio, tmp_path):
+    runner = runs.Runner(Bundle.read(batch_bundle), tmp_path, 1)
+    trial = next(image_trials("shuffled", samples, [NOISE], studio, 4, 1))
+    cell = runner.cell(trial, runs.Method.parse("stats"), runner.software | {"numpy": "0.1"})
+    with pytest.raises(EdgeTTAError, match=rf"differ in numpy: {np.__version__} against 0\.1"):
+        runner.complete(cell, lambda _: None)
+    assert not contents(tmp_path)
 
 
 def test_the_first_folder_that_is_no_class_is_named(batch_bundle, tmp_path):

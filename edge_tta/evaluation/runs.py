@@ -10,7 +10,6 @@ import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,8 @@ from edge_tta.methods.recipes import check_method
 from edge_tta.model import Model, open_model
 from edge_tta.result import Result
 
-from .records import COUNTS, FROZEN, PAGE_FRAMES, Ledger
+from .records import COUNTS, PAGE_FRAMES, Ledger
+from .software import Software, software_of
 from .trial import Trial
 
 CHECKPOINT_SECONDS = 20
@@ -65,6 +65,7 @@ class Cell:
     method: Method
     ledger: Ledger
     with_frozen: bool  # it also records the frozen model's answers, for every cell of its trial
+    software: Software  # what its name says that it is computed by
 
 
 class Runner:
@@ -74,15 +75,34 @@ class Runner:
         self, bundle: Bundle, folder: Path, threads: int | None, device: str = "auto"
     ) -> None:
         self._bundle, self._folder, self._threads, self._device = bundle, folder, threads, device
-        self._recipe = repr((version("edge-tta"), list(FROZEN), bundle.manifest.to_json()))
+        self._recipe = repr(bundle.manifest.to_json())
 
-    def cell(self, trial: Trial, method: Method) -> Cell:
-        recipe = repr((self._recipe, trial.recipe, method.name, sorted(method.options.items())))
-        name = hashlib.sha256(recipe.encode()).hexdigest()[:24]
-        ledger = Ledger(self._folder / name, len(trial.labels))
-        return Cell(trial, method, ledger, method.name == "frozen" or ledger.holds_frozen())
+    @functools.cached_property
+    def software(self) -> Software:
+        """This opens the model, since only that tells which device `auto` stands for."""
+        return software_of(self._model)
+
+    def close(self) -> None:
+        """Free the model, until a cell needs it."""
+        vars(self).pop("_model", None)
+
+    def cell(self, trial: Trial, method: Method, software: Software | None = None) -> Cell:
+        """`software` is that of the machines that will run it, if this is not one of them."""
+        software = software or self.software
+        settings = sorted(software.items()), method.name, sorted(method.options.items())
+        name = hashlib.sha256(repr((self._recipe, trial.recipe, settings)).encode()).hexdigest()
+        ledger = Ledger(self._folder / name[:24], len(trial.labels))
+        with_frozen = method.name == "frozen" or ledger.holds_frozen()
+        return Cell(trial, method, ledger, with_frozen, software)
 
     def complete(self, cell: Cell, progress: Callable[[int], None]) -> None:
+        if differing := dict(self.software.items() ^ cell.software.items()):
+            name = min(differing)
+            raise EdgeTTAError(
+                f"The workers differ in {name}: {self.software.get(name, 'none')} against "
+                f"{cell.software.get(name, 'none')}. Give every machine the same packages, name a "
+                "--device, and run the command again to carry on."
+            )
         with durable.sole_writer(cell.ledger.stem):
             if (done := cell.ledger.done()) < cell.ledger.length:
                 self._play(cell, done, progress)

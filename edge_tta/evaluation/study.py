@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import re
 from collections import defaultdict
@@ -18,6 +19,7 @@ from edge_tta.errors import EdgeTTAError, missing_extra
 from .metrics import Comparison, compare
 from .records import FROZEN, Record
 from .runs import Cell, Method, Runner
+from .software import Software
 from .sweep import Progress, Workers
 from .trial import Trial
 
@@ -34,7 +36,7 @@ class Study:
             )
         self._bundle, self._manifest = bundle, bundle.manifest
         self._folder, self._workers = folder.absolute(), workers
-        self._runner = Runner(bundle, self._folder / RUNS, None)  # it only names the cells
+        self._runner = Runner(bundle, self._folder / RUNS, workers.threads, workers.device)
         # By stream, shift and method: each order's cell, and the one with its frozen answers.
         self._grid: dict[tuple[str, str, str], list[tuple[Cell, Cell]]] = defaultdict(list)
 
@@ -53,7 +55,7 @@ class Study:
         ]
 
     def frozen_answers(self, trials: Sequence[Trial], progress: Progress) -> list[np.ndarray]:
-        cells = [self._runner.cell(trial, Method.parse("frozen")) for trial in trials]
+        cells = [self._cell(trial, Method.parse("frozen")) for trial in trials]
         self._complete(cells, progress)
         return [cell.ledger.read()["index"] for cell in cells]
 
@@ -78,20 +80,27 @@ class Study:
             runs = (_read(*self._grid[stream, shift, each.method][0]) for each in own)
             draw(self._folder / f"{name}.png", own, runs, self._manifest.labels)
 
+    @functools.cached_property
+    def _software(self) -> Software:
+        return self._workers.software(self._bundle, self._runner)
+
+    def _cell(self, trial: Trial, method: Method) -> Cell:
+        return self._runner.cell(trial, method, self._software)
+
     def _complete(self, cells: Sequence[Cell], progress: Progress) -> None:
         (self._folder / RUNS).mkdir(parents=True, exist_ok=True)
         # Two spellings of one method share their files.
         unique = {cell.ledger: cell for cell in sorted(cells, key=lambda cell: cell.with_frozen)}
         ordered = [unique[ledger] for ledger in dict.fromkeys(cell.ledger for cell in cells)]
-        self._workers.run(self._bundle, ordered, progress)
+        self._workers.run(self._bundle, self._runner, ordered, progress)
 
     def _cells(self, trial: Trial, methods: Sequence[Method]) -> list[Cell]:
         """One for each method. The frozen model's answers ride with one of them, if they can."""
-        cells = [self._runner.cell(trial, method) for method in methods]
+        cells = [self._cell(trial, method) for method in methods]
         if not any(cell.with_frozen for cell in cells):
             fresh = next((at for at, cell in enumerate(cells) if not cell.ledger.done()), None)
             if fresh is None:
-                return [*cells, self._runner.cell(trial, Method.parse("frozen"))]
+                return [*cells, self._cell(trial, Method.parse("frozen"))]
             cells[fresh] = dataclasses.replace(cells[fresh], with_frozen=True)
         return cells
 

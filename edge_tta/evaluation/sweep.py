@@ -14,6 +14,7 @@ from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from edge_tta.bundle import Bundle
 from edge_tta.devices.cuda import has_provider
@@ -21,12 +22,13 @@ from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.manifest import Manifest
 
 from .runs import Cell, Runner
+from .software import Software
 
 log = logging.getLogger("edge_tta")
 
 POLL_SECONDS = 5
 
-Parallel = Callable[..., object]
+Parallel = Callable[..., Any]
 Progress = Callable[[int, int], None]
 """Called with the frames done, and their total."""
 
@@ -38,7 +40,16 @@ class Workers:
     jobs: int | None = None  # cells that run at once
     ray: str | None = None  # a cluster's address
 
-    def run(self, bundle: Bundle, cells: Sequence[Cell], progress: Progress) -> None:
+    def software(self, bundle: Bundle, here: Runner) -> Software:
+        """What will compute the cells. A cluster's machines need not be like this one."""
+        if self.ray is None:
+            return here.software
+        parallel = self._on_ray(self.ray, self.threads or 1, 1)
+        from joblib import delayed
+
+        return parallel([delayed(_software)(bundle.folder, self.device)])[0]
+
+    def run(self, bundle: Bundle, here: Runner, cells: Sequence[Cell], progress: Progress) -> None:
         total = sum(cell.ledger.length for cell in cells)
         cells = [cell for cell in cells if cell.ledger.done() < cell.ledger.length]
         if not cells:
@@ -54,10 +65,10 @@ class Workers:
         elif processes := self._processes(len(cells)):
             (parallel, threads), parent = processes, os.getpid()
         else:
-            folder = cells[0].ledger.stem.parent
-            return _run_here(Runner(bundle, folder, self.threads, self.device), cells, report)
+            return _run_here(here, cells, report)
         from joblib import delayed
 
+        here.close()
         work = functools.partial(
             _work, bundle.folder, bundle.manifest, self.device, threads, parent
         )
@@ -112,16 +123,23 @@ def _work(
         if parent not in (None, os.getppid()):
             os._exit(1)
 
-    for path in (folder, cell.ledger.stem.parent):
-        if not path.is_dir():
-            raise EdgeTTAError(
-                f"A worker cannot see {path}. Put the bundle, the images and the folder of -o on "
-                "storage that every machine has at the same path."
-            )
-    bundle = Bundle.read(folder)
+    bundle = Bundle.read(_seen(folder))
     if bundle.manifest.files != manifest.files:
         raise EdgeTTAError(f"The bundle {folder} has changed. Run the command again.")
-    Runner(bundle, cell.ledger.stem.parent, threads, device).complete(cell, stop_if_orphaned)
+    Runner(bundle, _seen(cell.ledger.stem.parent), threads, device).complete(cell, stop_if_orphaned)
+
+
+def _software(folder: Path, device: str) -> Software:
+    return Runner(Bundle.read(_seen(folder)), folder, 1, device).software
+
+
+def _seen(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise EdgeTTAError(
+            f"A worker cannot see {folder}. Put the bundle, the images and the folder of -o on "
+            "storage that every machine has at the same path."
+        )
+    return folder
 
 
 @contextmanager
