@@ -1,5 +1,4 @@
-"""A loaded model whose bundle is copied over, or whose process forks. Each ends in a process of its
-own, since the faults are SIGBUS and a hang."""
+"""A loaded model whose bundle is copied over, or whose process forks."""
 
 import shutil
 import subprocess
@@ -31,6 +30,7 @@ def answers(camera):
 
 
 def succeed(script, path):
+    """In a process of its own, since the faults are SIGBUS and a hang."""
     command = [sys.executable, "-c", START + script, path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr

@@ -126,6 +126,17 @@ def test_a_table_in_doubt_stops_the_sampling_and_loses_nothing(remarks, message,
     assert contents(tmp_path) == before
 
 
+def test_headings_may_change_case_but_not_place(tmp_path):
+    table = offer(tmp_path, range(3)).folder / "labels.csv"
+    edited = table.read_bytes().replace(b'"label"', b'"Label"').replace(b'png","",', b'png","cat",')
+    table.write_bytes(edited)
+    offer(tmp_path, range(3, 30), size=3, seed=1)
+    assert len(pictures(tmp_path)) == 3 and table.read_bytes() == edited
+    table.write_bytes(b"My labels\n" + edited[3:])
+    with pytest.raises(EdgeTTAError, match="line 1: there is text above the header"):
+        offer(tmp_path, range(1))
+
+
 def test_a_sample_is_for_its_owner_alone(tmp_path):
     folder = offer(tmp_path / "kept", range(3)).folder
     assert folder.stat().st_mode & 0o777 == 0o700

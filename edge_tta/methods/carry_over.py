@@ -61,7 +61,8 @@ def stored_basis(state: State, source: SourceParameters) -> Basis | None:
         folded = implied
     else:
         return None
-    return Basis(*(np.where(source.folded, folded, own) for own in Basis.of(source)))
+    own = Basis.of(source).statistics, source.usual
+    return Basis(*(np.where(source.folded, folded, each) for each in own))
 
 
 def first_frames_of(state: State, basis: Basis) -> Mapping[str, np.ndarray]:

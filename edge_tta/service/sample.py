@@ -102,14 +102,20 @@ class Sample:
         if not self._table.exists():
             return list(COLUMNS), []
         for table in readings(read_text(self._table, "sample's table"), str(self._table)):
-            columns = next(iter(table.values()), [])
-            if set(COLUMNS[:4]) <= set(columns):
-                return columns, list(self._rows(table))
+            for line, cells in table.items():
+                columns = [cell.lower() if cell.lower() in COLUMNS else cell for cell in cells]
+                if not set(COLUMNS[:4]) <= set(columns):
+                    continue
+                if line > min(table):  # writing the table again would lose it
+                    raise EdgeTTAError(
+                        f"{self._table}, line {min(table)}: there is text above the header, so no "
+                        "frames are kept for now. Take it out."
+                    )
+                return columns, list(self._rows(table, columns))
         raise self._not_ours()
 
-    def _rows(self, table: Table) -> Iterator[Row]:
-        (_, columns), *body = table.items()
-        for line, cells in body:
+    def _rows(self, table: Table, columns: list[str]) -> Iterator[Row]:
+        for line, cells in list(table.items())[1:]:
             headed = list(zip_longest(columns, cells, fillvalue=""))
             if any(cell and (not name or columns.count(name) > 1) for name, cell in headed):
                 raise EdgeTTAError(
