@@ -15,7 +15,7 @@ SOURCE ?= $(CPP_CLIP)
 MAKEFLAGS += --no-print-directory
 
 .PHONY: demo test lint wheel gpu-check benchmark
-.PHONY: check-wheel check-install test-device check-pi check-jetson check-cuda
+.PHONY: check-wheel check-install check-lowest test-device check-pi check-jetson check-cuda
 .PHONY: cpp cpp-configure test-cpp sanitize-cpp benchmark-cpp
 
 demo: $(DEMO_BUNDLE)/manifest.json
@@ -43,6 +43,10 @@ check-wheel: wheel
 
 check-install: check-wheel
 	PYTHON=$(PYTHON) .ci/installs/plain.sh "git+file://$(CURDIR)"
+
+# ARGS may name the dependencies to try.
+check-lowest: wheel
+	PYTHON=$(PYTHON) .ci/installs/lowest.sh "$(CURDIR)"/build/wheel/*.whl $(ARGS)
 
 # Bundles come from the workstation's environment, as they do for a real device.
 test-device: wheel

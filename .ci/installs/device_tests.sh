@@ -12,7 +12,9 @@ files=("${subjects[@]/#/$checkout/tests/test_}")
 need micromamba "It fetches Python $version from conda-forge."
 micromamba create --yes --quiet --prefix "$scratch/env" --override-channels --channel conda-forge \
     "python=$version" pip
-env/bin/python -m pip install --quiet "$wheel" pytest "$@"
+env/bin/python -m pip install --quiet "$wheel" pytest
+# Afterwards, since a Jetson's own OpenCV is older than the wheel asks for elsewhere.
+[ $# = 0 ] || env/bin/python -m pip install --quiet --no-warn-conflicts "$@"
 env/bin/python -I "$here/try_it.py"
 # A device interprets no Triton, and CI would insist on the WebGPU extra.
 env -u CI env/bin/pytest --quiet --bundles="$bundles" -k "not triton" "${files[@]/%/.py}"
