@@ -1,0 +1,151 @@
+"""The cameras of `fixed_camera.py`: their footage, and a bundle with a head fitted on each."""
+
+import csv
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+SIDE = 224
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MODELS = {"timm": "timm/resnet18.a1_in1k", "microsoft": "microsoft/resnet-18"}
+UNLABELLED = -1
+STAY = 3  # frames for which one object is in view
+
+# Each video, the second at which its later footage starts, and the step between frames.
+VIDEOS = {"cars": ("car-detection", 14.5, 1), "people": ("one-by-one-person-detection", 70, 3)}
+# Each backdrop, which half of the validation images pass over it, and their ImageNet classes.
+OBJECTS = {
+    "objects": (
+        "car-detection.mp4",
+        0,
+        {
+            "bird": [*range(7, 25), *range(80, 101), *range(127, 147)],
+            "dog": range(151, 269),
+            "reptile": range(25, 69),
+            "bug": [*range(69, 80), *range(300, 327)],
+            "food": [*range(924, 970), *range(987, 999)],
+        },
+    ),
+    "animals": (
+        "book.mkv",
+        1,
+        {
+            "bird": [*range(7, 25), *range(80, 101), *range(127, 147)],
+            "dog": range(151, 269),
+            "primate": range(365, 385),
+        },
+    ),
+}
+CAMERAS = (*VIDEOS, *OBJECTS)
+
+
+@dataclass(frozen=True)
+class Footage:
+    frames: np.ndarray  # at the camera's own size
+    labels: np.ndarray
+
+
+def shrink(frame: np.ndarray) -> np.ndarray:
+    return cv2.resize(frame, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+
+@functools.cache
+def footage(camera: str, part: str, data: Path, cache: Path) -> Footage:
+    """`part` is "earlier", which fits the head and leads in, or "later", which is scored."""
+    frames, labels = (cache / f"{camera}-{part}-{kind}.npy" for kind in ("frames", "labels"))
+    if not labels.exists():
+        film = _video if camera in VIDEOS else _objects
+        pictures, classes = zip(*film(camera, part, data), strict=True)
+        np.save(frames, pictures)
+        np.save(labels, classes)
+    return Footage(np.load(frames, mmap_mode="r"), np.load(labels))
+
+
+def bundle(model: str, camera: str, data: Path, cache: Path) -> Path:
+    path = cache / f"{model}-{camera}.tta"
+    if not path.exists():
+        _export(model, footage(camera, "earlier", data, cache), path)
+    return path
+
+
+def _decode(path: Path) -> Iterator[tuple[float, np.ndarray]]:
+    capture = cv2.VideoCapture(str(path))
+    rate, number = capture.get(cv2.CAP_PROP_FPS), 0
+    while (frame := capture.read()[1]) is not None:
+        yield number / rate, frame
+        number += 1
+
+
+def _video(camera: str, part: str, data: Path) -> Iterator[tuple[np.ndarray, int]]:
+    name, split, step = VIDEOS[camera]
+    with (data / "videos" / f"{name}.csv").open(encoding="utf-8") as table:
+        spans = [
+            (float(row["start"]), float(row["end"]), int(row["label"] != "empty"))
+            for row in csv.DictReader(table)
+        ]
+    for number, (time, frame) in enumerate(_decode(data / "videos" / f"{name}.mp4")):
+        if number % step == 0 and (time < split) == (part == "earlier"):
+            yield frame, next((c for start, end, c in spans if start <= time <= end), UNLABELLED)
+
+
+def _objects(camera: str, part: str, data: Path) -> Iterator[tuple[np.ndarray, int]]:
+    """Photographs cross a real backdrop. Class 0 is the backdrop alone."""
+    video, half, groups = OBJECTS[camera]
+    backdrops = [frame for time, frame in _decode(data / "videos" / video) if time < 3.6]
+    backdrops = np.array_split(np.array(backdrops), 2)[part == "later"]
+    lines = (data / "imagenet-classes.txt").read_text(encoding="utf-8").splitlines()
+    index = {line.split()[0]: number for number, line in enumerate(lines)}
+    if part == "earlier":
+        files = [(file, file.name[:9]) for file in sorted((data / "calibration").glob("n*"))]
+    else:
+        files = [(f, f.parent.name) for f in sorted((data / "imagenet-val").glob("*/*"))[half::2]]
+    random = np.random.default_rng(half)
+    pools = [[file for file, name in files if index[name] in group] for group in groups.values()]
+    pools = [random.permutation(np.array(pool)) for pool in pools]
+    stay = 1 if part == "earlier" else STAY  # a head needs many different objects
+    height, width = backdrops.shape[1:3]
+    tall, wide = int(0.7 * height), int(0.6 * width)
+    for turn in range(300 // (stay * (len(pools) + 1))):
+        for label in random.permutation(len(pools) + 1):
+            top, left = random.integers(height - tall), random.integers(width - wide - 8 * stay)
+            if label:
+                pool = pools[label - 1]
+                photograph = cv2.resize(cv2.imread(str(pool[turn % len(pool)])), (wide, tall))
+            for step in range(stay):
+                frame = backdrops[random.integers(len(backdrops))].copy()
+                if label:
+                    frame[top : top + tall, left + 8 * step : left + 8 * step + wide] = photograph
+                yield frame, int(label)
+
+
+def _export(name: str, earlier: Footage, path: Path) -> None:
+    import timm
+    import torch
+    import transformers
+    from few_classes import fit_head
+
+    from edge_tta.export import export
+
+    torch.manual_seed(0)
+    if name == "timm":
+        model = timm.create_model(f"hf-hub:{MODELS[name]}", pretrained=True).eval()
+        owner, head = model, "fc"
+    else:
+        model = transformers.ResNetForImageClassification.from_pretrained(MODELS[name]).eval()
+        owner, head = model.classifier, "1"
+    setattr(owner, head, torch.nn.Identity())
+    labelled = np.flatnonzero(earlier.labels != UNLABELLED)
+    features = []
+    with torch.no_grad():
+        for number in labelled:
+            pixels = (shrink(earlier.frames[number])[..., ::-1] / 255 - MEAN) / STD
+            output = model(torch.from_numpy(pixels).float().permute(2, 0, 1)[None])
+            features.append(getattr(output, "logits", output))
+    labels = torch.from_numpy(earlier.labels[labelled])
+    setattr(owner, head, fit_head(torch.cat(features), labels))
+    names = [f"class {number}" for number in labels.unique().tolist()]
+    export(model.eval(), path, size=SIDE, mean=MEAN, std=STD, crop=1, labels=names)
