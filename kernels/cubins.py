@@ -61,14 +61,12 @@ def write(path: Path, cubins: Cubins) -> None:
 
 def read(path: Path) -> Cubins:
     """Empty if they were compiled for another ABI."""
-    with safetensors.safe_open(path, "np") as file:
-        launches = dict(file.metadata())
-        if launches.pop("abi") != str(ABI):
-            return {}
-        return {
-            key: Cubin(file.get_tensor(key).tobytes(), *json.loads(launch))
-            for key, launch in launches.items()
-        }
+    data = path.read_bytes()  # not `safe_open`: a copy over a mapped file would end the process
+    launches = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+    if launches.pop("abi") != str(ABI):
+        return {}
+    arrays = safetensors.numpy.load(data)
+    return {key: Cubin(arrays[key].tobytes(), *json.loads(each)) for key, each in launches.items()}
 
 
 def compile_into(path: Path, target: str, keys: Iterable[str]) -> Path:

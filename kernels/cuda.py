@@ -177,7 +177,8 @@ class Pinned(Buffer):
         nbytes = size * np.dtype(dtype).itemsize
         address = int(gpu.call("cuMemHostAlloc", nbytes, gpu.driver.CU_MEMHOSTALLOC_DEVICEMAP))
         self._gpu, self._allocation = gpu, _Allocation(gpu, "cuMemFreeHost", address)
-        super().__init__(np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype))
+        memory = (ctypes.c_uint8 * nbytes).from_address(address)
+        super().__init__(np.ctypeslib.as_array(memory).view(dtype))
         self.address = int(gpu.call("cuMemHostGetDevicePointer", address, 0))
         self.clear()
 

@@ -214,3 +214,12 @@ def test_a_urls_password_reaches_no_message(workdir):
         done, swapped = cli("run", "model.tta", url), cli("run", url, "model.tta")
     assert done.returncode == 2 and "Cannot read a frame" in done.stderr
     assert swapped.returncode == 2 and "hunter2" not in done.stderr + swapped.stderr
+
+
+@pytest.mark.parametrize(
+    "line", ["profile BUNDLE a.mp4 URL", "run URL 0", "run BUNDLE 0 --method=URL"]
+)
+def test_a_url_in_the_wrong_place_keeps_its_password(line, batch_bundle):
+    words = line.replace("URL", "rtsp://me:hunter2@camera.example/live").split()
+    run = cli(*(batch_bundle if word == "BUNDLE" else word for word in words))
+    assert run.returncode == 2 and "camera.example" in run.stderr and "hunter2" not in run.stderr

@@ -104,7 +104,9 @@ def test_auto_warns_when_a_cuda_build_cannot_use_its_gpu(batch_bundle, monkeypat
     monkeypatch.setattr(cuda, "has_provider", lambda: True)
     monkeypatch.setattr(cuda, "Cuda", broken)
     with caplog.at_level("INFO", "edge_tta"):
-        assert choice.open_engine(Bundle.read(batch_bundle), "auto", "auto", 1, True).device == "cpu"
+        assert (
+            choice.open_engine(Bundle.read(batch_bundle), "auto", "auto", 1, True).device == "cpu"
+        )
     warning, chosen = caplog.records
     assert (warning.levelname, warning.message) == ("WARNING", "Cannot use cuda: cuDNN is missing.")
     assert chosen.message == "Device auto chose cpu: CUDA does not work here."

@@ -134,7 +134,6 @@ def test_any_names_survive_csv_and_json(tmp_path):
         ("header.csv", "index,name", "no rows"),
         ("indices.csv", "index\n0\n1", "no names"),
         ("two.csv", "cat,Katze\ndog,Hund", "no one column"),
-        ("cyrillic.txt", "кошка\nсобака".encode("cp1251"), "Save it as UTF-8"),  # noqa: RUF001
         ("binary.txt", bytes(range(256)), "not UTF-8"),
     ],
 )

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import signal
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import edge_tta
 from edge_tta.errors import EdgeTTAError
+from edge_tta.sources.secrets import hide_secrets
 
 from . import terminal
 from .bake import bake
@@ -21,7 +24,29 @@ from .inspect import inspect
 from .profile import profile
 from .run import run
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "message"):  # a usage error, which may quote any argument
+                error.message = _without_secrets(error.message)
+            raise
+
+
+def _without_secrets(message: str) -> str:
+    """Of a URL that was given where something else belongs, such as a bundle."""
+    for argument in sorted(sys.argv[1:], key=len, reverse=True):
+        value = argument.partition("=")[2] if argument.startswith("--") else argument
+        if ":/" in value and (shown := hide_secrets(value)) != value:
+            for form in (value, str(Path(value)), repr(value)[1:-1]):
+                message = message.replace(form, shown)
+    return message
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Adapt an image classifier on the device, one frame at a time.\n\nExample: edge-tta demo",
     no_args_is_help=True,
     add_completion=False,
@@ -56,5 +81,5 @@ def dispatch() -> None:
     try:
         app(prog_name="edge-tta")
     except (EdgeTTAError, OSError) as error:
-        terminal.say(f"error: {error}")
+        terminal.say(f"error: {_without_secrets(str(error))}")
         sys.exit(2)

@@ -24,7 +24,7 @@ from edge_tta.evaluation.sweep import Workers
 from edge_tta.evaluation.trial import Trial
 from edge_tta.model import MAX_THREADS
 from edge_tta.shifts import CAMERA_FAULTS, IMAGENET_C, SHIFTS
-from edge_tta.sources import read_image
+from edge_tta.sources import ValueRange, measure_range, read_image
 
 from . import options, terminal
 
@@ -87,6 +87,7 @@ def evaluate(
     frost: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Photographs for the frost shift.")
     ] = None,
+    value_range: options.Range = None,
     as_json: options.Json = False,
     threads: Annotated[
         int | None,
@@ -110,6 +111,7 @@ def evaluate(
     Example: edge-tta eval parts.tta photos/ --shift clean,low_light:3
     """
     methods = [Method.parse(text) for text in dict.fromkeys(method or ["auto"])]
+    given_range = ValueRange.parse(value_range)
     damages = list(_damages(_listed(shift)))
     streams = list(dict.fromkeys(_listed(stream) or ["shuffled"]))
     if frames and frames > MAX_FRAMES and not all(map(ccc.is_level, streams)):
@@ -131,7 +133,7 @@ def evaluate(
                 f"{data} is played as it was recorded. Give --labels a CSV file with the columns "
                 "start, end and label, and leave out --stream, --only and --orders."
             )
-        recording = Recording(data.absolute(), labels, names)
+        recording = Recording(data.absolute(), labels, names, given_range)
         trials = [recording.trial(d, studio, frames) for d in dict.fromkeys(damages or [Damage()])]
     else:
         release = None if labels else Release.find(data, opened.manifest.preprocessing)
@@ -142,6 +144,7 @@ def evaluate(
         else:
             found = _labelled(data, labels, names)
         samples = _usable(found, data, names, _listed(only))
+        studio.scale_by(given_range or measure_range([sample.file for sample in found]))
 
         def measure(tables: Sequence[Trial]) -> list[np.ndarray]:
             with terminal.progress("CCC's accuracy tables") as report:

@@ -65,4 +65,5 @@ def play(
                     window.show(image)
                     if window.dismissed:
                         break
+        draft.chmod(path.stat().st_mode if path.exists() else 0o600)  # it may show a camera
         draft.replace(path)

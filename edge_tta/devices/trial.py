@@ -31,7 +31,7 @@ def run_trial(engine: Engine, learn: bool = True) -> dict[str, np.ndarray]:
 def check_values(found: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> None:
     """Passes over what `expected` lacks."""
     for name in filter(expected.__contains__, found):
-        length = np.linalg.norm(expected[name].astype(np.float64))
+        length = float(np.linalg.norm(expected[name].astype(np.float64)))
         distance = np.linalg.norm(found[name].astype(np.float64) - expected[name])
         if np.isfinite(length) and not distance <= TOLERANCES[name] * length:
             raise EdgeTTAError(

@@ -73,7 +73,8 @@ def fuse(graph: ir.Graph, channels_last: bool) -> None:
     b = Builder(graph, "gpu/fused")
     for node in list(graph):
         if "mark" in node.meta:
-            _layer_norm(b, node) or _site(b, node, channels_last)
+            if not _layer_norm(b, node):
+                _site(b, node, channels_last)
         elif node.op_type == "MaxPool":
             _max_pool(b, node, channels_last)
         elif node.op_type == "ReduceMean":

@@ -103,8 +103,9 @@ def _share_weights(graphs: Iterable[ir.Graph], stored: Iterable[ir.TensorProtoco
         for copy in files.get((tensor.dtype, tensor.size), ()):
             if _holds(copy, tensor.numpy().ravel()):
                 where = copy.location, copy.offset, copy.length, copy.dtype
+                shape = ir.Shape(tensor.shape.numpy())
                 value.const_value = ir.ExternalTensor(
-                    *where, shape=tensor.shape, name=str(value.name), base_dir=copy.base_dir
+                    *where, shape=shape, name=str(value.name), base_dir=copy.base_dir
                 )
                 break
 
@@ -143,6 +144,6 @@ def _write(
         narrow_splits(graph)
         file = f"{kind.name(name)}.onnx"
         ir.save(runtime.model_of(graph), folder / file)
-        ends = (tuple(map(describe, values)) for values in (graph.inputs, graph.outputs))
+        ends = tuple(map(describe, graph.inputs)), tuple(map(describe, graph.outputs))
         written[kind.name(name)] = Graph(file, plain[name].weights, *ends, programs_of(graph))
     return written

@@ -53,7 +53,7 @@ def _new_attributes(node: ir.Node, opset: int) -> list[str] | None:
     for name in names:
         default = new.attributes[name].default_value
         usual = onnx.helper.get_attribute_value(default) if default.type else None
-        if not np.all(np.equal(attribute(node, name), 1 if name == "dilations" else usual)):
+        if np.any(np.asarray(attribute(node, name)) != (1 if name == "dilations" else usual)):
             return None
     return names
 
