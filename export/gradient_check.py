@@ -40,6 +40,7 @@ TOLERANCE = 0.02  # of the change that a direction typically makes
 CHANGE = 3e-4  # that a step of 1 makes for each scale or shift, as a share of the logits
 LONGEST_MOVE = 0.01  # in a step of 1, as a share of a scale's or shift's size
 STEPS = 1.0, 1 / 4, 4.0, 1 / 16, 16.0, 1 / 64
+WIDEST_SPIKE = 1e-3  # as a share of a scale's or shift's size
 ROUNDING = 1e-6  # of the logits
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -105,7 +106,7 @@ class _Point:
         self._weights = self._random.choice([-1.0, 1.0], logits.size) * self._random.uniform(
             0.5, 1.5, logits.size
         )
-        self._gradient = workspace.backward(Buffer.of(self._weights)).read().astype(np.float64)
+        self._gradient = self._backward()
         self._value = float(logits @ self._weights)
         self._length = float(np.linalg.norm(logits * self._weights))
 
@@ -124,12 +125,21 @@ class _Point:
                 return abs(miss) / (step * typical)
             found[step] = miss / step, (abs(bend) + rounding) / step
         steady = _steady_miss([found[step] for step in sorted(found)])
-        if steady is None:
+        if steady is None or not self._is_lasting(direction, steady):
             return None
         felt = [piece for piece in pieces if self._is_felt(piece, min(STEPS) * direction[piece])]
         if len(felt) < len(pieces):
             return self.error_for(felt) if felt else None
         return steady / max(typical, steady)
+
+    def _is_lasting(self, direction: np.ndarray, miss: float) -> bool:
+        """A right gradient can be a spike that is too narrow for any difference to see."""
+        move = direction * (WIDEST_SPIKE / np.abs(direction / self._sizes).max())
+        for sign in (1, -1):
+            self._logits((self._affine + sign * move).astype(np.float32))
+            if not abs((self._backward() - self._gradient) @ direction) < miss / 2:
+                return False
+        return True
 
     def _is_felt(self, piece: slice, move: np.ndarray) -> bool:
         """A small value that is added to a large one is rounded away, whatever its gradient."""
@@ -158,6 +168,9 @@ class _Point:
             change = self._logits(moved) @ self._weights - self._value
             misses.append(sign * float(change - self._gradient @ (moved - self._affine)))
         return (misses[0] + misses[1]) / 2, (misses[0] - misses[1]) / 2
+
+    def _backward(self) -> np.ndarray:
+        return self._workspace.backward(Buffer.of(self._weights)).read().astype(np.float64)
 
     def _logits(self, affine: np.ndarray) -> np.ndarray:
         return self._workspace.forward(Buffer.of(affine)).read().astype(np.float64)
