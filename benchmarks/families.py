@@ -21,8 +21,8 @@ import torchvision
 from torch import nn
 
 import edge_tta
-from edge_tta.bundle import Bundle
 from edge_tta.export import export
+from edge_tta.formats.bundle import Bundle
 from edge_tta.kernels import Buffer, NewGradient
 from machine import describe_machine
 

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 
 from edge_tta import kernels as k
-from edge_tta.kernels import cubins
-from edge_tta.kernels.cuda import first_gpu
+from edge_tta.kernels.gpu import cubins
+from edge_tta.kernels.gpu.cuda import first_gpu
 from edge_tta.kernels.triton_backend import TritonKernels, variants
 from machine import describe_machine
 

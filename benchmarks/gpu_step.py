@@ -171,7 +171,7 @@ def measure(name: str, title: str, folder: str, free_mb: Callable[[], float]) ->
 
 
 def main(names: list[str]) -> None:
-    from edge_tta.kernels.cuda import first_gpu
+    from edge_tta.kernels.gpu.cuda import first_gpu
     from machine import describe_machine
 
     gpu = first_gpu()

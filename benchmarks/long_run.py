@@ -19,15 +19,15 @@ import cv2
 import numpy as np
 from ablations import ABLATIONS
 
-from edge_tta.bundle import Bundle
-from edge_tta.evaluation.classes import Classes
-from edge_tta.evaluation.images import from_folder
+from edge_tta.evaluation.data.classes import Classes
+from edge_tta.evaluation.data.images import from_folder
+from edge_tta.evaluation.data.render import Damage, Studio
+from edge_tta.evaluation.data.streams import STREAMS, plan_shots
+from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.metrics import compare, gain_by_frame, moving_mean, paired_interval
 from edge_tta.evaluation.records import FROZEN, Record
-from edge_tta.evaluation.render import Damage, Studio
 from edge_tta.evaluation.runs import Method, Runner
-from edge_tta.evaluation.streams import STREAMS, plan_shots
-from edge_tta.evaluation.trial import Trial
+from edge_tta.formats.bundle import Bundle
 
 # Each shift stays for one spell. The first ten spells are five shifts that all return.
 RETURNING = ["shot_noise", "motion_blur", "snow", "pixelate", "frost"]

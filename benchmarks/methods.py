@@ -19,16 +19,16 @@ import cv2
 import numpy as np
 
 import edge_tta
-from edge_tta.bundle import Bundle
-from edge_tta.evaluation import ccc
-from edge_tta.evaluation.classes import Classes
-from edge_tta.evaluation.images import from_folder
+from edge_tta.evaluation.data import ccc
+from edge_tta.evaluation.data.classes import Classes
+from edge_tta.evaluation.data.images import from_folder
+from edge_tta.evaluation.data.render import Damage, Studio
+from edge_tta.evaluation.data.streams import image_trials
+from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.metrics import paired_interval
-from edge_tta.evaluation.render import Damage, Studio
 from edge_tta.evaluation.runs import Method
-from edge_tta.evaluation.streams import image_trials
-from edge_tta.evaluation.trial import Trial
-from edge_tta.profiling import peak_memory_mb
+from edge_tta.formats.bundle import Bundle
+from edge_tta.runtime.profiling import peak_memory_mb
 from machine import describe_machine
 
 NAMED = ["tent", "eta", "eata", "sar", "rdumb", "roid", "adacontrast"]

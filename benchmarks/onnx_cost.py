@@ -18,9 +18,9 @@ import numpy as np
 import onnxruntime
 
 import edge_tta
-from edge_tta.bundle import Bundle
 from edge_tta.export import export
-from edge_tta.export.baking import bake
+from edge_tta.export.bake.baking import bake
+from edge_tta.formats.bundle import Bundle
 from edge_tta.shifts import apply_shift
 from edge_tta.sources import image_files, read_image
 from machine import describe_machine

@@ -18,11 +18,11 @@ from rich.console import Console
 from rich.table import Table
 
 import edge_tta
-from edge_tta.bundle import Bundle
-from edge_tta.evaluation.classes import Classes
-from edge_tta.evaluation.images import from_folder
-from edge_tta.evaluation.render import Damage, Studio
-from edge_tta.evaluation.streams import STREAMS, plan_shots
+from edge_tta.evaluation.data.classes import Classes
+from edge_tta.evaluation.data.images import from_folder
+from edge_tta.evaluation.data.render import Damage, Studio
+from edge_tta.evaluation.data.streams import STREAMS, plan_shots
+from edge_tta.formats.bundle import Bundle
 from edge_tta.sources import image_files, read_image
 from machine import describe_machine
 from turns import Entry, started, write_frozen
@@ -36,7 +36,8 @@ def prepare(args: argparse.Namespace, folder: Path) -> tuple[Path, Path]:
     stem = args.model.replace(":", "-").replace("/", "-")
     bundle, frozen = folder / f"{stem}.tta", folder / f"{stem}.onnx"
     if not (bundle.exists() and frozen.exists()):
-        from edge_tta.export import export, hubs
+        from edge_tta.export import export
+        from edge_tta.export.read import hubs
 
         files = image_files(args.calibrate)[:: args.calibrate_every] if args.calibrate else None
         export(args.model, bundle, crop=1, calibrate=files and map(read_image, files))

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_tta import forks
 from edge_tta.budget import Budget, Effort
-from edge_tta.engine import Engine, Workspace
 from edge_tta.errors import first_line
 from edge_tta.faults import Fault, Faults
+from edge_tta.formats.state import damaged, encode_state, read_state, write_state
 from edge_tta.kernels import HOST, Score
 from edge_tta.methods import first_frames
 from edge_tta.methods.counters import Stats
@@ -25,10 +24,11 @@ from edge_tta.methods.parameters import SourceParameters
 from edge_tta.methods.part import Frame
 from edge_tta.methods.recipes import compose
 from edge_tta.methods.steps import PlainStep
-from edge_tta.reference import frozen_reference
 from edge_tta.result import Result, result_of
+from edge_tta.runtime import forks
+from edge_tta.runtime.engine import Engine, Workspace
+from edge_tta.runtime.reference import frozen_reference
 from edge_tta.smoothing import Smoother
-from edge_tta.state import damaged, encode_state, read_state, write_state
 
 log = logging.getLogger("edge_tta")
 

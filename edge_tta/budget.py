@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from edge_tta.methods.counters import Counters
-from edge_tta.stopwatch import Stopwatch
+from edge_tta.runtime.stopwatch import Stopwatch
 
 # In frozen frames.
 MOST_CREDIT = 32.0  # which bounds a burst after a quiet spell, and the debt that a stall leaves

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from edge_tta.adapter import Adapter
-from edge_tta.bundle import Bundle
-from edge_tta.devices.choice import open_engine, open_kernels
-from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.bundle import Bundle
 from edge_tta.kernels import Kernels
 from edge_tta.methods.options import Options
 from edge_tta.methods.parameters import SourceParameters
+from edge_tta.runtime.choice import open_engine, open_kernels
+from edge_tta.runtime.engine import Engine
 
 DEVICES = ("auto", "cpu", "cuda", "webgpu")
 KERNELS = ("auto", "numpy", "triton")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edge_tta.bundle import files_of_bundle
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.bundle import files_of_bundle
 
 
 @contextmanager

@@ -13,29 +13,32 @@ from typing import Any
 
 import numpy as np
 
-from edge_tta.bundle import Bundle
-from edge_tta.devices.cuda_graphs import STOCK
-from edge_tta.devices.trial import run_trial
-from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError, missing_extra
-from edge_tta.manifest import Manifest
+from edge_tta.formats.bundle import Bundle
+from edge_tta.formats.manifest import Manifest
 from edge_tta.preprocessing import Preprocessing
+from edge_tta.runtime.cuda_graphs import STOCK
+from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.trial import run_trial
 from edge_tta.synthetic import synthetic_frames
 
-from . import calibration, compiled_kernels, runtime, settings
+from . import settings
+from .calibrate import calibration
+from .calibrate.probe import probe_arrays, probe_files
+from .canonical.fix_input import find_input, fix_input
+from .canonical.leave_training import leave_training
 from .destination import replacing
+from .gpu import compiled_kernels
 from .gpu.graph_sets import write_cuda_graphs
 from .gradient_check import check_gradient
-from .labels import fit_labels, read_labels
+from .graph import runtime
 from .memory_fit import Choose, check_limit, fit_memory
-from .metadata import read_metadata
-from .onnx_file import read_onnx
-from .passes.choose_output import choose_output
-from .passes.fix_input import find_input, fix_input
-from .passes.leave_training import leave_training
 from .pipeline import Compiled, compile_graphs
-from .probe import probe_arrays, probe_files
-from .source import Source
+from .read.labels import fit_labels, read_labels
+from .read.metadata import read_metadata
+from .read.onnx_file import read_onnx
+from .read.source import Source
+from .tasks.choose_output import choose_output
 from .verify import verify
 
 log = logging.getLogger("edge_tta")
@@ -174,7 +177,7 @@ def _open(model: Any, choices: settings.Choices, output: str | None) -> Source:
     if output is not None:
         raise EdgeTTAError("--output names an output of an ONNX file. Leave it out for this model.")
     try:
-        from . import from_torch, hubs
+        from .read import from_torch, hubs
     except ImportError as error:
         raise missing_extra("torch", "Exporting anything but an ONNX file", error) from error
     if hub not in HUBS:

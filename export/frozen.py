@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from edge_tta.formats.manifest import Graph, Site
 from edge_tta.kernels import HOST, Channels, Norms, NumpyKernels
-from edge_tta.manifest import Graph, Site
 
-from .builder import Builder
-from .passes.tidy import tidy
+from .graph.builder import Builder
+from .graph.tidy import tidy
 
 FILE = "frozen.onnx"
 

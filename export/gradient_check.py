@@ -20,17 +20,17 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from edge_tta.bundle import Bundle
-from edge_tta.engine import Engine, Workspace
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.bundle import Bundle
+from edge_tta.formats.manifest import GRAPHS, Tensor
 from edge_tta.kernels import Buffer
-from edge_tta.manifest import GRAPHS, Tensor
+from edge_tta.runtime.engine import Engine, Workspace
 
-from . import runtime
-from .builder import attribute, descendants
+from .canonical.widen_floats import widen_floats
 from .frozen import source_affine
-from .passes.feed_affine import AFFINE
-from .passes.widen_floats import widen_floats
+from .graph import runtime
+from .graph.builder import attribute, descendants
+from .sites.feed_affine import AFFINE
 
 log = logging.getLogger("edge_tta")
 

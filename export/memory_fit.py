@@ -17,11 +17,11 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError
-from edge_tta.profiling import peak_memory_mb
+from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.profiling import peak_memory_mb
 
-from .memory_plan import Plan
+from .backward.memory_plan import Plan
 
 log = logging.getLogger("edge_tta")
 

@@ -10,39 +10,39 @@ import numpy as np
 import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.manifest import Graph, Site, Tensor
+from edge_tta.formats.manifest import Graph, Site, Tensor
 
-from . import runtime
-from .builder import has_body, shape_of
-from .cpu_graphs import write_cpu_graphs
-from .depth import count_lower_sites
+from .backward.mask_early import mask_early
+from .backward.memory_plan import Plan, list_plans
+from .backward.merge_steps import merge_steps
+from .backward.moments import build_moments
+from .backward.recompute import Recomputation
+from .backward.scale_weights import scale_weights
+from .backward.sum_promptly import sum_promptly
+from .canonical.single_image import single_image
+from .canonical.spell_norms import spell_norms
+from .canonical.tidy_quantisers import tidy_quantisers
+from .canonical.unfuse import unfuse
+from .canonical.unpack_sequences import unpack_sequences
+from .canonical.widen_floats import widen_floats
+from .cpu.graph_sets import write_cpu_graphs
 from .frozen import source_affine, write_frozen
 from .gpu.fuse import with_marked_sites
+from .gpu.halve import halve
 from .gradients import differentiate
-from .memory_plan import Plan, list_plans
-from .moments import build_moments
-from .passes.expose_head import Head, expose_head
-from .passes.feed_affine import feed_affine
-from .passes.find_sites import FoundSite, find_sites
-from .passes.fold_constants import fold_constants
-from .passes.folded_sites import add_folded_sites
-from .passes.halve import halve
-from .passes.integer_convolutions import count_convolutions, find_integer_sites, fuse_integer_sites
-from .passes.limit_sites import limit_sites
-from .passes.mask_early import mask_early
-from .passes.merge_steps import merge_steps
-from .passes.narrow_splits import narrow_splits
-from .passes.scale_weights import scale_weights
-from .passes.single_image import single_image
-from .passes.spell_norms import spell_norms
-from .passes.sum_promptly import sum_promptly
-from .passes.tidy import tidy
-from .passes.tidy_quantisers import tidy_quantisers
-from .passes.unfuse import unfuse
-from .passes.unpack_sequences import unpack_sequences
-from .passes.widen_floats import widen_floats
-from .quantisation import is_quantised
-from .recompute import Recomputation
+from .graph import runtime
+from .graph.builder import has_body, shape_of
+from .graph.fold_constants import fold_constants
+from .graph.narrow_splits import narrow_splits
+from .graph.quantisation import is_quantised
+from .graph.tidy import tidy
+from .sites.depth import count_lower_sites
+from .sites.feed_affine import feed_affine
+from .sites.find_sites import FoundSite, find_sites
+from .sites.folded_sites import add_folded_sites
+from .sites.integer_convolutions import count_convolutions, find_integer_sites, fuse_integer_sites
+from .sites.limit_sites import limit_sites
+from .tasks.expose_head import Head, expose_head
 
 BACKWARD_PASSES = (scale_weights, mask_early, merge_steps, sum_promptly)
 

@@ -16,9 +16,9 @@ import onnx_ir as ir
 from edge_tta.errors import EdgeTTAError
 from edge_tta.preprocessing import FILTERS, Preprocessing
 
-from .own_scaling import Scaling, own_scaling
-from .passes.fix_input import ImageInput
-from .quantisation import Grid
+from .canonical.fix_input import ImageInput
+from .graph.quantisation import Grid
+from .read.own_scaling import Scaling, own_scaling
 
 log = logging.getLogger("edge_tta")
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from edge_tta.engine import Engine
 from edge_tta.errors import EdgeTTAError
 from edge_tta.kernels import Buffer, NumpyKernels
 from edge_tta.methods.parameters import SourceParameters
+from edge_tta.runtime.engine import Engine
 
-from .passes.expose_head import Head
+from .tasks.expose_head import Head
 
 # Of the largest logit. In INT8, one value that rounds the other way sets off others in every later
 # layer, so two correct kernels differ by about as much as quantising changed the model.

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from .buffer import Buffer, Memory
-from .cubins import key
+from .gpu.cubins import key
 from .interface import (
     SPREAD_BLOCKS,
     DriftRule,

@@ -12,7 +12,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from . import cubins, network, triton_catalogue
+from . import network, triton_catalogue
+from .gpu import cubins
 
 _LETTERS = {"i32": "i", "fp32": "f"}
 _MOST_SHARED_BYTES = 48 << 10  # that a launch may ask for without further ado

@@ -10,7 +10,8 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle
 
-from . import cubins, triton_catalogue
+from . import triton_catalogue
+from .gpu import cubins
 from .network import Variant
 
 # The interpreter patches Triton's modules while it runs, so only one launch may run at a time.

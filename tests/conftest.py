@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import edge_tta
-from edge_tta.devices.choice import interpreted_kernels
 from edge_tta.kernels import NumpyKernels
+from edge_tta.runtime.choice import interpreted_kernels
 from gpus import cubin_kernels, on_gpu
 from support import export_module, tiny_net
 

@@ -7,8 +7,8 @@ from onnxruntime import quantization
 from torch import nn
 
 import edge_tta
-from edge_tta.bundle import Bundle
 from edge_tta.export import export
+from edge_tta.formats.bundle import Bundle
 from support import RAW_PIXELS, frames, randomise_norms, tensor_of
 
 

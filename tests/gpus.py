@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import edge_tta
-from edge_tta.devices.cuda import NO_PROVIDER, has_provider
-from edge_tta.kernels import cubins
-from edge_tta.kernels.cuda import GpuError, first_gpu
+from edge_tta.kernels.gpu import cubins
+from edge_tta.kernels.gpu.cuda import GpuError, first_gpu
 from edge_tta.kernels.triton_backend import TritonKernels, variants
+from edge_tta.runtime.cuda import NO_PROVIDER, has_provider
 
 SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 

@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 import edge_tta
-from edge_tta import reference
 from edge_tta.budget import MOST_CREDIT
+from edge_tta.runtime import reference
 from support import ROOT, assert_same_state, frames, learned_state, tensor_of
 
 FROZEN = 1000

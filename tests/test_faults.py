@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from edge_tta import EdgeTTAError
-from edge_tta.engine import Workspace
 from edge_tta.faults import FIRST_REST, FORGIVEN_AFTER
 from edge_tta.methods.loop import Loop
+from edge_tta.runtime.engine import Workspace
 from support import assert_same_state, frames, learned_state
 
 

@@ -7,7 +7,7 @@ subjects=(
     adapter budget bundle cli devices doctor faults live_sources mutations resets service shadow
     sixteen_bits smoothing source_names sources state stored_formats traces videos
 )
-files=("${subjects[@]/#/$checkout/tests/test_}")
+files=($(for subject in "${subjects[@]}"; do find "$checkout/tests" -name "test_$subject.py"; done))
 
 need micromamba "It fetches Python $version from conda-forge."
 micromamba create --yes --quiet --prefix "$scratch/env" --override-channels --channel conda-forge \
@@ -17,4 +17,4 @@ env/bin/python -m pip install --quiet "$wheel" pytest
 [ $# = 0 ] || env/bin/python -m pip install --quiet --no-warn-conflicts "$@"
 env/bin/python -I "$here/try_it.py"
 # A device interprets no Triton, and CI would insist on the WebGPU extra.
-env -u CI env/bin/pytest --quiet --bundles="$bundles" -k "not triton" "${files[@]/%/.py}"
+env -u CI env/bin/pytest --quiet --bundles="$bundles" -k "not triton" "${files[@]}"

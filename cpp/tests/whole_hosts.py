@@ -15,9 +15,9 @@ import cv2
 import numpy as np
 
 import edge_tta
-from edge_tta.bundle import Bundle
-from edge_tta.engine import Engine
-from edge_tta.export.probe import probe_arrays, probe_files
+from edge_tta.export.calibrate.probe import probe_arrays, probe_files
+from edge_tta.formats.bundle import Bundle
+from edge_tta.runtime.engine import Engine
 
 HERE = Path(__file__).resolve().parent
 BUNDLE = HERE.parent.parent / "tests" / "fixtures" / "format-1" / "tiny.tta"

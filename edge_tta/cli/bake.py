@@ -24,6 +24,6 @@ def bake(
 
     Example: edge-tta bake resnet18.tta camera.state -o adapted.onnx
     """
-    from edge_tta.export.baking import bake as bake_model  # a device never loads onnx
+    from edge_tta.export.bake.baking import bake as bake_model
 
     bake_model(bundle, state, output, adapted_only)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from edge_tta.devices.installed import Installed
+from edge_tta.runtime.installed import Installed
 
 DEVICES = ("cpu", "cuda", "webgpu")
 TRIAL_SECONDS = 300

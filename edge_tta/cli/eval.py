@@ -9,19 +9,19 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from edge_tta.bundle import Bundle
 from edge_tta.errors import EdgeTTAError
-from edge_tta.evaluation import ccc, images
-from edge_tta.evaluation.classes import Classes
-from edge_tta.evaluation.imagenet_c import Release
+from edge_tta.evaluation.data import ccc, images
+from edge_tta.evaluation.data.classes import Classes
+from edge_tta.evaluation.data.imagenet_c import Release
+from edge_tta.evaluation.data.recording import Recording
+from edge_tta.evaluation.data.render import Damage, Studio
+from edge_tta.evaluation.data.streams import STREAMS, image_trials, stream_kind
+from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.metrics import Comparison
-from edge_tta.evaluation.recording import Recording
-from edge_tta.evaluation.render import Damage, Studio
 from edge_tta.evaluation.runs import Method
-from edge_tta.evaluation.streams import STREAMS, image_trials, stream_kind
 from edge_tta.evaluation.study import Study
 from edge_tta.evaluation.sweep import Workers
-from edge_tta.evaluation.trial import Trial
+from edge_tta.formats.bundle import Bundle
 from edge_tta.model import MAX_THREADS
 from edge_tta.shifts import CAMERA_FAULTS, IMAGENET_C, SHIFTS
 from edge_tta.sources import ValueRange, measure_range, read_image

@@ -5,8 +5,8 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from edge_tta.bundle import Bundle
-from edge_tta.manifest import Manifest
+from edge_tta.formats.bundle import Bundle
+from edge_tta.formats.manifest import Manifest
 from edge_tta.methods.fisher import STREAM_FRAMES
 
 from . import options, terminal

@@ -8,10 +8,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from edge_tta import forgetting
+from edge_tta.methods import forgetting
 
+from .data.trial import UNLABELLED, Trial
 from .records import Record
-from .trial import UNLABELLED, Trial
 
 FEWEST_GROUPS = 5
 CONFIDENCE_BINS = 10

@@ -12,11 +12,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from edge_tta.forgetting import Standing, retention
+from edge_tta.methods.forgetting import Standing, retention
 
+from .data.trial import UNLABELLED, Trial
 from .metrics import Comparison, Scores, moving_mean
 from .records import Record
-from .trial import UNLABELLED, Trial
 
 MOST_CLASSES = 16
 MOST_POINTS = 4000

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from edge_tta import durable
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats import durable
 
 PAGE_FRAMES = 1 << 16  # a checkpoint rewrites one page, however long the run is
 COUNTS = ("learned_frames", "forward_passes", "backward_passes", "resets")

@@ -15,20 +15,20 @@ from typing import Any
 
 import numpy as np
 
-from edge_tta import durable
 from edge_tta.adapter import Adapter
-from edge_tta.bundle import Bundle
 from edge_tta.errors import EdgeTTAError
-from edge_tta.forgetting import Standing
+from edge_tta.formats import durable
+from edge_tta.formats.bundle import Bundle
+from edge_tta.methods.forgetting import Standing
 from edge_tta.methods.options import Options
 from edge_tta.methods.probe import clean_logits
 from edge_tta.methods.recipes import check_method
 from edge_tta.model import Model, open_model
 from edge_tta.result import Result
 
+from .data.trial import Trial
 from .records import COUNTS, PAGE_FRAMES, Ledger
 from .software import Software, software_of
-from .trial import Trial
 
 CHECKPOINT_SECONDS = 20
 

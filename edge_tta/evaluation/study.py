@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from edge_tta.bundle import Bundle
 from edge_tta.errors import EdgeTTAError, missing_extra
+from edge_tta.formats.bundle import Bundle
 
+from .data.trial import Trial
 from .metrics import Comparison, compare
 from .records import FROZEN, Record
 from .runs import Cell, Method, Runner
 from .software import Software
 from .sweep import Progress, Workers
-from .trial import Trial
 
 RUNS = "edge-tta-runs"
 

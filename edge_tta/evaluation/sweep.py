@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edge_tta.bundle import Bundle
-from edge_tta.devices.cuda import has_provider
 from edge_tta.errors import EdgeTTAError, missing_extra
-from edge_tta.manifest import Manifest
+from edge_tta.formats.bundle import Bundle
+from edge_tta.formats.manifest import Manifest
+from edge_tta.runtime.cuda import has_provider
 
 from .runs import Cell, Runner
 from .software import Software

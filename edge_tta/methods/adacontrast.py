@@ -6,13 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edge_tta.engine import Workspace
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.manifest import Manifest
 from edge_tta.kernels import Buffer, Memory
 from edge_tta.kernels.losses import RunningMean, Table
 from edge_tta.kernels.triton_losses import losses_of
-from edge_tta.manifest import Manifest
-from edge_tta.views import strong_view, weak_view
+from edge_tta.runtime.engine import Workspace
 
 from .counters import Counters
 from .decay import window_rate
@@ -20,6 +19,7 @@ from .parameters import Parameters
 from .part import Closing, Frame
 from .scorer import Scorer
 from .steps import Optimiser, PlainStep, Window
+from .views import strong_view, weak_view
 
 WARM_UP_FRAMES = 1024  # until then, a frame's label is its own top class
 ENCODER_MOMENTUM = 0.999  # for each batch

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from edge_tta.engine import Workspace
+from edge_tta.formats.manifest import Manifest
 from edge_tta.kernels import Drift, DriftRule
-from edge_tta.manifest import Manifest
+from edge_tta.runtime.engine import Workspace
 
 from .doubt import CONFIDENT, Doubt
 from .levels import contrast

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from edge_tta.engine import Workspace
 from edge_tta.kernels import Buffer, NewGradient, Norms
+from edge_tta.runtime.engine import Workspace
 
 from .counters import Counters
 from .parameters import SourceParameters

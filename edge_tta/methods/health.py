@@ -8,8 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from edge_tta.forgetting import Retention
-
+from .forgetting import Retention
 from .part import Cause, Part, Status
 
 KEPT_EVENTS = 32

@@ -9,7 +9,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from edge_tta.bundle import Bundle
+from edge_tta.formats.bundle import Bundle
 
 from .doubt import Doubt
 from .part import Part

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_tta.engine import Workspace
 from edge_tta.kernels import Score, ScoreRule, UpdateRule
+from edge_tta.runtime.engine import Workspace
 
 from . import carry_over
 from .carry_over import State

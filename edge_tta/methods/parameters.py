@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edge_tta.bundle import Bundle
-from edge_tta.engine import Workspace
+from edge_tta.formats.bundle import Bundle
 from edge_tta.kernels import Buffer, Channels, Kernels, NewGradient, NewMoments, Norms, UpdateRule
+from edge_tta.runtime.engine import Workspace
 
 from .part import Frame, Part, moving_rate
 

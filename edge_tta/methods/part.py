@@ -9,9 +9,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from edge_tta.engine import Workspace
-from edge_tta.forgetting import Retention
 from edge_tta.kernels import Buffer, Score, ScoreRule, UpdateRule
+from edge_tta.runtime.engine import Workspace
+
+from .forgetting import Retention
 
 FEW_CLASSES = 20  # up to this many, every class is a common one
 BATCH = 64

@@ -10,14 +10,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edge_tta import forgetting
-from edge_tta.engine import Workspace
 from edge_tta.errors import EdgeTTAError
-from edge_tta.forgetting import Retention, Standing
 from edge_tta.kernels import Buffer
 from edge_tta.kernels.triton_losses import losses_of
+from edge_tta.runtime.engine import Workspace
 
+from . import forgetting
 from .counters import Counters
+from .forgetting import Retention, Standing
 from .gradient_sum import GradientSum
 from .options import Options
 from .parameters import Parameters

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edge_tta.engine import Workspace
 from edge_tta.kernels import Average, Buffer, NewGradient, Score
 from edge_tta.kernels.triton_losses import losses_of
-from edge_tta.views import roid_view
+from edge_tta.runtime.engine import Workspace
 
 from .counters import Counters
 from .decay import window_rate
@@ -19,6 +18,7 @@ from .parameters import Parameters, SourceParameters
 from .part import BATCH, Closing, Frame, Part
 from .scorer import Scorer
 from .steps import Optimiser, PictureStep, PlainStep, Window
+from .views import roid_view
 
 TEMPERATURE = 1 / 3
 ENSEMBLING = 0.99  # of theta is kept, for each batch

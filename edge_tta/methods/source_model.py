@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edge_tta.engine import Workspace
 from edge_tta.kernels import Buffer, NewMoments, Norms
+from edge_tta.runtime.engine import Workspace
 
 from .parameters import SLOWEST_RATE, SOURCE_WEIGHT, Parameters
 from .part import Frame, Part, moving_rate

@@ -9,11 +9,11 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from edge_tta import durable
 from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats import durable
+from edge_tta.formats.state import writing_errors
 from edge_tta.sources import source_name
-from edge_tta.state import writing_errors
 
 from .snapshots import SPACINGS
 from .state_file import state_name

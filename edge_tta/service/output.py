@@ -9,8 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from edge_tta import durable
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats import durable
 
 from .stop import Stop, Stopped
 from .trouble import Trouble

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import cv2
 
-from edge_tta import durable
 from edge_tta.errors import EdgeTTAError
-from edge_tta.tables import Table, readings
-from edge_tta.text import read_text
+from edge_tta.formats import durable
+from edge_tta.formats.tables import Table, readings
+from edge_tta.formats.text import read_text
 
 from .channel import Answer
 from .trouble import Trouble

@@ -7,7 +7,7 @@ import logging
 import os
 from pathlib import Path
 
-from edge_tta import durable, state
+from edge_tta.formats import durable, state
 
 log = logging.getLogger("edge_tta")
 

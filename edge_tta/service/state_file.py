@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from edge_tta import durable, state
 from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats import durable, state
 
 from .snapshots import Snapshots
 from .trouble import Trouble

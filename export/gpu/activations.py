@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from edge_tta.kernels.network import Activation
 
-from ..builder import attribute, constant_of, operator_name
+from ..graph.builder import attribute, constant_of, operator_name
 
 MOST_NODES = 12
 _FAR = np.geomspace(10, 1e18, 35)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from edge_tta.preprocessing import Preprocessing
 
-from ..builder import Builder, shape_of, shaped
+from ..graph.builder import Builder, shape_of, shaped
 from .layout import TO_FIRST
 
 PIXELS = "edge_tta/pixels"

@@ -18,7 +18,8 @@ import onnx_ir as ir
 
 from edge_tta.kernels.network import DOMAIN, TILE, Activation
 
-from ..builder import (
+from ..gradients.windows import Window
+from ..graph.builder import (
     Builder,
     attribute,
     constant_of,
@@ -30,10 +31,9 @@ from ..builder import (
     shape_of,
     shaped,
 )
-from ..gradients.windows import Window
-from ..passes.feed_affine import AFFINE
-from ..passes.find_sites import FoundSite, bare_norm, epsilon_of
-from ..passes.tidy import tidy
+from ..graph.tidy import tidy
+from ..sites.feed_affine import AFFINE
+from ..sites.find_sites import FoundSite, bare_norm, epsilon_of
 from .activations import Found, activation_of
 from .layout import Order, usual_order
 from .programs import WIDEST_ROW, Call, add_program, alignment, count_tiles, tiling, whole_rows

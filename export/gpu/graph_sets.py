@@ -9,19 +9,19 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from edge_tta.devices.cuda_graphs import FUSED, STOCK, CudaSet
 from edge_tta.errors import first_line
-from edge_tta.manifest import GRAPHS, Graph, Site, Tensor
+from edge_tta.formats.manifest import GRAPHS, Graph, Site, Tensor
 from edge_tta.preprocessing import Preprocessing
+from edge_tta.runtime.cuda_graphs import FUSED, STOCK, CudaSet
 
-from .. import runtime
-from ..builder import shape_of
 from ..gradients.walker import keep_what_is_read, walk_back
-from ..passes.halve import halve
-from ..passes.narrow_splits import narrow_splits
-from ..passes.tidy import tidy
+from ..graph import runtime
+from ..graph.builder import shape_of
+from ..graph.narrow_splits import narrow_splits
+from ..graph.tidy import tidy
 from .feed_pixels import PIXELS, feed_pixels
 from .fuse import fuse
+from .halve import halve
 from .launches import programs_of, spell_launches
 from .layout import save_channels_last
 from .norms import join_norms

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from edge_tta.kernels.network import DOMAIN, Variant
 
-from ..builder import Builder, operands_of, shape_of, shaped, succeed
+from ..graph.builder import Builder, operands_of, shape_of, shaped, succeed
 from .programs import call_of
 from .rules import DONE
 

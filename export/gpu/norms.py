@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import (
+from ..graph.builder import (
     Builder,
     attribute,
     constant_of,
@@ -19,8 +19,8 @@ from ..builder import (
     shape_of,
     split_operands,
 )
-from ..passes.find_sites import bare_norm
-from ..passes.tidy import tidy
+from ..graph.tidy import tidy
+from ..sites.find_sites import bare_norm
 
 
 def join_norms(graph: ir.Graph) -> None:

@@ -14,9 +14,9 @@ import onnx.defs
 import onnx.helper
 import onnx_ir as ir
 
-from ..builder import Builder, attribute, operand, shape_of, shaped, succeed
-from ..onnx_file import OPSET
-from ..passes.tidy import tidy
+from ..graph.builder import Builder, attribute, operand, shape_of, shaped, succeed
+from ..graph.tidy import tidy
+from ..read.onnx_file import OPSET
 
 _NEW_MODES = {("Pad", "wrap"), ("Resize", "half_pixel_symmetric")}
 _REDEFINED = ("GridSample", "DFT", "GroupNormalization")

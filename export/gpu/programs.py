@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from edge_tta.kernels.network import DOMAIN, TILE
 
-from ..builder import Builder, shaped
+from ..graph.builder import Builder, shaped
 
 WIDEST_ROW = 8192  # for a program that holds all channels of a position at once
 

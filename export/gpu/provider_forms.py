@@ -15,7 +15,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import (
+from ..graph import narrow_splits
+from ..graph.builder import (
     Builder,
     attribute,
     attributes_of,
@@ -27,8 +28,7 @@ from ..builder import (
     shaped,
     succeed,
 )
-from ..passes import narrow_splits
-from ..passes.tidy import tidy
+from ..graph.tidy import tidy
 
 MOST_PARTS = 32
 

@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from edge_tta.kernels.network import DOMAIN, TILE, Activation
 
-from ..builder import attribute, constant_of, made_by, operand, operands_of, shape_of, shaped
 from ..gradients import RULES
 from ..gradients.context import Backward, Request, Rule
 from ..gradients.windows import Window, transposed_convolution
+from ..graph.builder import attribute, constant_of, made_by, operand, operands_of, shape_of, shaped
 from .layout import transposed, usual_order
 from .programs import WIDEST_ROW, Call, add_program, call_of, count_tiles, tiling, whole_rows
 

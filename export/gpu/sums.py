@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from edge_tta.kernels.network import DOMAIN, TOTAL_WIDTH
 
-from ..builder import Builder, empty_graph
+from ..graph.builder import Builder, empty_graph
 from .programs import Call, add_program, call_of
 from .rules import DONE
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import Builder, attribute, constant_of, empty_graph, made_by, operand, shape_of
+from ..graph.builder import Builder, attribute, constant_of, empty_graph, made_by, operand, shape_of
 
 
 class NoRule(Exception):

@@ -7,8 +7,8 @@ from collections.abc import Container
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import attribute, attributes_of, made_by, only_user, operand, shape_of
-from ..sums import sum_of_products, summed
+from ..graph.builder import attribute, attributes_of, made_by, only_user, operand, shape_of
+from ..graph.sums import sum_of_products, summed
 from .context import Backward, Request
 from .windows import Window, pooling_window
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import shaped
+from ..graph.builder import shaped
 from .context import Backward, Request
 from .windows import Window, pooling_window, spread, stated_pads
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import made_by, operand
+from ..graph.builder import made_by, operand
 from .context import Backward, NoRule, Request
 from .windows import Window, spread
 

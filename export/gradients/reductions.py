@@ -7,8 +7,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import optional_constant, shaped
-from ..sums import sum_of_products
+from ..graph.builder import optional_constant, shaped
+from ..graph.sums import sum_of_products
 from .context import Backward, NoRule, Request
 
 

@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
 
-from ..builder import data_inputs, descendants, operator_name, shape_of, shaped
-from ..passes.tidy import tidy
+from ..graph.builder import data_inputs, descendants, operator_name, shape_of, shaped
+from ..graph.tidy import tidy
 from .context import Backward, NoRule, Request, Rule
 from .max_pool import pooled_first_site
 from .table import RULES

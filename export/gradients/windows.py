@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import attribute, shape_of
+from ..graph.builder import attribute, shape_of
 from .context import Backward, NoRule
 
 # The attributes with which Resize repeats each value.

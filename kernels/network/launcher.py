@@ -7,8 +7,8 @@ import functools
 import logging
 from collections.abc import Callable, Sequence
 
-from ..cubins import Cubins
-from ..cuda import Gpu
+from ..gpu.cubins import Cubins
+from ..gpu.cuda import Gpu
 from ..native import LAUNCHER
 from . import Variant
 

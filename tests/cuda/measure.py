@@ -19,8 +19,8 @@ import placement
 import stand_in
 
 import edge_tta
-from edge_tta.bundle import Bundle
-from edge_tta.devices import trial
+from edge_tta.formats.bundle import Bundle
+from edge_tta.runtime import trial
 
 MOST_FRAMES_BEFORE_LEARNING = 200  # a folded model first gathers its statistics
 SETTLING_FRAMES = 6

@@ -1,1 +1,0 @@
-"""Where the graphs run and where the kernels run, and how each is chosen."""

@@ -1,0 +1,1 @@
+"""Labelled images and recordings, and the streams that are made from them."""

@@ -1,0 +1,1 @@
+"""Files: bundles, states, and the text that people hand us."""

@@ -1,0 +1,1 @@
+"""Running a bundle's graphs: the engine, and each kind of device."""

@@ -1,0 +1,1 @@
+"""Writing the backward and moments graphs, and planning what the forward graph saves for them."""

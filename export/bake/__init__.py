@@ -1,0 +1,1 @@
+"""Writing an adapted model as a plain ONNX file."""

@@ -1,0 +1,155 @@
+"""A plain ONNX file that answers as an adapter would if it were frozen at a state."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import logging
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from edge_tta.errors import EdgeTTAError
+from edge_tta.formats import durable
+from edge_tta.formats.bundle import Bundle
+from edge_tta.formats.state import damaged, read_state, saved_method
+from edge_tta.kernels import NumpyKernels, ScoreRule
+from edge_tta.methods.levels import Levels
+from edge_tta.methods.loop import Loop
+from edge_tta.methods.options import Options
+from edge_tta.methods.parameters import SourceParameters
+from edge_tta.methods.recipes import compose
+from edge_tta.methods.roid import Appraiser
+from edge_tta.runtime.engine import Engine
+from edge_tta.synthetic import synthetic_frames
+
+from ..graph import runtime
+from ..graph.builder import Builder
+from ..graph.quantisation import is_quantised
+from ..graph.tidy import tidy
+from ..read.onnx_file import MAX_BYTES
+from ..tasks.expose_head import Head
+from ..verify import TOLERANCES, logit_difference
+from .branches import Branches
+
+log = logging.getLogger("edge_tta")
+
+PRODUCER = "edge-tta bake"
+
+
+def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = False) -> None:
+    bundle = Bundle.read(bundle_path)
+    if any(tensor.dtype == "float16" for tensor in bundle.manifest.graphs["forward"].outputs):
+        raise EdgeTTAError(
+            f"{bundle_path} is an fp16 bundle. Export the same model without --precision, and "
+            "bake this state with that bundle."
+        )
+    _check_destination(path, bundle)
+    loop = _restore(bundle, state_path)
+    manifest, parameters = bundle.manifest, loop.recipe.parameters
+    picture = next(synthetic_frames(*manifest.preprocessing.size))
+    branches = Branches(bundle, picture)
+    workspace = Engine(bundle).borrow()
+    idle = any(part.idles() for part in loop.parts)
+    if idle and not adapted_only:
+        logits = branches.add("frozen", parameters.source.affine)
+        form = "the frozen model, which is what answers at this state"
+    else:
+        stretch = any(isinstance(part, Levels) and part.enabled for part in loop.parts)
+        logits, form = branches.add("adapted", parameters.affine, stretch), "the adapted model"
+    if any(isinstance(part, Appraiser) for part in loop.parts):
+        form += ", without ROID's prior correction"
+    if adapted_only:
+        workspace.show(picture)
+        expected = workspace.forward(parameters.affine).read()
+        log.warning(
+            "The adapted model alone can be far worse than the frozen one, above all when few "
+            "classes are in view. Measure it on your own frames before you deploy it."
+        )
+    else:
+        if not idle and (mixed := _answer(branches, loop, logits)):
+            logits, form = mixed, "the frozen and the adapted model"
+        expected = loop.predict(picture, workspace).score.logits
+
+    data = _finish(branches.graph, logits, bundle)
+    _check(data, branches.image, expected, "int8" if is_quantised(branches.graph) else "float32")
+    with durable.sole_writer(path):
+        durable.replace(path, data)
+    log.info("Wrote %s: %s; input %s.", path, form, manifest.preprocessing.describe())
+
+
+def _check_destination(path: Path, bundle: Bundle) -> None:
+    if not path.parent.is_dir() or path.resolve().parent == bundle.folder.resolve():
+        raise EdgeTTAError(f"Cannot write {path}. Choose an existing folder outside the bundle.")
+    if path.exists() and not _is_baked(path):
+        raise EdgeTTAError(
+            f"{path} exists and is not a baked model, so it will not be overwritten. "
+            "Choose another output path."
+        )
+
+
+def _is_baked(path: Path) -> bool:
+    """The producer's name is among a model's first fields."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4 + len(PRODUCER))[4:] == PRODUCER.encode()
+
+
+def _restore(bundle: Bundle, path: Path) -> Loop:
+    method = saved_method(path)
+    state = read_state(path, bundle.manifest, method)
+    # The only options that change how a given state answers.
+    options = {"always": bool(state.get("detector", {}).get("always")), "levels": "levels" in state}
+    options["prior_correction"] = False  # it follows the latest frames, which a file can't
+    loop = Loop(compose(method, SourceParameters(bundle, NumpyKernels()), Options(options)))
+    try:
+        loop.restore(state)
+    except (ValueError, TypeError) as error:
+        raise damaged(path, str(error)) from error
+    return loop
+
+
+def _answer(branches: Branches, loop: Loop, adapted: ir.Value) -> ir.Value | None:
+    """The answer of the `score` kernel, where that is not just the adapted logits."""
+    rule, reference = ScoreRule(), next(filter(None, (p.reference() for p in loop.parts)), None)
+    for part in loop.parts:
+        part.prepare(rule)
+    if not (reference and rule.mix_reference):
+        return None
+    frozen, centring = branches.add("frozen", reference), float(rule.centring)
+    b = Builder(branches.graph, "answer")
+    own, other = (b.op("ReduceMax", b.op("Softmax", logits)) for logits in (adapted, frozen))
+    share = b.op("Div", other, b.op("Add", other, own))
+    share = b.op("Add", b.op("Mul", share, 1 - centring), centring / 2)
+    mixed = b.op("Add", adapted, b.op("Mul", share, b.op("Sub", frozen, adapted)))
+    return b.op("Sub", mixed, centring * loop.recipe.scorer.centre.read())
+
+
+def _finish(graph: ir.Graph, logits: ir.Value, bundle: Bundle) -> bytes:
+    manifest, builder = bundle.manifest, Builder(graph, "output")
+    builder.output(builder.op("Softmax", logits), "probabilities", [1, manifest.classes])
+    tidy(graph)
+    model = runtime.model_of(graph)
+    common.DeduplicateHashedInitializersPass()(model)  # the weights that both branches have
+    if sum(v.const_value.nbytes for v in graph.initializers.values() if v.const_value) > MAX_BYTES:
+        raise EdgeTTAError(
+            f"Both models take over {MAX_BYTES >> 20:,} MB, which one ONNX file cannot hold. "
+            "Bake with --adapted-only, or deploy the bundle."
+        )
+    model.producer_name = PRODUCER
+    model.metadata_props["labels"] = json.dumps(manifest.labels)
+    model.metadata_props["preprocessing"] = json.dumps(dataclasses.asdict(manifest.preprocessing))
+    return ir.to_proto(model).SerializeToString()
+
+
+def _check(data: bytes, image: np.ndarray, logits: np.ndarray, precision: str) -> None:
+    (probabilities,) = runtime.runner(data)(image)
+    difference = logit_difference(logits, probabilities[0], Head("Softmax", None))
+    if not difference <= TOLERANCES[precision]:
+        raise EdgeTTAError(
+            f"The baked model differs from the adapter by {difference:.2g} of the largest score, "
+            "so nothing was written. Please report this as a bug."
+        )

@@ -1,0 +1,67 @@
+"""Copies of a bundle's forward graph over one image input, each with a constant affine."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from edge_tta.formats.bundle import Bundle
+from edge_tta.kernels import Buffer
+
+from ..canonical.fix_input import fix_input
+from ..canonical.tidy_quantisers import restore_symmetry
+from ..canonical.unfuse import unfuse
+from ..graph.builder import Builder, empty_graph, replace
+from ..graph.fold_constants import fold_constants
+from ..graph.tidy import tidy
+from .levels import stretched
+from .merge_affines import merge_affines
+
+
+class Branches:
+    def __init__(self, bundle: Bundle, picture: np.ndarray) -> None:
+        self._path, forward = bundle.graph_path("forward"), bundle.manifest.graphs["forward"]
+        self._tensors = {tensor.role: tensor for tensor in forward.inputs + forward.outputs}
+        image, source = self._tensors["image"], ir.load(self._path).graph
+        self._preprocessing = bundle.manifest.preprocessing
+        values = self._preprocessing.normalise(picture, image.layout, image.dtype)
+        self.image = np.ascontiguousarray(values.reshape(image.shape))
+        self.graph = empty_graph("baked", source)
+        self.graph.opset_imports.update(source.opset_imports)
+        Builder(self.graph, "input").input(image.name, image.shape, source.inputs[0].dtype)
+
+    def add(self, name: str, affine: Buffer, stretch: bool = False) -> ir.Value:
+        """Returns the branch's logits."""
+        branch = self._with_constant(affine)
+        nodes, constants = list(branch), list(branch.initializers.values())
+        (logits,) = branch.outputs
+        branch.outputs.clear()
+        branch.initializers.clear()
+        image = self.graph.inputs[0]
+        if stretch:
+            builder = Builder(self.graph, "levels")
+            image = stretched(builder, image, self._tensors["image"], self._preprocessing)
+        replace(branch.inputs[0], image)
+        branch.remove(nodes)
+        for number, value in enumerate([*constants, *(v for node in nodes for v in node.outputs)]):
+            value.name = value.name and f"{name}/{number}"
+        for number, node in enumerate(nodes):
+            node.name = f"{name}/{node.op_type}_{number}"
+        for value in constants:
+            self.graph.register_initializer(value)
+        self.graph.extend(nodes)
+        return logits
+
+    def _with_constant(self, affine: Buffer) -> ir.Graph:
+        graph = ir.external_data.load_to_model(ir.load(self._path)).graph
+        (fed,) = (value for value in graph.inputs if value.name == self._tensors["affine"].name)
+        replace(fed, Builder(graph, "baked").constant(affine.read()))
+        graph.inputs.remove(fed)
+        graph.outputs[:] = [v for v in graph.outputs if v.name == self._tensors["logits"].name]
+        tidy(graph)
+        unfuse(graph)  # QDQ is the form of INT8 that every runtime takes
+        fix_input(graph, self.image.shape)
+        fold_constants(graph, self.image)
+        merge_affines(graph)
+        restore_symmetry(graph)
+        return graph

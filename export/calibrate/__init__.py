@@ -1,0 +1,1 @@
+"""What export measures on clean images."""

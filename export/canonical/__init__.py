@@ -1,0 +1,1 @@
+"""Passes that leave one form of each thing."""

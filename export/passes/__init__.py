@@ -1,1 +1,0 @@
-"""Graph rewrites, one a file. `edge_tta.export.pipeline` runs them in order."""

@@ -1,0 +1,1 @@
+"""Finding the layers that adapt, and feeding them the affine."""
