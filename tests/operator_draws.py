@@ -259,6 +259,8 @@ def pad(d, op):
     shape, mode = d.ints(2, 5, d.ints(1, 3)), d.pick(None, "constant", "reflect", "edge", "wrap")
     d.opset, axes = max(d.opset, 19 * (mode == "wrap")), d.maybe(d.axes(len(shape), 1))
     pads = d.ints(d.pick(0, -1, -3), d.pick(1, 3), 2 * len(axes or shape))
+    if mode not in (None, "constant") and min(pads) < 0:  # a value must remain to be copied
+        shape = [size + 5 for size in shape]
     return d.op(op, d.tensor(shape), pads, d.maybe(d.floats(())), axes, mode=mode)
 
 
@@ -383,12 +385,13 @@ def einsum(d, op):
         shape = [d.pick(1, *[sizes[letter]] * 7) for letter in letters]
         if d.pick(True, False, False):
             at = d.ints(0, len(letters))
-            letters[at:at], shape[at:at] = ["..."], d.pick(batch, d.narrowed(batch))
+            letters[at:at], shape[at:at] = ["..."], [d.pick(n, n, 1) for n in batch]
         terms.append(letters)
         shapes.append(shape)
     labels = d.random.permutation(sorted({*terms[0], *terms[1]})).tolist()
     result = "".join(label for label in labels if label == "..." or d.pick(True, True, False))
-    equation = ", ".join(map("".join, terms)) + d.pick("", *[f" -> {result}"] * 9)
+    stated = d.pick(False, *[True] * 7)
+    equation = ", ".join(map("".join, terms)) + (f" -> {result}" if stated else "")
     return d.op(op, *d.operands(*shapes), equation=equation)
 
 

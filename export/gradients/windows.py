@@ -55,6 +55,8 @@ def pooling_window(node: ir.Node) -> Window:
     if attribute(node, "auto_pad", "").startswith("SAME") and (window.span != kernel).any():
         # ONNX Runtime pads these as if they had no dilation, which is not what ONNX specifies.
         raise NoRule("with both dilations and SAME padding")
+    if (window.before < 0).any():  # its kernels then disagree on where the windows lie
+        raise NoRule("with SAME padding, and strides far longer than its kernel")
     return window
 
 

@@ -102,7 +102,7 @@ def test_drawn_forms_match_finite_differences(op, tmp_path):
 
 POINTWISE = np.ones((2, 1, 1, 1), np.float32)
 RARE_FORMS = [
-    ("ReduceMax", [(3, 4)], {"noop_with_empty_axes": 1}),
+    ("ReduceMax", [(3, 4), []], {"noop_with_empty_axes": 1}),
     ("ReduceMin", [(3, 4), []], {"noop_with_empty_axes": 1, "keepdims": 0}),
     ("Elu", [(12,)], {"alpha": -0.6}),
     ("Selu", [(12,)], {"gamma": -1.3}),
