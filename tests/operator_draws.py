@@ -259,8 +259,8 @@ def pad(d, op):
     shape, mode = d.ints(2, 5, d.ints(1, 3)), d.pick(None, "constant", "reflect", "edge", "wrap")
     d.opset, axes = max(d.opset, 19 * (mode == "wrap")), d.maybe(d.axes(len(shape), 1))
     pads = d.ints(d.pick(0, -1, -3), d.pick(1, 3), 2 * len(axes or shape))
-    if mode not in (None, "constant") and min(pads) < 0:  # a value must remain to be copied
-        shape = [size + 5 for size in shape]
+    if mode not in (None, "constant"):  # enough values must remain to be copied
+        shape = [size + 2 - min(0, *pads) for size in shape]
     return d.op(op, d.tensor(shape), pads, d.maybe(d.floats(())), axes, mode=mode)
 
 

@@ -85,11 +85,14 @@ def gather(b: Backward, r: Request) -> ir.Value:
     return _put_back(b, b.reshape(r.dy, shape), shape, axis, positions, size)
 
 
-def pad(b: Backward, r: Request) -> ir.Value:
+def pad(b: Backward, r: Request) -> ir.Value | None:
     if r.attribute("mode", "constant") != "constant":
         return copies(b, r)
     r.constant(2, 0.0)
     axes = r.constant(3, range(len(r.input_shape))).tolist()
+    cropped = -np.minimum(r.constant(1), 0).reshape(2, -1).sum(axis=0)
+    if (cropped >= np.take(r.input_shape, axes)).any():  # only padding is left
+        return None
     return _pad(b, r.dy, len(r.input_shape), axes, (-r.constant(1)).tolist())
 
 

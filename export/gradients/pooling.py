@@ -10,14 +10,17 @@ import onnx_ir as ir
 
 from ..graph.builder import shaped
 from .context import Backward, Request
-from .windows import Window, pooling_window, spread, stated_pads
+from .probed import runner_of
+from .windows import Window, pooling_window, spread
 
 
 def average_pool(b: Backward, r: Request) -> ir.Value:
     kernel, channels = r.attribute("kernel_shape"), r.input_shape[1]
     window = pooling_window(r.node)
     counts = [_window_counts(r, window, axis) for axis in range(len(kernel))]
-    shares = (1 / functools.reduce(np.multiply.outer, counts)).astype(np.float32)
+    # Releases of ONNX Runtime differ in how much of the padding they count, so ask this one.
+    (means,) = runner_of(r)(np.ones(r.input_shape, np.float32))
+    shares = (means[0, 0] / functools.reduce(np.multiply.outer, counts)).astype(np.float32)
     ones = np.ones((channels, 1, *kernel), np.float32)
     return spread(b, b.op("Mul", r.dy, shares), ones, channels, window)
 
@@ -44,15 +47,8 @@ def local_response_normalization(b: Backward, r: Request) -> ir.Value:
 
 
 def _window_counts(r: Request, window: Window, axis: int) -> np.ndarray:
-    """How many values each window along one axis divides by."""
-    low, high = 0, r.input_shape[2 + axis]
-    if r.attribute("count_include_pad", 0):
-        # What ceil_mode adds past the stated padding never counts.
-        after = stated_pads(r.node, len(window.span))[1, axis]
-        if r.attribute("auto_pad", "").startswith("SAME"):
-            after = max(window.after[axis], 0)
-        low, high = -window.before[axis], high + after
+    """How many of the input's values each window along one axis covers."""
     starts = np.arange(r.output_shape[2 + axis]) * window.strides[axis] - window.before[axis]
     taps = starts[:, None] + np.arange(0, window.span[axis], window.dilations[axis])
     # A dilated window can miss the input altogether.
-    return np.maximum(((low <= taps) & (taps < high)).sum(axis=1), 1)
+    return np.maximum(((taps >= 0) & (taps < r.input_shape[2 + axis])).sum(axis=1), 1)

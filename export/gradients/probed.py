@@ -23,7 +23,7 @@ def copies(b: Backward, r: Request) -> ir.Value:
     size = math.prod(r.input_shape)
     if size > EXACT_INTEGERS:
         raise NoRule(f"over more than {EXACT_INTEGERS} values")
-    (origins,) = _runner(r)(np.arange(size, dtype=np.float32).reshape(r.input_shape))
+    (origins,) = runner_of(r)(np.arange(size, dtype=np.float32).reshape(r.input_shape))
     return b.scatter(r.dy, b.constant(origins.astype(np.int64)), r.input_shape)
 
 
@@ -31,7 +31,7 @@ def resize(b: Backward, r: Request) -> ir.Value:
     """Resizing mixes along one axis at a time, so its transpose is one matrix for each axis."""
     if r.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise NoRule("that crops")
-    run, gradient, rank = _runner(r), r.dy, len(r.input_shape)
+    run, gradient, rank = runner_of(r), r.dy, len(r.input_shape)
     for axis, size in enumerate(r.input_shape):
         along = functools.partial(_along_axis, run, r.input_shape, axis)
         # An axis can keep its size and still be resampled, as by a scale of 1.1.
@@ -55,7 +55,7 @@ def _along_axis(
     return run(probe.copy())[0][line].copy()
 
 
-def _runner(r: Request) -> runtime.Runner:
+def runner_of(r: Request) -> runtime.Runner:
     assert r.node.graph is not None
     builder = Builder(empty_graph("probe", r.node.graph), "probe")
     settings = [r.constant(i) if value else None for i, value in enumerate(r.node.inputs) if i]

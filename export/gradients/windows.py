@@ -45,7 +45,8 @@ class Window:
             total = overhang + ((overhang < 0) & ("Conv" in node.op_type))
             before = np.trunc((total + (mode == "SAME_LOWER")) / 2).astype(np.int64)
         else:
-            before = stated_pads(node, axes)[0]
+            pads = mode != "VALID" and attribute(node, "pads")
+            before = np.array(pads or [0] * axes)[:axes]
         return cls(strides, dilations, span, before, overhang - before, np.array(counts))
 
 
@@ -58,12 +59,6 @@ def pooling_window(node: ir.Node) -> Window:
     if (window.before < 0).any():  # its kernels then disagree on where the windows lie
         raise NoRule("with SAME padding, and strides far longer than its kernel")
     return window
-
-
-def stated_pads(node: ir.Node, axes: int) -> np.ndarray:
-    """Ahead of the input and behind it, as [2, axes]."""
-    pads = attribute(node, "auto_pad") != "VALID" and attribute(node, "pads")
-    return np.reshape(pads or [0] * 2 * axes, (2, axes))
 
 
 def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: Window) -> ir.Value:
