@@ -30,8 +30,6 @@ from edge_tta.shifts import apply_shift
 
 LEAD_IN = 150  # clean frames, spread over the earlier footage
 AFTER = 60  # clean frames once the shift has ended
-# The class that fills the stream, and its share. Class 0 is the empty scene.
-MIXES = {"natural": None, "0:100": (0, 1.0), "1:100": (1, 1.0), "0:90": (0, 0.9), "1:90": (1, 0.9)}
 FAULTS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
     "clean": lambda frame, _: frame,
     "covered": lambda frame, random: random.integers(2, 7, frame.shape, np.uint8),
@@ -48,7 +46,7 @@ class Stream:
     model: str
     camera: str
     shift: str  # NAME or NAME:SEVERITY
-    mix: str
+    mix: str  # "natural", or CLASS:PERCENT where one class fills the stream
     place: str  # "picture" shifts at the model's size, and "sensor" at the camera's
     frames: int
     every: int  # only one frame in so many is scored, which saves frozen passes
@@ -109,11 +107,13 @@ class Bench:
     def order(self, stream: Stream) -> np.ndarray:
         """Which of the later frames play, looped where they are too few."""
         labels = footage(stream.camera, "later", self.data, self.cache).labels
-        count, mix = len(stream.faulty), MIXES[stream.mix]
-        if mix is None:
+        count = len(stream.faulty)
+        if stream.mix == "natural":
             return np.arange(count) % len(labels)
-        label, share = mix
-        common = np.arange(count) % 50 < 50 * share  # the other classes come in short visits
+        label, percent = map(int, stream.mix.split(":"))
+        if label not in labels:
+            raise SystemExit(f"{stream.camera} has classes 0 to {labels.max()}, and no {label}.")
+        common = np.arange(count) % 50 < percent / 2  # the other classes come in short visits
         others = np.flatnonzero((labels != label) & (labels != UNLABELLED))
         order = np.empty(count, int)
         order[common] = np.resize(np.flatnonzero(labels == label), common.sum())
@@ -199,7 +199,12 @@ def main() -> None:
         default=[*TUNING_SHIFTS, *HELD_OUT_SHIFTS],
         help=f"NAME[:SEVERITY], or one of {', '.join(FAULTS)}",
     )
-    parser.add_argument("--mixes", nargs="+", choices=MIXES, default=["natural"])
+    parser.add_argument(
+        "--mixes",
+        nargs="+",
+        default=["natural"],
+        help="natural, or CLASS:PERCENT such as 1:90; class 0 is the empty scene",
+    )
     parser.add_argument("--places", nargs="+", choices=("picture", "sensor"), default=["picture"])
     parser.add_argument("--frames", type=int, default=300, help="under the shift")
     parser.add_argument("--every", type=int, default=1, help="score one frame in so many")
