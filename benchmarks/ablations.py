@@ -1,85 +1,80 @@
 """`auto` with one part taken out or put in. Importing this makes each a method that can be run."""
 
-import dataclasses
+from dataclasses import replace
 
-from edge_tta.methods.answer import BothModels
-from edge_tta.methods.asr import AdaptiveSelectiveReset
-from edge_tta.methods.detector import ShiftDetector
-from edge_tta.methods.fisher import FirstFramesFisher, FisherPenalty
-from edge_tta.methods.levels import stretch
-from edge_tta.methods.objectives import EntropyFilter, RedundancyFilter
-from edge_tta.methods.options import Options
-from edge_tta.methods.recall import Recall
-from edge_tta.methods.recipes import METHODS
-from edge_tta.methods.steps import CountedStep, SharpnessAwareStep, Window
-
-auto = METHODS["auto"]
-FISHER = FirstFramesFisher, FisherPenalty
+from edge_tta.kernels import ScoreRule
+from edge_tta.methods.auto.levels import stretch
+from edge_tta.methods.auto.method import auto
+from edge_tta.methods.papers.sar import SharpnessAwareLoss
+from edge_tta.methods.parts.method import Method
+from edge_tta.methods.parts.options import Options
+from edge_tta.methods.registry import METHODS
 
 
-class CountedSharpnessAwareStep(SharpnessAwareStep, CountedStep):
-    """Its second pass sees what `auto`'s own would: stretched pictures, with EATA's weights."""
+class AdaptedAlone:
+    """The gate, without all that needs the frozen pass. Only novelty and levels are left."""
 
-    def __init__(self, *arguments, **settings):
-        super().__init__(*arguments, **settings)
-        self._rule.weighted = True
+    def __init__(self, gate, counters):
+        self._gate, self._counters, self.status = gate, counters, gate.status
 
-    def commit(self, frame):
-        super().commit(dataclasses.replace(frame, picture=stretch(frame.picture)))
+    def plan(self, picture):
+        return self._gate.plan(picture)._replace(idle=False, compare=False, watch=False)
 
-
-def without(*kinds):
-    def make(kit):
-        recipe = auto(kit)
-        kept = [part for part in recipe.others if not isinstance(part, kinds)]
-        return dataclasses.replace(recipe, others=kept)
-
-    return make
+    def commit(self, frame, drift):
+        novel_view = None if frame.plan.repeat else frame.plan.thumbnail
+        self._gate.views.commit(novel_view, self._counters.frames)
 
 
-def no_statistics(kit):
-    recipe = auto(kit)
-    recipe.parameters.streamed = 0
-    return recipe
+def no_statistics(setup):
+    return replace(auto(setup), streamed=0, outliers=None)
 
 
-def no_gradients(kit):
-    recipe = without(EntropyFilter, RedundancyFilter, *FISHER, AdaptiveSelectiveReset, Recall)(kit)
-    return dataclasses.replace(recipe, window=Window(kit.parameters, kit.counters, kit.window))
-
-
-def no_asr(kit):
-    kit.options = Options({**kit.options.given, "reset": "none"})
-    return auto(kit)
-
-
-def no_frozen_pass(kit):
-    """The mixed answer, centring, the detector, recall and ASR need it, so they go too."""
-    recipe = without(BothModels, ShiftDetector, Recall, AdaptiveSelectiveReset)(kit)
-    recipe.parameters.set_share(1.0)
-    return recipe
-
-
-def with_sam(kit):
-    recipe = auto(kit)
-    step = recipe.window
-    sharp = CountedSharpnessAwareStep(
-        kit.parameters,
-        kit.counters,
-        step._length,
-        kit.scorer,
-        step._optimiser,
-        radius=0.05,
-        entropy_limit=kit.entropy_limit,
+def no_gradients(setup):
+    method = no_recall(setup)
+    kept = ("layers", "streamed", "gate", "outliers", "saved")
+    return Method(
+        setup.window,
+        rule=lambda: method.gate.mixer.mixing(ScoreRule()),
+        **{name: getattr(method, name) for name in kept},
     )
-    return dataclasses.replace(recipe, window=sharp)
+
+
+def no_recall(setup):
+    method = auto(setup)
+    method.gate.recall = None
+    return method
+
+
+def no_asr(setup):
+    setup.options = Options({**setup.options.given, "reset": "none"})
+    return auto(setup)
+
+
+def no_frozen_pass(setup):
+    """The mixed answer, centring, the detector, recall and ASR need it, so they go too."""
+    method = no_asr(setup)
+    method.gate.mixer.mixing = lambda rule: rule
+    setup.parameters.set_share(1.0)
+    return replace(method, gate=AdaptedAlone(method.gate, setup.counters))
+
+
+def with_sam(setup):
+    """Its second pass sees what `auto`'s own would: stretched pictures, with EATA's weights."""
+    method = auto(setup)
+    sam = SharpnessAwareLoss(setup, method.layers, ScoreRule(setup.entropy_limit, weighted=True))
+    return replace(
+        method,
+        loss=lambda frame: sam.first_pass(frame._replace(picture=stretch(frame.picture))),
+        second_pass=sam.second_pass,
+        saved=[*method.saved, sam.kept],
+    )
 
 
 ABLATIONS = {
     "no-statistics": no_statistics,
     "no-gradients": no_gradients,
-    "no-recall": without(Recall),
-    "no-fisher": without(*FISHER),
+    "no-recall": no_recall,
+    "no-fisher": lambda setup: replace(auto(setup), penalty=None),
     "no-asr": no_asr,
     "no-frozen-pass": no_frozen_pass,
     "with-sam": with_sam,

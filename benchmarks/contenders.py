@@ -89,7 +89,7 @@ def pytorch(name: str, method: str, channels_last: bool = False, compiled: bool 
 
 
 def peak_mb() -> float:
-    """Not through edge_tta.runtime.profiling: importing it would add our memory to the rivals'."""
+    """Not through edge_tta.profiling: importing it would add our memory to the rivals'."""
     return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 

@@ -107,12 +107,12 @@ def autograd(module: nn.Module, image: torch.Tensor, seed: np.ndarray) -> list[n
 
 
 def ours(model: edge_tta.Model, frame: np.ndarray, seed: np.ndarray) -> list[np.ndarray]:
-    source, workspace = model._source, model._engine.borrow()
+    source, workspace = model.source, model.engine.borrow()
     workspace.show(frame)
     logits, gradient = workspace.forward(source.affine).read(), source.zeros()
     of_affine = workspace.backward(Buffer.of(seed))
     source.kernels.stage(source.norms, None, NewGradient(of_affine, gradient, gradient))
-    model._engine.give_back(workspace)
+    model.engine.give_back(workspace)
     return [logits, gradient.read()]
 
 

@@ -51,7 +51,7 @@ def learner(model: object) -> object:
 
 def cameras(bundle: Path) -> dict:
     import edge_tta
-    from edge_tta.runtime.profiling import peak_memory_mb
+    from edge_tta.profiling import peak_memory_mb
 
     model, stream, peaks, kept = edge_tta.load(bundle), frames(224), [], []
     for _ in range(CAMERAS):
@@ -86,7 +86,7 @@ def export_small(bundle: Path) -> None:
 
 def flat(bundle: Path) -> dict:
     import edge_tta
-    from edge_tta.runtime.profiling import resident_mb
+    from edge_tta.profiling import resident_mb
 
     camera, stream, sizes = learner(edge_tta.load(bundle, threads=1)), frames(16), {}
     for count in range(1, 100_001):
@@ -101,7 +101,7 @@ def export_cost(name: str, bundle: Path) -> dict:
     import torch
 
     from edge_tta.export import export
-    from edge_tta.runtime.profiling import peak_memory_mb, resident_mb
+    from edge_tta.profiling import peak_memory_mb, resident_mb
 
     torch.set_num_threads(1)
     before, module = resident_mb(), timm.create_model(name).eval()

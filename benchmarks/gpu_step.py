@@ -56,7 +56,7 @@ def ours(folder: str, precision: str, recorded: bool) -> Step:
     import edge_tta
 
     model = edge_tta.load(f"{folder}/{precision}.tta", "cuda", "triton", cuda_graphs=recorded)
-    assert model._engine.graphs["backward"].programs, "these are the stock graphs"
+    assert model.engine.graphs["backward"].programs, "these are the stock graphs"
     camera = model.adapter("tent", window=1, lr=LR)
     frames = iter(range(1, WARM_UP + FRAMES + 1))
 

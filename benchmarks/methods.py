@@ -28,7 +28,7 @@ from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.metrics import paired_interval
 from edge_tta.evaluation.runs import Method
 from edge_tta.formats.bundle import Bundle
-from edge_tta.runtime.profiling import peak_memory_mb
+from edge_tta.profiling import peak_memory_mb
 from machine import describe_machine
 
 NAMED = ["tent", "eta", "eata", "sar", "rdumb", "roid", "adacontrast"]

@@ -18,8 +18,8 @@ __all__ = ["Adapter", "EdgeTTAError", "Event", "Health", "Model", "Result", "Sta
 
 if TYPE_CHECKING:
     from edge_tta.adapter import Adapter
-    from edge_tta.methods.counters import Stats
-    from edge_tta.methods.health import Event, Health
+    from edge_tta.methods.parts.counters import Stats
+    from edge_tta.methods.parts.health import Event, Health
     from edge_tta.model import Model, load
     from edge_tta.result import Result
 
@@ -29,9 +29,9 @@ else:
     _HOMES = {
         "Adapter": "adapter",
         "Result": "result",
-        "Stats": "methods.counters",
-        "Event": "methods.health",
-        "Health": "methods.health",
+        "Stats": "methods.parts.counters",
+        "Event": "methods.parts.health",
+        "Health": "methods.parts.health",
         "Model": "model",
         "load": "model",
     }

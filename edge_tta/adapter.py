@@ -13,21 +13,20 @@ import numpy as np
 from edge_tta.budget import Budget, Effort
 from edge_tta.errors import first_line
 from edge_tta.faults import Fault, Faults
-from edge_tta.formats.state import damaged, encode_state, read_state, write_state
-from edge_tta.kernels import HOST, Score
+from edge_tta.formats.state import State, damaged, encode_state, read_state, write_state
+from edge_tta.kernels import HOST
 from edge_tta.methods import first_frames
-from edge_tta.methods.counters import Stats
-from edge_tta.methods.fisher import STREAM_FRAMES, FirstFramesFisher
-from edge_tta.methods.loop import Loop, State
-from edge_tta.methods.options import Options
-from edge_tta.methods.parameters import SourceParameters
-from edge_tta.methods.part import Frame
-from edge_tta.methods.recipes import compose
-from edge_tta.methods.steps import PlainStep
+from edge_tta.methods.loop import Loop
+from edge_tta.methods.papers.eata import FISHER_FRAMES
+from edge_tta.methods.parts.counters import Stats
+from edge_tta.methods.parts.method import Frame
+from edge_tta.methods.parts.options import Options
+from edge_tta.methods.registry import new_loop
 from edge_tta.result import Result, result_of
 from edge_tta.runtime import forks
-from edge_tta.runtime.engine import Engine, Workspace
+from edge_tta.runtime.engine import Engine
 from edge_tta.runtime.reference import frozen_reference
+from edge_tta.runtime.source import SourceParameters
 from edge_tta.smoothing import Smoother
 
 log = logging.getLogger("edge_tta")
@@ -44,17 +43,17 @@ class Adapter:
         self, engine: Engine, source: SourceParameters, method: str, options: Options
     ) -> None:
         engine.check_usable()
-        self._engine, self._source, self._method, self._options = engine, source, method, options
-        self._manifest = source.manifest
-        self._loop = self._new_loop()
+        self.engine, self.source, self.method, self._options = engine, source, method, options
+        self.manifest = source.manifest
+        self.loop = self._new_loop()
         self._faults = Faults()
         span = options.get("smooth", 1)
-        self._smoother = Smoother(span, self._manifest.labels) if span > 1 else None
+        self._smoother = Smoother(span, self.manifest.labels) if span > 1 else None
         self._pending: Frame | None = None
         self._frozen = False
         self._lock = forks.Lock(on_gpu=engine.device != "cpu" or source.kernels.memory is not HOST)
         self._budget = self._new_budget()  # first, so that its session is gone before others open
-        self._timed = self._budget is not None
+        self.timed = self._budget is not None
         self._reusable: Result | None = None
         self._warm_up()
         self._say_what_is_assumed()
@@ -69,12 +68,12 @@ class Adapter:
     def predict(self, frame: np.ndarray, *, with_frozen: bool = False) -> Result:
         """Answer a frame. Nothing is learned from it if another `predict` comes before `learn`."""
         with self._lock, self._paying(new_frame=True):
-            with self._engine.stopwatch.stage("preprocess"):
-                picture = self._manifest.preprocessing.fit(frame)
+            with self.engine.stopwatch.stage("preprocess"):
+                picture = self.manifest.preprocessing.fit(frame)
             self._release()
             if self._faults.rest:
                 result = self._unadapted(picture, with_frozen)
-                self._faults.rested(self._loop.recipe.counters.frames)
+                self._faults.rested(self.loop.counters.frames)
             else:
                 result = self._adapted(picture, with_frozen)
             return self._smoother.add(picture, result) if self._smoother else result
@@ -84,7 +83,7 @@ class Adapter:
         with self._lock, self._paying(new_frame=False):
             try:
                 if self._pending is not None:
-                    self._loop.learn(self._pending)
+                    self.loop.learn(self._pending)
             except Exception as error:
                 self._fail(error)
             finally:
@@ -95,12 +94,12 @@ class Adapter:
         """A copy of theta: the scale, then the shift, of every norm layer in running order."""
         with self._lock:
             self.learn()
-            return self._loop.recipe.parameters.theta.read()
+            return self.loop.parameters.theta.read()
 
     @property
     def stats(self) -> Stats:
         with self._lock:
-            stats = self._loop.stats
+            stats = self.loop.stats
             health = self._faults.amend(stats.health)
             if self._frozen:
                 reason = f"{health.reason}; freeze() has stopped learning"
@@ -110,12 +109,12 @@ class Adapter:
     def save(self, path: str | Path) -> None:
         """Write everything that was learned, half-finished windows included, atomically."""
         with self._lock:
-            write_state(Path(path), self._encode())
+            write_state(Path(path), self.encode_state())
 
     def load(self, path: str | Path) -> None:
         """Carry on from a state of this model and method. A failed load changes nothing."""
         self._lock.check()
-        state = read_state(Path(path), self._manifest, self._method)
+        state = read_state(Path(path), self.manifest, self.method)
         loop, faults = self._new_loop(), Faults()
         try:
             loop.restore(state)
@@ -124,14 +123,14 @@ class Adapter:
             raise damaged(Path(path), first_line(error)) from error
         with self._lock:
             self._release()
-            self._loop, self._faults = loop, faults
+            self.loop, self._faults = loop, faults
             self._forget_answers()
 
     def reset(self) -> None:
         """Forget all that was learned. Only `stats` carries on."""
         with self._lock:
             self._release()
-            self._start_again(self._loop.record())
+            self._start_again(self.loop.record())
             self._faults.forgive()
 
     def freeze(self) -> None:
@@ -144,59 +143,59 @@ class Adapter:
         with self._lock:
             self._frozen = False
 
-    def _encode(self) -> bytes:
+    def encode_state(self) -> bytes:
         """What `save` writes."""
         with self._lock:
             self.learn()
-            state = {**self._loop.state(), self._faults.name: self._faults.state()}
-            return encode_state(state, self._manifest, self._method)
+            state = {**self.loop.state(), self._faults.name: self._faults.state()}
+            return encode_state(state, self.manifest, self.method)
 
     def _adapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
         last, self._reusable = self._reusable, None
-        workspace = self._engine.borrow(self._timed)
+        workspace = self.engine.borrow(self.timed)
         try:
-            look, effort = self._loop.look(picture), Effort.FULL
+            plan, effort = self.loop.plan(picture), Effort.FULL
             if self._budget:
                 can_reuse = last is not None and not (with_frozen and last.frozen is None)
-                effort = self._budget.choose(picture, look.wanted, can_reuse)
+                effort = self._budget.choose(picture, plan.wanted, can_reuse)
             if last and effort is Effort.REUSE:
-                self._engine.give_back(workspace)
+                self.engine.give_back(workspace)
                 return self._reused(last, with_frozen)
             brief = effort is Effort.ANSWER
-            self._pending = frame = self._loop.predict(picture, workspace, with_frozen, look, brief)
+            self._pending = frame = self.loop.predict(picture, workspace, plan, with_frozen, brief)
         except Exception as error:
-            self._engine.give_back(workspace)
+            self.engine.give_back(workspace)
             result = self._unadapted(picture, with_frozen)  # raises if the model itself is broken
             self._fail(error)
             return result
         score, frozen = frame.score, frame.frozen
         if not score.finite:
-            score = frozen or self._frozen_score(picture, workspace)
+            score = frozen or self.loop.frozen_score(picture, workspace)
             if score.finite:
                 self._fail(None)
             else:
                 self._report_skip()
-        learns = not self._frozen and self._loop.recipe.window is not None and frame.score.finite
-        if not learns or (brief and not frame.idle):  # watching an idle frame costs next to nothing
+        learns = not self._frozen and self.loop.method.window and frame.score.finite
+        if not learns or (brief and not plan.idle):  # watching an idle frame costs next to nothing
             self._release()
-        result = result_of(self._manifest.labels, score, frozen if with_frozen else None)
+        result = result_of(self.manifest.labels, score, frozen if with_frozen else None)
         if self._budget and frame.score.finite:
             self._reusable = copy.deepcopy(result)
         return result
 
     def _reused(self, result: Result, with_frozen: bool) -> Result:
         self._reusable = result
-        self._loop.recipe.counters.frames += 1
+        self.loop.counters.frames += 1
         return copy.deepcopy(result if with_frozen else dataclasses.replace(result, frozen=None))
 
     def _paying(self, new_frame: bool) -> AbstractContextManager[None]:
-        counters = self._loop.recipe.counters
+        counters = self.loop.counters
         return self._budget.paying(counters, new_frame) if self._budget else nullcontext()
 
     def _new_budget(self) -> Budget | None:
         if (multiple := self._options.get("budget", None)) is None:
             return None
-        share = frozen_reference(self._engine, self._source.affine).share
+        share = frozen_reference(self.engine, self.source.affine).share
         if multiple * share <= 1:
             log.warning(
                 "One forward pass takes %.2f times frozen inference here, so budget %g can hold, "
@@ -204,30 +203,26 @@ class Adapter:
                 1 / share,
                 multiple,
             )
-        return Budget(multiple, share, self._engine.stopwatch)
+        return Budget(multiple, share, self.engine.stopwatch)
 
     def _unadapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
-        workspace = self._engine.borrow(self._timed)
+        workspace = self.engine.borrow(self.timed)
         try:
-            score = self._frozen_score(picture, workspace)
+            score = self.loop.frozen_score(picture, workspace)
         finally:
-            self._engine.give_back(workspace)
-        self._loop.recipe.counters.frames += 1
-        self._loop.recipe.counters.forward_passes += 1
-        return result_of(self._manifest.labels, score, score if with_frozen else None)
-
-    def _frozen_score(self, picture: np.ndarray, workspace: Workspace) -> Score:
-        workspace.show(picture)
-        return self._loop.frozen_score(workspace)
+            self.engine.give_back(workspace)
+        self.loop.counters.frames += 1
+        self.loop.counters.forward_passes += 1
+        return result_of(self.manifest.labels, score, score if with_frozen else None)
 
     def _fail(self, error: Exception | None) -> None:
         """`error` is None for adapted logits that aren't finite where the frozen ones are."""
-        frames = self._loop.recipe.counters.frames
+        frames = self.loop.counters.frames
         repeated = self._faults.fail(frames, Fault.ERROR if error else Fault.NON_FINITE)
         if repeated and not self._frozen:
             # What was measured on the first frames may be the only clean view there will ever be.
-            self._start_again({p.name: p.state() for p in self._loop.parts if p.survives_reset})
-            self._loop.recipe.counters.resets += 1
+            self._start_again(self.loop.lasting_state())
+            self.loop.counters.resets += 1
             self._faults.note(frames, Fault.REPEATED)
         log.warning(
             "Adaptation failed (%s): answering with the frozen model for %d frames.",
@@ -237,8 +232,8 @@ class Adapter:
         )
 
     def _start_again(self, kept: State) -> None:
-        self._loop = self._new_loop()
-        self._loop.restore(kept)
+        self.loop = self._new_loop()
+        self.loop.restore(kept)
         self._forget_answers()
 
     def _forget_answers(self) -> None:
@@ -248,38 +243,34 @@ class Adapter:
             self._smoother.forget()
 
     def _new_loop(self) -> Loop:
-        return Loop(compose(self._method, self._source, self._options))
+        return new_loop(self.method, self.source, self._options)
 
     def _release(self) -> None:
         if self._pending is not None:
-            self._engine.give_back(self._pending.workspace)
+            self.engine.give_back(self._pending.workspace)
             self._pending = None
 
     def _warm_up(self) -> None:
         """Load the graphs now, so that no frame waits for one."""
-        window = self._loop.recipe.window
-        if isinstance(window, PlainStep):
-            self._engine.session("backward")
-        if window is not None and "moments" in self._manifest.graphs:
-            self._engine.session("moments")
+        if self.loop.method.optimiser:
+            self.engine.session("backward")
+        if self.loop.method.window and "moments" in self.manifest.graphs:
+            self.engine.session("moments")
 
     def _say_what_is_assumed(self) -> None:
         if self._options.unread:
             unread = ", ".join(sorted(self._options.unread))
-            log.warning("These options have no effect on %s as set up: %s.", self._method, unread)
-        if self._method == "stats" and not self._manifest.has_statistics:
+            log.warning("These options have no effect on %s as set up: %s.", self.method, unread)
+        if self.method == "stats" and not self.manifest.has_statistics:
             log.warning("This model has no BatchNorm, so stats answers just as frozen does.")
-        if any(isinstance(part, FirstFramesFisher) for part in self._loop.parts):
+        if (penalty := self.loop.method.penalty) and penalty.estimate:
             log.warning(
                 "The bundle has no Fisher estimate, so %s makes one from the first %d frames that "
                 "it learns from. To use clean images, export with --calibrate.",
-                self._method,
-                STREAM_FRAMES,
+                self.method,
+                FISHER_FRAMES,
             )
-        if any(
-            isinstance(part, first_frames.FirstFramesStatistics) and part.idles()
-            for part in self._loop.parts
-        ):
+        if self.loop.first_frames:
             log.warning(
                 "The bundle has no source statistics for its folded layers, so a new stream takes "
                 "them from the first %d frames that it learns from, which must be clean. To avoid "
@@ -288,7 +279,7 @@ class Adapter:
             )
 
     def _report_skip(self) -> None:
-        skipped = self._loop.recipe.counters.skipped_frames
+        skipped = self.loop.counters.skipped_frames
         if skipped.bit_count() == 1:  # ever more rarely, so a lasting fault can't flood the log
             log.warning(
                 "Even the frozen model gives non-finite logits for this frame, so it has no "

@@ -15,7 +15,7 @@ from enum import Enum, auto
 import cv2
 import numpy as np
 
-from edge_tta.methods.counters import Counters
+from edge_tta.methods.parts.counters import Counters
 from edge_tta.runtime.stopwatch import Stopwatch
 
 # In frozen frames.

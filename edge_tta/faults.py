@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from enum import IntEnum
 
-from edge_tta.methods.health import KEPT_EVENTS, EventLog, Health
+from edge_tta.methods.parts.health import KEPT_EVENTS, EventLog, Health
 
 FIRST_REST = 16  # frames; it doubles with each failure in a row
 LONGEST_REST = 4096

@@ -10,10 +10,10 @@ from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
 from edge_tta.formats.bundle import Bundle
 from edge_tta.kernels import Kernels
-from edge_tta.methods.options import Options
-from edge_tta.methods.parameters import SourceParameters
+from edge_tta.methods.parts.options import Options
 from edge_tta.runtime.choice import open_engine, open_kernels
 from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.source import SourceParameters
 
 DEVICES = ("auto", "cpu", "cuda", "webgpu")
 KERNELS = ("auto", "numpy", "triton")
@@ -25,26 +25,26 @@ class Model:
 
     def __init__(self, engine: Engine, kernels: Kernels) -> None:
         engine.deliver_to(kernels.memory)
-        self._engine = engine
-        self._source = SourceParameters(engine.bundle, kernels)
+        self.engine = engine
+        self.source = SourceParameters(engine.bundle, kernels)
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self._source.manifest.labels
+        return self.source.manifest.labels
 
     @property
     def device(self) -> str:
         """Where the graphs really run."""
-        return self._engine.device
+        return self.engine.device
 
     @property
     def kernels(self) -> str:
         """The back end that does the adaptation maths."""
-        return self._source.kernels.name
+        return self.source.kernels.name
 
     def adapter(self, method: str = "auto", **options: Any) -> Adapter:
         """A fresh state for one stream. Options include `window`, `lr` and `budget`."""
-        return Adapter(self._engine, self._source, method, Options(options))
+        return Adapter(self.engine, self.source, method, Options(options))
 
 
 def load(

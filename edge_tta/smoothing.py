@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edge_tta.methods.novelty import SIMILARITY_LIMIT, thumbnail
-from edge_tta.methods.part import moving_rate
+from edge_tta.methods.auto.novelty import SIMILARITY_LIMIT, thumbnail
+from edge_tta.methods.parts.averages import moving_rate
 from edge_tta.result import Result
 
 

@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.profiling import peak_memory_mb
 from edge_tta.runtime.engine import Engine
-from edge_tta.runtime.profiling import peak_memory_mb
 
 from .backward.memory_plan import Plan
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from edge_tta.errors import EdgeTTAError
 from edge_tta.kernels import Buffer, NumpyKernels
-from edge_tta.methods.parameters import SourceParameters
 from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.source import SourceParameters
 
 from .tasks.expose_head import Head
 

@@ -62,8 +62,8 @@ def load_on(pair, bundle):
         model = edge_tta.load(bundle, device, name, threads=1, cuda_graphs=not unrecorded)
     assert (model.device, model.kernels) == (device, name)
     if kernels != "numpy" and pair != "cpu-cubins":  # and not the stock graphs, after a warning
-        assert model._engine.graphs["backward"].programs
-    launch = getattr(model._source.kernels, "launch", None)
+        assert model.engine.graphs["backward"].programs
+    launch = getattr(model.source.kernels, "launch", None)
     assert isinstance(launch, cubins.CubinLaunch) == (kernels == "cubins")
     return model
 

@@ -125,9 +125,16 @@ def save_onnx(path, nodes, inputs, constants=None, outputs=("y",), opset=18):
 
 def learned_state(camera):
     """Every stored array but the record of what happened."""
-    parts = camera._loop.state()
-    learned = parts.keys() - camera._loop.record().keys()
+    parts = camera.loop.state()
+    learned = parts.keys() - camera.loop.record().keys()
     return {f"{p}.{n}": a for p in learned for n, a in parts[p].items()}
+
+
+def statistics_weights(camera):
+    """A list that gets the weight of each frame that enters the camera's statistics."""
+    weights, commit = [], camera.loop.parameters.commit
+    camera.loop.parameters.commit = lambda weight: (weights.append(weight), commit(weight))
+    return weights
 
 
 def assert_same_state(actual, expected):

@@ -30,7 +30,7 @@ def model(batch_bundle):
 @pytest.fixture
 def clock(model, monkeypatch):
     clock, run = Clock(), onnxruntime.InferenceSession.run_with_iobinding
-    names = {model._engine.session(name): name for name in clock.costs}
+    names = {model.engine.session(name): name for name in clock.costs}
 
     def timed(session, *arguments):
         clock.now += clock.costs[names[session]]
@@ -39,7 +39,7 @@ def clock(model, monkeypatch):
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", timed)
     monkeypatch.setattr(time, "perf_counter_ns", lambda: clock.now)
-    reference._measured[model._engine] = reference.Reference(0.0, FROZEN / clock.costs["forward"])
+    reference._measured[model.engine] = reference.Reference(0.0, FROZEN / clock.costs["forward"])
     return clock
 
 
@@ -159,11 +159,11 @@ def test_a_budget_below_one_pass_says_so(model, clock, caplog):
 
 
 def test_the_frozen_graph_is_the_source_model(batch_net, batch_bundle, model):
-    session, image = reference.plain_session(model._engine, "frozen"), tensor_of(frames(1)[0])
+    session, image = reference.plain_session(model.engine, "frozen"), tensor_of(frames(1)[0])
     (logits,) = session.run(None, {session.get_inputs()[0].name: image.contiguous().numpy()})
     np.testing.assert_allclose(logits, batch_net(image)[0].detach(), atol=1e-4)
     assert not (batch_bundle / "frozen.weights").exists()
-    assert reference.frozen_reference(model._engine, model._source.affine).share != 1
+    assert reference.frozen_reference(model.engine, model.source.affine).share != 1
 
 
 def test_a_bundle_without_a_frozen_graph_takes_a_budget(caplog):

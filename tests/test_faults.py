@@ -23,7 +23,7 @@ def out_of_memory(*_):
 
 
 def diverge(camera):
-    camera._loop.restore({"parameters": {"theta": np.full(36, np.nan, np.float32)}})
+    camera.loop.restore({"parameters": {"theta": np.full(36, np.nan, np.float32)}})
 
 
 def kinds(camera):
@@ -90,7 +90,7 @@ def test_failures_far_apart_forget_nothing(camera, monkeypatch):
             camera(frames(1)[0])
         for frame in frames(FIRST_REST):
             camera(frame)
-        camera._loop.recipe.counters.frames += FORGIVEN_AFTER
+        camera.loop.counters.frames += FORGIVEN_AFTER
     assert kinds(camera) == ["backed_off", "active"] * 2
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy, normalize
 
-from edge_tta.methods import views
+from edge_tta.methods.parts import views
 from support import entropy, tensor_of, theta_tensors
 from torch_methods import TorchMethod
 

@@ -11,7 +11,7 @@ import edge_tta
 from edge_tta.demo.comparison import Comparison
 from edge_tta.demo.photos import photo_tour
 from edge_tta.demo.play import check_video_path, play
-from edge_tta.methods.recipes import check_method
+from edge_tta.methods.registry import check_method
 from edge_tta.shifts import SHIFTS, check_shift
 from edge_tta.sources import ValueRange, open_source
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.manifest import Manifest
-from edge_tta.methods.fisher import STREAM_FRAMES
+from edge_tta.methods.papers.eata import FISHER_FRAMES
 
 from . import options, terminal
 
@@ -43,7 +43,7 @@ def inspect(bundle: options.BundlePath, as_json: options.Json = False) -> None:
     fisher = (
         f"from {manifest.calibration_frames} calibration images"
         if manifest.calibration_frames
-        else f"from each stream's first {STREAM_FRAMES} frames (exported without --calibrate)"
+        else f"from each stream's first {FISHER_FRAMES} frames (exported without --calibrate)"
     )
     terminal.print_table(
         [

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from edge_tta.methods.options import RESETS
-from edge_tta.methods.recipes import METHODS
+from edge_tta.methods.parts.options import RESETS
+from edge_tta.methods.registry import METHODS
 from edge_tta.model import DEVICES, KERNELS
 
 SOURCE_HELP = "A camera index, URL, GStreamer pipeline, video, image or folder."

@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 import edge_tta
-from edge_tta.methods.counters import totals
-from edge_tta.runtime import profiling
+from edge_tta import profiling
+from edge_tta.methods.parts.counters import totals
 from edge_tta.sources import ValueRange, open_source
 from edge_tta.synthetic import synthetic_frames
 

@@ -135,7 +135,7 @@ def run(
             if serve is not None:
                 facts = {
                     "model": bundle.resolve().name,
-                    "identity": camera._manifest.identity[:12],
+                    "identity": camera.manifest.identity[:12],
                     "method": method,
                     "device": model.device,
                     "serving": "frozen" if shadow else "adapted",

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_tta.adapter import Adapter, Result
-from edge_tta.methods.part import BATCH
+from edge_tta.methods.parts.averages import BATCH
 from edge_tta.model import Model
 from edge_tta.shifts import apply_shift
 
@@ -61,7 +61,7 @@ class Comparison:
         )
         self.severities: list[int] = []
         self._judge = model.adapter("frozen")
-        self._preprocessing = model._source.manifest.preprocessing
+        self._preprocessing = model.source.manifest.preprocessing
         self._full_severity = severity
         self._random = np.random.default_rng(0)
 

@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from edge_tta.methods import forgetting
+from edge_tta.methods.parts import forgetting
 
 from .data.trial import UNLABELLED, Trial
 from .records import Record

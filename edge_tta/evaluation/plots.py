@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from edge_tta.methods.forgetting import Standing, retention
+from edge_tta.methods.parts.forgetting import Standing, retention
 
 from .data.trial import UNLABELLED, Trial
 from .metrics import Comparison, Scores, moving_mean

@@ -19,10 +19,9 @@ from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
 from edge_tta.formats import durable
 from edge_tta.formats.bundle import Bundle
-from edge_tta.methods.forgetting import Standing
-from edge_tta.methods.options import Options
-from edge_tta.methods.probe import clean_logits
-from edge_tta.methods.recipes import check_method
+from edge_tta.methods.parts.forgetting import Standing
+from edge_tta.methods.parts.options import Options
+from edge_tta.methods.registry import check_method
 from edge_tta.model import Model, open_model
 from edge_tta.result import Result
 
@@ -146,10 +145,11 @@ class Runner:
 
 def _examine(camera: Adapter, picture: np.ndarray, label: int) -> dict[str, Any]:
     """Answer with the camera's theta on the source's statistics, and leave the camera be."""
-    parameters, workspace = camera._loop.recipe.parameters, camera._engine.borrow()
-    adapted = clean_logits(parameters, workspace, picture, parameters.source.zeros()).read()
+    parameters, workspace = camera.loop.parameters, camera.engine.borrow()
+    workspace.show(picture)
+    adapted = workspace.forward(parameters.on_source_statistics(camera.source.zeros())).read()
     frozen = workspace.forward(parameters.source.affine).read()
-    camera._engine.give_back(workspace)
+    camera.engine.give_back(workspace)
     row: dict[str, Any] = {}
     for prefix, logits in (("", adapted), ("frozen_", frozen)):
         index = logits.argmax() if np.isfinite(logits).all() else -1

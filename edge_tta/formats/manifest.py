@@ -92,6 +92,10 @@ class Manifest:
         return sum(site.channels for site in self.sites)
 
     @property
+    def features(self) -> int:
+        return next(each.size for each in self.graphs["forward"].outputs if each.role == "feature")
+
+    @property
     def has_statistics(self) -> bool:
         return any(site.epsilon is not None for site in self.sites)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +14,6 @@ import safetensors
 import safetensors.numpy
 
 from edge_tta.errors import EdgeTTAError, first_line
-from edge_tta.methods.loop import State
 
 from . import durable
 from .manifest import Manifest
@@ -22,6 +21,9 @@ from .manifest import Manifest
 FORMAT = "edge-tta-state"
 VERSION = 1
 MAX_MEGABYTES = 256
+
+State = Mapping[str, Mapping[str, np.ndarray]]
+"""Named arrays for each part."""
 
 _BLANK_SUM = "0" * 64
 _MAX_HEADER = 1 << 20

@@ -1,1 +1,1 @@
-"""Adaptation methods: one loop, and the parts that `recipes` composes into each method."""
+"""The learning step in `loop.py`, and the methods that run in it."""

@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import first_frames
-from .detector import LARGEST, origin_and_weights
-from .parameters import SourceParameters
+from edge_tta.formats.state import State
+from edge_tta.runtime.source import SourceParameters
 
-State = Mapping[str, Mapping[str, np.ndarray]]
-"""Named arrays for each part."""
+from . import first_frames
+from .auto.detector import LARGEST, origin_and_weights
 
 SOURCE = "source"  # the part of a state that records its `Basis`
 _FIRST_FRAMES = first_frames.FirstFramesStatistics.name

@@ -7,14 +7,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from edge_tta.kernels import NewMoments, Norms
+from edge_tta.runtime.engine import Workspace
+from edge_tta.runtime.source import SourceParameters
 
-from .parameters import SourceParameters
-from .part import Cause, Frame, Part, Status
+from .parts.health import Cause
+from .parts.saved import Saved
 
 FRAMES = 32
 
 
-class FirstFramesStatistics(Part):
+class FirstFramesStatistics(Saved):
     """Takes a stream's first frames to be clean. The frozen model answers until it has them.
 
     It rewrites `source`, which must therefore be this stream's own.
@@ -22,38 +24,26 @@ class FirstFramesStatistics(Part):
 
     name = "first_frames"
     saved = ("statistics", "frames")
-    survives_reset = watches = True
+    survives_reset = True
 
     def __init__(self, source: SourceParameters) -> None:
         self._source = source
         self.statistics, self._next_statistics = source.zeros(), source.zeros()
         self.statistics.copy_from(source.statistics)
         self.frames = 0
-        self._just_finished = False
+        self.measuring = True
 
-    def idles(self) -> bool:
-        return self.frames < FRAMES
-
-    def stage(self, frame: Frame) -> bool:
-        if not self.idles():
-            return True
+    def stage(self, workspace: Workspace) -> bool:
         norms = Norms(self._source.channels, self.statistics, self.statistics)
-        new = NewMoments(frame.workspace.moments(), 1 / (self.frames + 1), self._next_statistics)
+        new = NewMoments(workspace.moments(), 1 / (self.frames + 1), self._next_statistics)
         return self._source.kernels.stage(norms, new, None)
 
-    def commit(self, frame: Frame) -> None:
-        self._just_finished = self.frames == FRAMES - 1 and not frame.repeat
-        if self.idles() and not frame.repeat:
-            self.statistics.swap(self._next_statistics)
-            self.frames += 1
-            self._hand_over()
-
-    def restarts(self) -> Cause | None:
-        return Cause.MEASURING if self._just_finished else None
-
-    def report(self, status: Status) -> None:
-        if self.idles():
-            status.cause = Cause.MEASURING
+    def commit(self) -> Cause | None:
+        """With the last frame, a reason to start afresh from the source that is now measured."""
+        self.statistics.swap(self._next_statistics)
+        self.frames += 1
+        self._hand_over()
+        return None if self.measuring else Cause.MEASURING
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().restore(arrays)
@@ -61,5 +51,6 @@ class FirstFramesStatistics(Part):
             self._hand_over()
 
     def _hand_over(self) -> None:
-        if not self.idles():
+        self.measuring = self.frames < FRAMES
+        if not self.measuring:
             self._source.measure_folded(self.statistics.read().reshape(2, -1))

@@ -1,201 +1,280 @@
-"""The one loop that every method runs."""
+"""The one step that every method runs: answer a frame, learn from it, and update theta."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from edge_tta.kernels import Score, ScoreRule, UpdateRule
+from edge_tta.formats.state import State
+from edge_tta.kernels import Drift, Score, ScoreRule, UpdateRule
 from edge_tta.runtime.engine import Workspace
 
 from . import carry_over
-from .carry_over import State
-from .counters import Counters, Stats
 from .first_frames import FirstFramesStatistics
-from .health import Monitor
-from .parameters import Parameters
-from .part import Cause, Closing, Frame, Part, Status
-from .scorer import Scorer
-from .steps import Window
+from .papers.asr import StreamedSource
+from .parts.counters import Stats
+from .parts.gradients import Term
+from .parts.health import Cause, HealthLog, Status
+from .parts.method import Frame, Method, Optimiser, Plan
+from .parts.saved import Saved, state_of
+from .parts.setup import Setup
+from .parts.window import Closed, Window
+from .probe import probe_and_replay
+
+_LEARN_FROM_ALL = Plan()
+_UNFILTERED = ScoreRule()
 
 
-@dataclass(frozen=True)
-class Recipe:
-    counters: Counters
-    monitor: Monitor
-    parameters: Parameters
-    scorer: Scorer
-    window: Window | None  # None for a method that never learns
-    others: Sequence[Part]
-    adapted: int  # how much of theta learns, from its start
+class _Staged(NamedTuple):
+    """A frame's work, all of it finite, and none of it yet in the state."""
 
-
-@dataclass(frozen=True)
-class Look:
-    """What is known of a frame before any pass."""
-
-    repeat: bool
-    wanted: bool  # some part would take it in
+    terms: list[Term]
+    drift: Drift | None
 
 
 class Loop:
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
-        core = [recipe.counters, recipe.monitor, recipe.scorer, recipe.parameters, recipe.window]
-        self.parts = [part for part in (*core, *recipe.others) if part is not None]
-        self._source = recipe.parameters.source
-        self._reference_logits = self._source.kernels.memory.zeros(self._source.manifest.classes)
-        self._fresh = {part.name: part.state() for part in self.parts if not part.survives_reset}
+    def __init__(self, setup: Setup, method: Method) -> None:
+        self.method, self.source = method, setup.source
+        self.counters, self.parameters, self.scorer = setup.counters, setup.parameters, setup.scorer
+        self._gradients, self._health, self._window = setup.gradients, HealthLog(), Window()
+        self._adapted = setup.theta_length(method.layers)
+        self._reference_logits = self.source.kernels.memory.zeros(setup.classes)
+        # A gate runs the frozen model anyway, and ASR compares with that.
+        self._streamed_source = StreamedSource(setup) if method.asr and not method.gate else None
+        self._probe, self._replay = probe_and_replay(setup) if method.optimiser else (None, None)
+        unmeasured = method.window and not self.source.measured
+        self.first_frames = FirstFramesStatistics(self.source) if unmeasured else None
 
-    @property
-    def stats(self) -> Stats:
-        return self.recipe.counters.snapshot(self.recipe.monitor.snapshot(self._status()))
+        parts = (
+            *(self.counters, self._health, self.scorer, self.parameters, self.first_frames),
+            *(method.window and self._window, method.optimiser and self._gradients),
+            *(self._streamed_source, self._probe, self._replay, *method.parts()),
+        )
+        self._parts = [part for part in parts if isinstance(part, Saved)]
+        self._fresh = [(part, part.state()) for part in self._parts if not part.survives_reset]
 
-    def record(self) -> State:
-        """The part of the state that says what has happened, rather than what was learned."""
-        return {part.name: part.state() for part in (self.recipe.counters, self.recipe.monitor)}
-
-    def look(self, picture: np.ndarray) -> Look:
-        repeat = any(part.repeats(picture) for part in self.parts)
-        return Look(repeat, wanted=not repeat or any(part.awaits() for part in self.parts))
+    def plan(self, picture: np.ndarray) -> Plan:
+        """What a picture is for, before any pass."""
+        plan = self.method.gate.plan(picture) if self.method.gate else _LEARN_FROM_ALL
+        if self.first_frames and self.first_frames.measuring:
+            return plan._replace(idle=True, compare=False)
+        return plan
 
     def predict(
         self,
         picture: np.ndarray,
         workspace: Workspace,
+        plan: Plan,
         with_frozen: bool = False,
-        look: Look | None = None,
         single_pass: bool = False,
     ) -> Frame:
-        source, counters = self._source, self.recipe.counters
-        repeat = (look or self.look(picture)).repeat
-        idle = any(part.idles() for part in self.parts)
-        rule, reference = ScoreRule(), None
-        if not idle:
-            for part in self.parts:
-                part.prepare(rule)
-            reference = next(filter(None, (part.reference() for part in self.parts)), None)
-        if single_pass:
-            reference = None
+        """The adapted pass goes last, so that its activations are the ones left for `learn`."""
+        method, streamed_source = self.method, self._streamed_source
+        frozen_answers = plan.idle or not method.window or (single_pass and plan.frozen_is_surer)
+        compared = plan.compare and not single_pass
+        reference = streamed_source.reference() if streamed_source and not plan.idle else None
         workspace.show(picture)
 
-        # The adapted pass goes last, so that its activations are the ones left for `learn`.
-        watched = idle or self.recipe.window is None or reference is source.affine
-        needs_frozen = watched or (single_pass and any(p.needs_both_passes() for p in self.parts))
-        frozen = None
-        if needs_frozen or with_frozen:
-            logits = workspace.forward(source.affine)
-            for part in self.parts if watched else ():
-                part.observe(workspace)
-            if with_frozen or not reference:
-                frozen = self.recipe.scorer.score(logits, ScoreRule())
-        if frozen and needs_frozen and not reference:
+        frozen, sampled = None, False
+        if frozen_answers or compared or with_frozen:
+            logits = workspace.forward(self.source.affine)
+            if method.gate and plan.watch and (plan.idle or compared):
+                method.gate.watch(workspace)
+            if frozen_answers or with_frozen:
+                frozen = self.scorer.score(logits, _UNFILTERED)
+        if streamed_source and reference and not single_pass:
+            logits, compared = workspace.forward(reference), True
+            sampled = streamed_source.stage(workspace)
+        if compared:
+            self._reference_logits.copy_from(logits)
+
+        if frozen and frozen_answers:
             score = frozen
         else:
-            if reference:
-                if not needs_frozen:
-                    logits = workspace.forward(reference)
-                    for part in self.parts:
-                        part.observe_reference(workspace)
-                self._reference_logits.copy_from(logits)
-            score = self._adapted_score(picture, workspace, rule, compared=bool(reference))
-        counters.frames += 1
-        counters.forward_passes += 2 if reference else 1
-        counters.skipped_frames += not score.finite
-        return Frame(picture, workspace, score, bool(reference), idle, repeat, frozen)
+            if plan.view and (view := plan.view(picture)) is not picture:
+                workspace.show(view)
+            logits, rule = workspace.forward(self.parameters.affine), method.rule()
+            if method.asr:
+                rule.logits_rate = method.asr.logits_rate
+            score = self.scorer.score(logits, rule, self._reference_logits if compared else None)
+            if method.correct and score.finite:
+                score = method.correct(logits, score)
 
-    def frozen_score(self, workspace: Workspace) -> Score:
-        """The source model's answer for the picture in the workspace."""
-        return self.recipe.scorer.score(workspace.forward(self._source.affine), ScoreRule())
+        self.counters.frames += 1
+        self.counters.forward_passes += 2 if compared else 1
+        self.counters.skipped_frames += not score.finite
+        return Frame(picture, workspace, plan, score, frozen, compared, sampled)
 
     def learn(self, frame: Frame) -> None:
-        counters, window = self.recipe.counters, self.recipe.window
-        if window is None or not frame.score.finite:
+        """A frame is staged whole before any of it is committed, so a bad one changes nothing."""
+        method, window = self.method, self._window
+        if not (method.window and frame.score.finite):
             return
-        parts = [part for part in self.parts if part.watches or not (frame.idle or frame.repeat)]
-        if all(part.admits(frame) for part in parts):
-            if not all(part.stage(frame) for part in parts):
-                counters.skipped_frames += 1
+        if frame.plan.wanted:
+            if (staged := self._stage(frame)) is None:
+                self.counters.skipped_frames += 1
                 return
-            self._commit(frame, parts)
-        if not frame.idle:
+            self._commit(frame, staged)
+        if not frame.plan.idle:
             window.elapsed += 1
-            if window.is_due():
-                self._close(window, frame.workspace)
-        self.recipe.parameters.refold()  # here, so that the next answer needn't wait for it
+            if window.elapsed >= method.window or self._gradients.accepted >= method.enough:
+                self._close_window(frame.workspace)
+        if self.parameters.stale:
+            self.parameters.refold()  # here, so that the next answer needn't wait for it
+
+    def _stage(self, frame: Frame) -> _Staged | None:
+        """Compute into scratch buffers. None if any result is not finite."""
+        method, parameters, workspace = self.method, self.parameters, frame.workspace
+        terms, own, drift = [], None, None
+        if frame.plan.learns:
+            if method.loss:
+                if (term := method.loss(frame)) is None:
+                    return None
+                terms, own = [term], term.gradient
+            spread = method.outliers.spread if method.outliers else None
+            if not parameters.stage(workspace, own, method.streamed, spread):
+                return None
+        if method.gate and frame.plan.watch:
+            drift = method.gate.drift()
+            if not drift.finite:
+                return None
+        if frame.plan.learns:
+            fisher = method.penalty and method.penalty.estimate
+            if fisher and fisher.measuring and not fisher.stage(workspace, parameters.norms):
+                return None
+            if method.view_loss:  # last, since its passes overwrite the frame's activations
+                term = method.view_loss(frame)
+                if term is None or not self._gradients.stage(term.gradient, parameters.norms, own):
+                    return None
+                terms.append(term)
+        first_frames = self.first_frames
+        if first_frames and first_frames.measuring and not first_frames.stage(workspace):
+            return None
+        return _Staged(terms, drift)
+
+    def _commit(self, frame: Frame, staged: _Staged) -> None:
+        method, counters, first_frames = self.method, self.counters, self.first_frames
+        before = self._status() if method.gate or first_frames else None
+        if frame.plan.learns:
+            counters.learned_frames += 1
+            self._window.frames += 1
+            self.scorer.commit()
+            self.parameters.commit(method.outliers.commit() if method.outliers else 1.0)
+            if any(term.gradient for term in staged.terms):
+                self._gradients.commit()
+            for term in staged.terms:
+                if term.commit:
+                    term.commit()
+            if method.average:
+                method.average.commit(frame.score)
+            if (fisher := method.penalty and method.penalty.estimate) and fisher.measuring:
+                fisher.commit()
+            if method.asr:
+                method.asr.commit(frame.score, frame.compared)
+            if self._streamed_source and frame.sampled:
+                self._streamed_source.commit()
+
+        restart = method.gate.commit(frame, staged.drift) if method.gate else None
+        if first_frames and first_frames.measuring and not frame.plan.repeat:
+            restart = first_frames.commit() or restart
+        if restart:
+            self._start_afresh(input_changed=True)
+            if not frame.plan.idle:
+                self._note_reset(restart)
+        if before:
+            self._health.note_changes(counters.frames, before, self._status())
+
+    def _close_window(self, workspace: Workspace) -> None:
+        method, counters, loss = self.method, self.counters, 0.0
+        if method.second_pass and (again := method.second_pass(workspace)):
+            counters.skipped_frames += again.skipped
+            loss = again.total / max(self._gradients.accepted, 1)
+        closed = self._window.close(self._gradients.accepted, loss)
+        self._gradients.accepted = 0
+        counters.accepted_frames += closed.accepted
+
+        if self._probe:
+            self._probe.look_at_next(workspace, closed.elapsed)
+        if method.optimiser:
+            self._update(method.optimiser, closed, workspace)
+        if method.reset and (cause := method.reset.cause(closed)):
+            self._start_afresh(input_changed=False)
+            self._note_reset(cause)
+
+    def _update(self, optimiser: Optimiser, closed: Closed, workspace: Workspace) -> None:
+        """The mean gradient, the penalties, the step and any selective reset, in one launch."""
+        method, gradient_sum = self.method, self._gradients.gradient_sum
+        update = UpdateRule(self._adapted, step=closed.accepted > 0, **optimiser._asdict())
+        update.gradient_scale = 1 / max(method.divisor(closed), 1)
+        if self._replay:
+            update.gradient_scale = self._replay.add(workspace, closed, update.gradient_scale)
+        if method.average:
+            update.average = method.average.close_window(closed.frames)
+        if method.penalty:
+            update.fisher, update.fisher_weight = method.penalty.fisher, method.penalty.weight
+        if method.asr:
+            update = method.asr.close_window(update)
+        keep = update.keep if update.keep >= 0 else None
+        if keep is not None and not method.asr_resets_theta:
+            update.keep = gradient_sum.size  # this still clears the momentum
+
+        if update.step or update.track or update.group_scale or update.average:
+            self.parameters.update(gradient_sum, update)
+        self.counters.updates += update.step
+        if method.after_update:
+            method.after_update(closed, keep)
+        if keep is not None:
+            if method.average:
+                method.average.forget()
+            self._note_reset(Cause.CONCENTRATION)
+
+    def _start_afresh(self, input_changed: bool) -> None:
+        for part, arrays in self._fresh:
+            if not (input_changed and part.survives_change):
+                part.restore(arrays)
+        self.parameters.return_to_source()
+
+    def _note_reset(self, cause: Cause) -> None:
+        self.counters.resets += 1
+        self._health.note(self.counters.frames, cause)
+
+    def _status(self) -> Status:
+        status = Status(Cause.ALWAYS_ADAPTS if self.method.window else Cause.NEVER_ADAPTS)
+        if self.method.gate:
+            status = self.method.gate.status()
+        if self.first_frames and self.first_frames.measuring:
+            return status._replace(cause=Cause.MEASURING)
+        return status
+
+    @property
+    def stats(self) -> Stats:
+        retention = self._probe.retention if self._probe else None
+        return self.counters.snapshot(self._health.snapshot(self._status(), retention))
+
+    def frozen_score(self, picture: np.ndarray, workspace: Workspace) -> Score:
+        workspace.show(picture)
+        return self.scorer.score(workspace.forward(self.source.affine), _UNFILTERED)
 
     def state(self) -> State:
-        basis = carry_over.Basis.of(self._source).arrays()
-        return {carry_over.SOURCE: basis, **{part.name: part.state() for part in self.parts}}
+        basis = carry_over.Basis.of(self.source).arrays()
+        return {carry_over.SOURCE: basis, **state_of(self._parts)}
+
+    def record(self) -> State:
+        """The part of the state that says what has happened, rather than what was learned."""
+        return state_of([self.counters, self._health])
+
+    def lasting_state(self) -> State:
+        """The part that no reset clears."""
+        return state_of(part for part in self._parts if part.survives_reset)
 
     def restore(self, state: State) -> None:
         """The state may come from an export of this model with other source statistics."""
-        if basis := carry_over.stored_basis(state, self._source):
-            for part in self.parts:
-                if isinstance(part, FirstFramesStatistics):  # it settles the source's statistics
-                    part.restore(carry_over.first_frames_of(state, basis))
-            state = carry_over.carried_over(state, basis, self._source)
-        self._restore_parts(state)
-
-    def _restore_parts(self, state: State) -> None:
-        # Watchers go first, since one may change the source values that the others lean on.
-        for part in sorted(self.parts, key=lambda part: not part.watches):
+        if basis := carry_over.stored_basis(state, self.source):
+            if self.first_frames:  # it settles the source's statistics
+                self.first_frames.restore(carry_over.first_frames_of(state, basis))
+            state = carry_over.carried_over(state, basis, self.source)
+        for part in self._parts:
             part.restore(state.get(part.name, {}))
-        if self.recipe.parameters.name not in state:
-            self.recipe.parameters.return_to_source()
-
-    def _adapted_score(
-        self, picture: np.ndarray, workspace: Workspace, rule: ScoreRule, compared: bool
-    ) -> Score:
-        view = picture
-        for part in self.parts:
-            view = part.view(view)
-        if view is not picture:
-            workspace.show(view)
-        logits = workspace.forward(self.recipe.parameters.affine)
-        score = self.recipe.scorer.score(logits, rule, self._reference_logits if compared else None)
-        for part in self.parts if score.finite else ():
-            score = part.answer(logits, score)
-        return score
-
-    def _status(self) -> Status:
-        status = Status(Cause.NEVER_ADAPTS if self.recipe.window is None else Cause.ALWAYS_ADAPTS)
-        for part in self.parts:
-            part.report(status)
-        return status
-
-    def _commit(self, frame: Frame, parts: Sequence[Part]) -> None:
-        counters, monitor, before = self.recipe.counters, self.recipe.monitor, self._status()
-        for part in parts:
-            part.commit(frame)
-        counters.learned_frames += not (frame.idle or frame.repeat)
-        if cause := next(filter(None, (part.restarts() for part in parts)), None):
-            self._start_afresh(keep=[part.name for part in self.parts if part.survives_change])
-            if not frame.idle:
-                counters.resets += 1
-                monitor.note(counters.frames, cause)
-        monitor.note_changes(counters.frames, before, self._status())
-
-    def _start_afresh(self, keep: Sequence[str] = ()) -> None:
-        self._restore_parts({name: each for name, each in self._fresh.items() if name not in keep})
-        self.recipe.parameters.return_to_source()
-
-    def _close(self, window: Window, workspace: Workspace) -> None:
-        counters, parameters = self.recipe.counters, self.recipe.parameters
-        update = UpdateRule(self.recipe.adapted)
-        closing = Closing(update, workspace)
-        for part in self.parts:
-            part.plan(closing)
-        if update.step or update.track or update.group_scale or update.average:
-            parameters.update(window.gradient_sum, update)
-        for part in self.parts:
-            part.finish(closing)
-        if closing.full_reset:
-            self._start_afresh()
-        counters.accepted_frames += closing.accepted
-        counters.updates += update.step
-        if closing.cause is not None:
-            counters.resets += 1
-            self.recipe.monitor.note(counters.frames, closing.cause)
+        if self.parameters.name not in state:
+            self.parameters.return_to_source()

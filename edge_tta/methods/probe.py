@@ -15,14 +15,13 @@ from edge_tta.kernels import Buffer
 from edge_tta.kernels.triton_losses import losses_of
 from edge_tta.runtime.engine import Workspace
 
-from . import forgetting
-from .counters import Counters
-from .forgetting import Retention, Standing
-from .gradient_sum import GradientSum
-from .options import Options
-from .parameters import Parameters
-from .part import BATCH, Closing, Part, Status
-from .steps import PlainStep, Window
+from .parts import forgetting
+from .parts.averages import BATCH
+from .parts.forgetting import Retention, Standing
+from .parts.gradients import GradientSum, Term
+from .parts.saved import Saved
+from .parts.setup import Setup
+from .parts.window import Closed
 
 FRAMES_FOR_EACH_LOOK = 16
 TREND_ROUNDS = 3
@@ -30,83 +29,60 @@ LEAST_WEIGHT = 0.05
 EVEN_SHARE = 0.1  # of replay's draws ignore the trend
 
 
-def probe_parts(
-    parameters: Parameters, counters: Counters, window: Window | None, options: Options
-) -> list[Part]:
-    if not isinstance(window, PlainStep):  # theta never moves
-        return []
-    replayed = options.get("replay", 0)
-    if "probe_pictures" not in parameters.source.bundle.arrays:
-        if replayed:
+def probe_and_replay(setup: Setup) -> tuple[Probe | None, ProbeReplay | None]:
+    count = setup.options.get("replay", 0)
+    if "probe_pictures" not in setup.source.bundle.arrays:
+        if count:
             raise EdgeTTAError("replay needs a probe set. Export the model again with --probe DIR.")
-        return []
-    probe = Probe(parameters, counters)
-    return [probe, Replay(probe, parameters, counters, window, replayed)] if replayed else [probe]
+        return None, None
+    probe = Probe(setup)
+    return probe, ProbeReplay(setup, probe, count) if count else None
 
 
-def clean_logits(
-    parameters: Parameters, workspace: Workspace, picture: np.ndarray, scratch: Buffer
-) -> Buffer:
-    """From the stream's theta, on the source's statistics. `scratch` takes that affine."""
-    parameters.source.kernels.fold(parameters.theta, parameters.source.norms, scratch)
-    workspace.show(picture)
-    return workspace.forward(scratch)
-
-
-class Probe(Part):
+class Probe(Saved):
     """Looks at one picture every few frames, so no frame waits for a whole round."""
 
     name = "probe"
-    saved = ("checksum", "waited", "looks")
+    saved = ("checksum", "waited", "looks", "standings")
     survives_reset = True
 
-    def __init__(self, parameters: Parameters, counters: Counters) -> None:
-        self._parameters, self._counters = parameters, counters
-        arrays = parameters.source.bundle.arrays
-        self._pictures, self.labels = arrays["probe_pictures"], arrays["probe_labels"]
+    def __init__(self, setup: Setup) -> None:
+        self._parameters, self._passes = setup.parameters, setup.gradients
+        arrays = setup.source.bundle.arrays
+        self.pictures, self.labels = arrays["probe_pictures"], arrays["probe_labels"]
         self._of_source = arrays["probe_standings"]
         self.checksum = zlib.crc32(self._of_source.tobytes() + self.labels.tobytes())
         # The last whole rounds, then the one under way. Before the first, theta was the source's.
-        self._standings = np.stack([self._of_source] * (TREND_ROUNDS + 1))
-        self._affine = parameters.source.zeros()
+        self.standings = np.stack([self._of_source] * (TREND_ROUNDS + 1))
+        self._affine = setup.source.zeros()
         self.waited = self.looks = 0
         self.retention = self._summary()
 
-    def plan(self, closing: Closing) -> None:
-        due, self.waited = divmod(self.waited + closing.elapsed, FRAMES_FOR_EACH_LOOK)
+    def look_at_next(self, workspace: Workspace, elapsed: int) -> None:
+        due, self.waited = divmod(self.waited + elapsed, FRAMES_FOR_EACH_LOOK)
         for _ in range(due):
             number = self.looks % len(self.labels)
-            self._standings[-1, number] = self.look(closing.workspace, number)[1]
+            affine = self._parameters.on_source_statistics(self._affine)
+            logits = self._passes.forward(workspace, self.pictures[number], affine)
+            self.standings[-1, number] = Standing.of(logits.read(), self.labels[number])
             self.looks += 1
             if number == len(self.labels) - 1:
-                self._standings = np.roll(self._standings, -1, axis=0)
+                self.standings = np.roll(self.standings, -1, axis=0)
                 self.retention = self._summary()
-
-    def look(self, workspace: Workspace, number: int) -> tuple[Buffer, Standing]:
-        self._counters.forward_passes += 1
-        logits = clean_logits(self._parameters, workspace, self._pictures[number], self._affine)
-        return logits, Standing.of(logits.read(), self.labels[number])
 
     def scores(self, standings: np.ndarray) -> dict[str, np.ndarray]:
         rank, log_probability, confidence = standings.T
         classes = self._parameters.source.manifest.classes
         return forgetting.retention(rank, log_probability, confidence, classes)
 
-    def report(self, status: Status) -> None:
-        status.retention = self.retention
-
-    def state(self) -> dict[str, np.ndarray]:
-        return {**super().state(), "standings": self._standings.copy()}
-
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         # A model keeps its identity when it is exported again with other pictures.
         if "standings" in arrays and np.array_equal(arrays.get("checksum", -1), self.checksum):
             super().restore(arrays)
-            self._standings = arrays["standings"].reshape(self._standings.shape).copy()
             self.retention = self._summary()
 
     def _summary(self) -> Retention:
-        first, last = self.scores(self._standings[0]), self.scores(self._standings[-2])
+        first, last = self.scores(self.standings[0]), self.scores(self.standings[-2])
         slopes = {name: (last[name] - first[name]) / (TREND_ROUNDS - 1) for name in last}
         return Retention(
             rounds=self.looks // len(self.labels),
@@ -127,49 +103,49 @@ def draw_chances(labels: np.ndarray, trends: Mapping[int, Mapping[str, float]]) 
     return (chances / sizes)[member]
 
 
-class Replay(Part):
+class ProbeReplay(Saved):
     """Once a batch, adds the cross-entropy of some probe pictures, the worst kept weighing most."""
 
     name = "replay"
     saved = ("waited", "steps", "draws")
 
-    def __init__(
-        self, probe: Probe, parameters: Parameters, counters: Counters, window: Window, count: int
-    ) -> None:
-        self._probe, self._source, self._window = probe, parameters.source, window
-        self._count, self._sum = count, GradientSum(parameters.source, counters)
-        kernels = self._source.kernels
+    def __init__(self, setup: Setup, probe: Probe, count: int) -> None:
+        self._setup, self._probe, self._count = setup, probe, count
+        self._sum, self._affine = GradientSum(setup.source, setup.counters), setup.source.zeros()
+        kernels = setup.source.kernels
         self._losses, self._report = losses_of(kernels), kernels.memory.report(1)
-        self._gradient = kernels.memory.zeros(self._source.manifest.classes)
+        self._gradient = kernels.memory.zeros(setup.classes)
         self.waited = self.steps = self.draws = 0
 
-    def plan(self, closing: Closing) -> None:
-        update = closing.update
-        self.waited += closing.elapsed
-        self.steps += update.step
-        if self.waited < BATCH or not update.step:
-            return
-        if weights := self._replay(closing.workspace):
+    def add(self, workspace: Workspace, closed: Closed, scale: float) -> float:
+        """Add to the window's sum, whose mean needs `scale`. Gives the scale that it then needs."""
+        self.waited += closed.elapsed
+        self.steps += closed.accepted > 0
+        if self.waited < BATCH or not closed.accepted:
+            return scale
+        if weights := self._replay(workspace):
             # It counts once for each step since the last. A blend by half is a sum, halved.
-            scale = self.steps / (weights * update.gradient_scale)
-            kernels = self._source.kernels
-            kernels.blend(self._window.gradient_sum, self._sum.total, 0.5, scale, False)
-            update.gradient_scale *= 2
+            sums = self._setup.gradients.gradient_sum, self._sum.gradient_sum
+            self._setup.source.kernels.blend(*sums, 0.5, self.steps / (weights * scale), False)
+            scale *= 2
         self.waited = self.steps = 0
+        return scale
 
     def _replay(self, workspace: Workspace) -> float:
         """Sum the weighted gradients, and give the sum of their weights."""
-        probe, weights = self._probe, 0.0
+        probe, setup = self._probe, self._setup
         chances = draw_chances(probe.labels, probe.retention.trend_by_class)
         numbers = np.random.default_rng(self.draws).choice(len(chances), self._count, p=chances)
         self.draws += 1
-        self._sum.total.clear()
-        for number in numbers:
-            logits, standing = probe.look(workspace, number)
+
+        def loss(place: int, logits: Buffer) -> Term:
+            label = int(probe.labels[numbers[place]])
+            standing = Standing.of(logits.read(), label)
             weight = 1 - float(probe.scores(np.array(standing))["log_tlr"]) + LEAST_WEIGHT
-            label = int(probe.labels[number])
             self._losses.cross_entropy(logits, label, weight, None, self._gradient, self._report)
-            if self._sum.stage(workspace, self._gradient, self._source.norms):
-                self._sum.commit()
-                weights += weight
-        return weights
+            return Term(self._sum.backward(workspace, self._gradient), value=weight)
+
+        self._sum.clear()
+        pictures = (probe.pictures[number] for number in numbers)
+        affine = setup.parameters.on_source_statistics(self._affine)
+        return self._sum.replay(workspace, pictures, affine, setup.source.norms, loss).total

@@ -8,9 +8,9 @@ import numpy as np
 
 from edge_tta.errors import EdgeTTAError
 from edge_tta.kernels import Buffer, NumpyKernels
-from edge_tta.methods.parameters import SourceParameters
 
 from .engine import Engine, Workspace
+from .source import SourceParameters
 
 # Of each result's length, and well above float16's rounding. A gradient also differs by the
 # activations that round to the other side of a kink.

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_tta.adapter import Adapter
-from edge_tta.methods.health import Event, Health
+from edge_tta.methods.parts.health import Event, Health
 from edge_tta.result import Result
 from edge_tta.sources import SourceFrame, Stream
 

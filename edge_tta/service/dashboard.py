@@ -15,8 +15,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from edge_tta.methods.counters import totals
-from edge_tta.methods.health import Event
+from edge_tta.methods.parts.counters import totals
+from edge_tta.methods.parts.health import Event
 
 from .channel import Answer, Channel
 from .metrics import Metrics

@@ -8,7 +8,7 @@ import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge_tta.methods.counters import totals
+from edge_tta.methods.parts.counters import totals
 
 from .channel import Channel
 from .trouble import Trouble

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from edge_tta.methods.counters import totals
+from edge_tta.methods.parts.counters import totals
 from edge_tta.result import Result
 
 from .channel import Answer, Channel

@@ -26,7 +26,7 @@ def state_name(camera: Adapter, source_key: str, shown: str) -> str:
     words = re.findall(r"[A-Za-z0-9]+", shown)
     hint = "-".join(words)[-40:].strip("-") or "source"
     digest = hashlib.sha256(os.fsencode(source_key)).hexdigest()[:8]
-    return f"{hint}-{digest}.{camera._method}.{camera._manifest.identity[:12]}.state"
+    return f"{hint}-{digest}.{camera.method}.{camera.manifest.identity[:12]}.state"
 
 
 class StateFile:
@@ -36,7 +36,7 @@ class StateFile:
         self.trouble = Trouble(f"Saved the state to {path} again.")
         self._camera, self._interval = camera, interval
         self._target = path.resolve()
-        ending = f".{camera._method}.{camera._manifest.identity[:12]}.state"
+        ending = f".{camera.method}.{camera.manifest.identity[:12]}.state"
         self._snapshots = Snapshots(self._target, name_is_ours=self._target.name.endswith(ending))
         self._saved_frames = 0
         self._due = 0.0
@@ -70,7 +70,7 @@ class StateFile:
             return
         with state.writing_errors(self.path):
             state.check_writable(self.path)
-            with durable.replacing(self._target, self._camera._encode(), private=True):
+            with durable.replacing(self._target, self._camera.encode_state(), private=True):
                 self._snapshots.keep()
         self._saved_frames, self.saved_at = frames, time.time()
         self.trouble.clear()

@@ -15,14 +15,13 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.formats import durable
 from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.state import damaged, read_state, saved_method
-from edge_tta.kernels import NumpyKernels, ScoreRule
-from edge_tta.methods.levels import Levels
+from edge_tta.kernels import NumpyKernels
+from edge_tta.methods.auto.levels import stretch
 from edge_tta.methods.loop import Loop
-from edge_tta.methods.options import Options
-from edge_tta.methods.parameters import SourceParameters
-from edge_tta.methods.recipes import compose
-from edge_tta.methods.roid import Appraiser
+from edge_tta.methods.parts.options import Options
+from edge_tta.methods.registry import new_loop
 from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.source import SourceParameters
 from edge_tta.synthetic import synthetic_frames
 
 from ..graph import runtime
@@ -48,18 +47,18 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
         )
     _check_destination(path, bundle)
     loop = _restore(bundle, state_path)
-    manifest, parameters = bundle.manifest, loop.recipe.parameters
+    manifest, parameters = bundle.manifest, loop.parameters
     picture = next(synthetic_frames(*manifest.preprocessing.size))
     branches = Branches(bundle, picture)
     workspace = Engine(bundle).borrow()
-    idle = any(part.idles() for part in loop.parts)
-    if idle and not adapted_only:
+    plan = loop.plan(picture)
+    if plan.idle and not adapted_only:
         logits = branches.add("frozen", parameters.source.affine)
         form = "the frozen model, which is what answers at this state"
     else:
-        stretch = any(isinstance(part, Levels) and part.enabled for part in loop.parts)
-        logits, form = branches.add("adapted", parameters.affine, stretch), "the adapted model"
-    if any(isinstance(part, Appraiser) for part in loop.parts):
+        logits = branches.add("adapted", parameters.affine, plan.view is stretch)
+        form = "the adapted model"
+    if loop.method.correct:
         form += ", without ROID's prior correction"
     if adapted_only:
         workspace.show(picture)
@@ -69,9 +68,9 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
             "classes are in view. Measure it on your own frames before you deploy it."
         )
     else:
-        if not idle and (mixed := _answer(branches, loop, logits)):
-            logits, form = mixed, "the frozen and the adapted model"
-        expected = loop.predict(picture, workspace).score.logits
+        if plan.compare:
+            logits, form = _mixed(branches, loop, logits), "the frozen and the adapted model"
+        expected = loop.predict(picture, workspace, plan).score.logits
 
     data = _finish(branches.graph, logits, bundle)
     _check(data, branches.image, expected, "int8" if is_quantised(branches.graph) else "float32")
@@ -104,7 +103,7 @@ def _restore(bundle: Bundle, path: Path) -> Loop:
     # The only options that change how a given state answers.
     options = {"always": bool(state.get("detector", {}).get("always")), "levels": "levels" in state}
     options["prior_correction"] = False  # it follows the latest frames, which a file can't
-    loop = Loop(compose(method, SourceParameters(bundle, NumpyKernels()), Options(options)))
+    loop = new_loop(method, SourceParameters(bundle, NumpyKernels()), Options(options))
     try:
         loop.restore(state)
     except (ValueError, TypeError) as error:
@@ -112,20 +111,18 @@ def _restore(bundle: Bundle, path: Path) -> Loop:
     return loop
 
 
-def _answer(branches: Branches, loop: Loop, adapted: ir.Value) -> ir.Value | None:
-    """The answer of the `score` kernel, where that is not just the adapted logits."""
-    rule, reference = ScoreRule(), next(filter(None, (p.reference() for p in loop.parts)), None)
-    for part in loop.parts:
-        part.prepare(rule)
-    if not (reference and rule.mix_reference):
-        return None
-    frozen, centring = branches.add("frozen", reference), float(rule.centring)
+def _mixed(branches: Branches, loop: Loop, adapted: ir.Value) -> ir.Value:
+    """The answer of the `score` kernel from both models."""
+    frozen, centring = (
+        branches.add("frozen", loop.source.affine),
+        float(loop.method.rule().centring),
+    )
     b = Builder(branches.graph, "answer")
     own, other = (b.op("ReduceMax", b.op("Softmax", logits)) for logits in (adapted, frozen))
     share = b.op("Div", other, b.op("Add", other, own))
     share = b.op("Add", b.op("Mul", share, 1 - centring), centring / 2)
     mixed = b.op("Add", adapted, b.op("Mul", share, b.op("Sub", frozen, adapted)))
-    return b.op("Sub", mixed, centring * loop.recipe.scorer.centre.read())
+    return b.op("Sub", mixed, centring * loop.scorer.centre.read())
 
 
 def _finish(graph: ir.Graph, logits: ir.Value, bundle: Bundle) -> bytes:

@@ -1,4 +1,4 @@
-"""`edge_tta.methods.levels.stretch` as ONNX nodes, for a baked file."""
+"""`edge_tta.methods.auto.levels.stretch` as ONNX nodes, for a baked file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edge_tta.formats.manifest import Tensor
-from edge_tta.methods.levels import BRIGHTNESS, DEVIATION, FLAT_AT, FLAT_FROM, LARGEST_GAIN
+from edge_tta.methods.auto.levels import BRIGHTNESS, DEVIATION, FLAT_AT, FLAT_FROM, LARGEST_GAIN
 from edge_tta.preprocessing import Preprocessing
 
 from ..graph.builder import Builder

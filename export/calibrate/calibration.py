@@ -13,11 +13,11 @@ import numpy as np
 
 from edge_tta.errors import EdgeTTAError
 from edge_tta.kernels import Buffer, NewGradient, NumpyKernels
-from edge_tta.methods.fisher import FisherEstimate
-from edge_tta.methods.levels import contrast
-from edge_tta.methods.parameters import SourceParameters
-from edge_tta.methods.part import BATCH
+from edge_tta.methods.auto.levels import contrast
+from edge_tta.methods.papers.eata import FisherEstimate
+from edge_tta.methods.parts.averages import BATCH
 from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.source import SourceParameters
 from edge_tta.sources import image_files, read_images
 
 MIN_FRAMES = 16  # against fewer, clean input looks shifted
@@ -75,7 +75,7 @@ def calibrate(
     for done, frame in enumerate(frames.images, 1):
         workspace.show(picture := manifest.preprocessing.fit(frame))
         workspace.forward(source.affine)
-        if probe.measure(workspace, source.norms):
+        if probe.stage(workspace, source.norms):
             batches[count // BATCH] += workspace.buffer("affine_gradient").read()
             moments += workspace.moments().read()
             contrasts.append(contrast(picture))
@@ -106,6 +106,5 @@ def _fisher(source: SourceParameters, batches: dict[int, np.ndarray], count: int
         if size >= SHORTEST_LAST_BATCH:
             new = NewGradient(Buffer.of(gradient), source.zeros(), fisher.group_sum)
             source.kernels.stage(source.norms, None, new)
-            fisher.in_group = size
-            fisher.close_group()
+            fisher.close_group(size)
     return fisher.values.read()

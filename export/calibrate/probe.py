@@ -13,9 +13,9 @@ import numpy as np
 from edge_tta.errors import EdgeTTAError
 from edge_tta.evaluation.data.classes import Classes
 from edge_tta.kernels import NumpyKernels
-from edge_tta.methods.forgetting import Standing
-from edge_tta.methods.parameters import SourceParameters
+from edge_tta.methods.parts.forgetting import Standing
 from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.source import SourceParameters
 from edge_tta.sources import image_files, read_image
 from edge_tta.sources.folders import measure_range
 

@@ -77,7 +77,7 @@ def learning_step(path: Path, options: dict, log: io.StringIO) -> dict:
         earlier = _take_counts()
         show(1)
         counts = _counts_since(earlier)
-    outputs = model._engine.graphs["forward"].outputs
+    outputs = model.engine.graphs["forward"].outputs
     return {
         **counts,
         **_placement(sessions),

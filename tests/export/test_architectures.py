@@ -95,7 +95,7 @@ def agree_at_kinks(module, model, frame):
     such choice moves the gradient by more than the tolerance, as it does between PyTorch's own
     float32 and float64.
     """
-    engine, settings = model._engine, model._source.manifest.preprocessing
+    engine, settings = model.engine, model.source.manifest.preprocessing
     folder, graph = engine.bundle.folder, engine.graphs["forward"]
     forward = onnx.load(folder / graph.file, load_external_data=False)
     names = expose_kinks(forward.graph)
@@ -103,7 +103,7 @@ def agree_at_kinks(module, model, frame):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "kinks.onnx", options)
-    given = {"image": settings.normalise(frame), "affine": model._source.affine.read()}
+    given = {"image": settings.normalise(frame), "affine": model.source.affine.read()}
     feed = {
         t.name: given[t.role] if t.role in given else engine.weights[t.name].host.reshape(t.shape)
         for t in graph.inputs
@@ -127,9 +127,9 @@ def agree_at_kinks(module, model, frame):
 def check_against_autograd(module, bundle, side):
     """Both the graphs for this CPU, where the bundle has some, and those for any device."""
     model = edge_tta.load(bundle, threads=1)
-    if model._engine.graphs != model._source.manifest.graphs:
+    if model.engine.graphs != model.source.manifest.graphs:
         check_model(copy.deepcopy(module), model, side)
-        model = Model(Engine(model._engine.bundle, 1, Device()), NumpyKernels())
+        model = Model(Engine(model.engine.bundle, 1, Device()), NumpyKernels())
     check_model(module, model, side)
 
 
@@ -283,9 +283,9 @@ def test_the_feature_is_an_output_and_takes_a_gradient(group_net, group_model):
     seed = torch.linspace(-1, 1, feature.numel())
     expected = flatten(torch.autograd.grad(feature @ seed, theta_tensors(group_net)))
 
-    workspace = group_model._engine.borrow()
+    workspace = group_model.engine.borrow()
     workspace.show(frame)
-    workspace.forward(group_model._source.affine)
+    workspace.forward(group_model.source.affine)
     assert_close_to_largest(workspace.buffer("feature").read(), feature.detach().numpy(), 1e-5)
     gradient = workspace.backward(HOST.zeros(10), Buffer.of(seed.numpy()))
     assert_close_to_largest(gradient.read(), expected, 1e-4)

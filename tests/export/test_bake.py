@@ -19,7 +19,7 @@ from edge_tta.export.graph import runtime
 from edge_tta.export.graph.builder import Builder
 from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.manifest import Tensor
-from edge_tta.methods.levels import stretch
+from edge_tta.methods.auto.levels import stretch
 from edge_tta.preprocessing import Preprocessing
 from support import cli, contents, export_module, frames, imported_packages, tensor_of
 
@@ -150,9 +150,9 @@ def test_the_command_warns_about_the_adapted_model_alone_and_needs_no_torch(bund
     done = cli("bake", *arguments, python=["-X", "importtime"])
     assert done.returncode == 0 and "warning: The adapted model alone can be far" in done.stderr
     assert "torch" not in imported_packages(done.stderr) and operators(path)["Conv"] == 4
-    workspace = camera._engine.borrow()
+    workspace = camera.engine.borrow()
     workspace.show(stretch(UNSEEN[5]))
-    powers = np.exp(workspace.forward(camera._loop.recipe.parameters.affine).read())
+    powers = np.exp(workspace.forward(camera.loop.parameters.affine).read())
     np.testing.assert_allclose(answers(path)[5], powers / powers.sum(), atol=1e-4)
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load(path).metadata_props}
     assert len(metadata["labels"]) == 10 and metadata["preprocessing"]["height"] == 16

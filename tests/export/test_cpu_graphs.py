@@ -16,6 +16,7 @@ from test_tuning import DIRECTION, FRAME, SIDE, assert_results, check, mobile_ne
 from torch import nn
 
 import edge_tta
+from edge_tta import profiling
 from edge_tta.export import memory_fit
 from edge_tta.export.backward import memory_plan
 from edge_tta.export.cpu import block_channels, fuse_sites
@@ -24,7 +25,6 @@ from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.manifest import GRAPHS
 from edge_tta.kernels import Buffer, native
 from edge_tta.runtime import cpu_graphs as loading
-from edge_tta.runtime import profiling
 from edge_tta.runtime.reference import plain_session
 from support import assert_close_to_largest, export_module, norm_layers, randomise_norms, tensor_of
 
@@ -113,7 +113,7 @@ def kind(request, monkeypatch):
 
 
 def files_in_use(bundle):
-    return [edge_tta.load(bundle, threads=1)._engine.graphs[name].file for name in GRAPHS]
+    return [edge_tta.load(bundle, threads=1).engine.graphs[name].file for name in GRAPHS]
 
 
 def operators(path):
@@ -129,7 +129,7 @@ def test_this_cpu_runs_blocked_graphs_that_match_autograd(net, bundle, kind):
 
 @pytest.mark.parametrize("block", [8, 16])
 def test_either_block_matches_autograd_when_emulated(block, net, bundle, kind):
-    source = edge_tta.load(bundle, threads=1)._source
+    source = edge_tta.load(bundle, threads=1).source
     given = {
         "image": tensor_of(FRAME).contiguous().numpy(),
         "affine": source.affine.read(),
@@ -196,15 +196,15 @@ def test_strided_depthwise_gradients_match_autograd(window, split, tmp_path):
 @needs_blocks
 def test_a_backward_pass_gives_the_moments_of_its_own_frame_only(net, bundle, kind):
     model = edge_tta.load(bundle, threads=1)
-    workspace, runs = model._engine.borrow(), model._engine.stopwatch.runs
+    workspace, runs = model.engine.borrow(), model.engine.stopwatch.runs
     workspace.show(FRAME // 2)
-    workspace.forward(model._source.affine)
+    workspace.forward(model.source.affine)
     workspace.backward(Buffer.of(DIRECTION))
     darker = workspace.moments().read()
     assert runs["moments"] == 0
 
     workspace.show(FRAME)
-    workspace.forward(model._source.affine)
+    workspace.forward(model.source.affine)
     moments = workspace.moments().read()
     assert runs["moments"] == 1 and not np.allclose(moments, darker)
     np.testing.assert_allclose(moments.reshape(2, -1), net[1][1], rtol=1e-4, atol=1e-5)
@@ -214,7 +214,7 @@ def test_a_backward_pass_gives_the_moments_of_its_own_frame_only(net, bundle, ki
 def test_each_site_is_finished_before_the_next_is_begun(bundle, tmp_path, monkeypatch):
     """ONNX Runtime chooses the order, and the cache only helps if it keeps to ours."""
     monkeypatch.setattr(loading, "_has_operators", lambda: False)
-    engine = edge_tta.load(bundle, threads=1)._engine
+    engine = edge_tta.load(bundle, threads=1).engine
     graph = engine.graphs["backward"]
     session = plain_session(engine, "backward", str(tmp_path / "order"))
     session.run(None, {t.name: np.zeros(t.shape, t.dtype) for t in graph.inputs})

@@ -117,7 +117,7 @@ def bundles(request, tmp_path_factory):
 def test_logits_gradient_and_moments_are_the_cpus(pair, precision, error, bundles):
     path = bundles[precision]
     stock = pair == "stock"
-    engine = Engine(Bundle.read(path), 1, CPU, STOCK) if stock else load_on(pair, path)._engine
+    engine = Engine(Bundle.read(path), 1, CPU, STOCK) if stock else load_on(pair, path).engine
     expected = trial.run_trial(Engine(Bundle.read(bundles["fp32"])))
     for name, values in trial.run_trial(engine).items():
         assert_close_to_largest(values, expected[name], error)

@@ -43,7 +43,7 @@ def test_calibrated_sites_start_as_the_identity_and_learn_as_batch_norm_does(net
     assert [site.kind for site in manifest.sites] == ["folded"] * 4
     assert "from the 40 calibration images" in caplog.text
     identity = np.concatenate([np.repeat([1, 0], site.channels) for site in manifest.sites])
-    np.testing.assert_array_equal(model._source.affine.read(), identity)
+    np.testing.assert_array_equal(model.source.affine.read(), identity)
 
     measured, theta = {}, []
 
@@ -65,7 +65,7 @@ def test_calibrated_sites_start_as_the_identity_and_learn_as_batch_norm_does(net
     logits = run_with_hooks(net, torch.cat([tensor_of(frame) for frame in CLEAN]), normalise_again)
     loss = nn.functional.cross_entropy(logits, logits.argmax(1))
     fisher = flatten(torch.autograd.grad(loss, theta[-8:])) ** 2
-    assert_close_to_largest(model._source.fisher.read(), fisher, 5e-3)
+    assert_close_to_largest(model.source.fisher.read(), fisher, 5e-3)
 
 
 def test_calibration_leaves_the_identity_alone_and_its_absence_is_announced(file, caplog):

@@ -81,10 +81,8 @@ def in_true_half(bundle, graph, values):
 @pytest.mark.parametrize("seed_size", [1e-12, 1, 1e6])
 @pytest.mark.parametrize("gain", [1, 300], ids=["plain", "squares past 65504"])
 def test_nothing_underflows_or_overflows(seed_size, gain, half_bundle, batch_model):
-    half, full = (
-        each._engine.borrow() for each in (edge_tta.load(half_bundle, "cpu"), batch_model)
-    )
-    affine, seed = batch_model._source.affine.read(), seed_size * np.linspace(-1, 1, 10)
+    half, full = (each.engine.borrow() for each in (edge_tta.load(half_bundle, "cpu"), batch_model))
+    affine, seed = batch_model.source.affine.read(), seed_size * np.linspace(-1, 1, 10)
     affine[:6] /= gain  # the first layer's scale undoes the brighter image
     for workspace in (half, full):
         workspace.show(frames(1)[0])

@@ -96,12 +96,12 @@ def test_statistics_are_those_from_before_the_activation(quantised):
 def test_an_affine_acts_as_it_does_on_the_float_model(quantised, float_model):
     (frame,), moved = frames(1), []
     for model in (quantised[1], float_model):
-        workspace, affine = model._engine.borrow(), model._source.zeros()
+        workspace, affine = model.engine.borrow(), model.source.zeros()
         change = np.random.default_rng(0).uniform(-0.2, 0.2, affine.size)
-        affine.write(model._source.affine.read() + change)
+        affine.write(model.source.affine.read() + change)
         workspace.show(frame)
         moved.append(
-            workspace.forward(affine).read() - workspace.forward(model._source.affine).read()
+            workspace.forward(affine).read() - workspace.forward(model.source.affine).read()
         )
     assert_close_to_largest(*moved, 0.2)
 

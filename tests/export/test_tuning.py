@@ -96,16 +96,16 @@ def assert_results(gradient, moments, expected):
 
 def check(bundle, expected):
     model = edge_tta.load(bundle, threads=1)
-    workspace = model._engine.borrow()
+    workspace = model.engine.borrow()
     workspace.show(FRAME)
-    workspace.forward(model._source.affine)
+    workspace.forward(model.source.affine)
     alone = workspace.moments().read()
     workspace.buffer("moments").clear()
     gradient = workspace.backward(Buffer.of(DIRECTION)).read()
     assert_results(gradient, alone, expected)
     # Bit for bit, so that a stream doesn't depend on which graph gave them.
     np.testing.assert_array_equal(workspace.moments().read(), alone)
-    return model._source.manifest
+    return model.source.manifest
 
 
 def operators(bundle):

@@ -9,7 +9,7 @@ import safetensors.numpy
 import edge_tta
 from edge_tta import EdgeTTAError
 from edge_tta.formats.state import encode_state
-from edge_tta.methods.recipes import METHODS
+from edge_tta.methods.registry import METHODS
 from support import LEARNING_METHODS, assert_same_state, export_module, frames, learned_state
 
 
@@ -75,15 +75,15 @@ def test_counters_and_averages_are_right_past_two_to_the_31(method, batch_model,
     young = batch_model.adapter(method, **options)
     for frame in frames(150):
         young(frame)
-    lifelong = {"counters": young._loop.state()["counters"], "parameters": ["frames"]}
+    lifelong = {"counters": young.loop.state()["counters"], "parameters": ["frames"]}
     lifelong |= {"redundancy_filter": ["in_average"], "recovery": ["accepted"]}
     lifelong |= {"answer": ["frames"], "doubt": ["frames"], "detector": ["frames", "views"]}
     outcomes = []
     for age in (2**20, 2**31 - 20, 2**32 - 20, 2**53):
-        state = young._loop.state()
+        state = young.loop.state()
         for part in lifelong.keys() & state.keys():
             state[part] |= {name: np.array(age, np.int64) for name in lifelong[part]}
-        (tmp_path / "state").write_bytes(encode_state(state, young._manifest, method))
+        (tmp_path / "state").write_bytes(encode_state(state, young.manifest, method))
         old = batch_model.adapter(method, **options)
         old.load(tmp_path / "state")
         logits = [old(frame).logits for frame in frames(80, seed=1)]
@@ -109,7 +109,7 @@ def test_another_models_or_methods_state_is_refused(
 
 def test_an_array_that_does_not_fit_is_refused(camera, tmp_path):
     state = {"parameters": {"theta": np.zeros(5, np.float32)}}
-    (tmp_path / "state").write_bytes(encode_state(state, camera._manifest, "eta"))
+    (tmp_path / "state").write_bytes(encode_state(state, camera.manifest, "eta"))
     with pytest.raises(EdgeTTAError, match=r"parameters\.theta has the wrong shape"):
         camera.load(tmp_path / "state")
 

@@ -25,7 +25,7 @@ from edge_tta.runtime.cpu import Device
 from edge_tta.runtime.cuda_graphs import FUSED, STOCK
 from edge_tta.runtime.engine import Engine
 from fake_driver import FakeDriver, Status
-from support import ROOT, export_module, frames
+from support import ROOT, export_module, frames, statistics_weights
 
 TARGETS = ["sm_87", "sm_90", "sm_110"]
 
@@ -101,11 +101,12 @@ def test_what_a_frame_asks_of_the_gpu(method, window, gpu, bundle, monkeypatch):
     options = {"window": window, "lr": 0.01, **({"reset": "asr"} if method == "eata" else {})}
     camera = all_on(gpu, bundle).adapter(method, **options)
     twin = edge_tta.load(bundle, "cpu", "numpy", 1).adapter(method, **options)
-    counts, downloads = gpu.driver.counts, 0
+    counts, downloads, weights = gpu.driver.counts, 0, statistics_weights(camera)
     # Shifted, so that auto wakes, but not dim: a dim picture is uploaded again, stretched.
     clean = np.array(frames(90 if method == "auto" else 14 + window))  # auto waits for statistics
     for index, frame in enumerate(np.where(clean > 40, 255, 0).astype(np.uint8)):
         counts.clear()
+        weights.clear()
         before = camera.stats
         np.testing.assert_allclose(camera(frame).logits, twin(frame).logits, atol=2e-3)
         after = camera.stats
@@ -117,7 +118,7 @@ def test_what_a_frame_asks_of_the_gpu(method, window, gpu, bundle, monkeypatch):
         downloads += counts["cuMemcpyDtoHAsync"]
         if method != "sar" or passes == 1:
             assert counts["uploads"] == 1
-            outlier = camera._loop.recipe.parameters.weight < 1
+            outlier = any(weight < 1 for weight in weights)
             assert 1 <= counts["launches"] <= 4 + outlier
             # ASR's source model has a verdict of its own, on every second frame.
             verdicts = passes if method == "eata" and before.learned_frames % 2 == 0 else 1

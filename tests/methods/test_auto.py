@@ -1,22 +1,22 @@
 """What makes auto safe on a camera, and what it says of itself."""
 
 from collections import defaultdict
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import edge_tta
-from edge_tta.methods import outliers
-from edge_tta.methods.doubt import Doubt
-from edge_tta.methods.levels import stretch
+from edge_tta.methods.auto.confidence import FrozenConfidence
+from edge_tta.methods.auto.levels import stretch
+from edge_tta.methods.parts import outliers
 from support import (
     assert_close_to_largest,
     assert_same_state,
     export_module,
     frames,
     learned_state,
+    statistics_weights,
     tiny_net,
 )
 
@@ -277,11 +277,13 @@ def test_with_few_classes_none_gets_more_than_its_share_of_a_window(tmp_path):
 @pytest.mark.parametrize("say", [0.4, 0.6])
 def test_with_time_for_one_pass_the_surer_model_answers(say, batch_model):
     feed(camera := batch_model.adapter(), cast(frames(100)))
-    loop, picture = camera._loop, cast(frames(1, seed=1))[0]
-    next(part for part in loop.parts if part.name == "answer").say = say
+    loop, picture = camera.loop, cast(frames(1, seed=1))[0]
+    loop.method.gate.mixer.say = say
     before = camera.stats.forward_passes
-    frame = loop.predict(picture, batch_model._engine.borrow(), True, single_pass=True)
-    assert camera.stats.forward_passes == before + 1 and not frame.idle
+    frame = loop.predict(
+        picture, batch_model.engine.borrow(), loop.plan(picture), True, single_pass=True
+    )
+    assert camera.stats.forward_passes == before + 1 and not frame.plan.idle
     assert np.array_equal(frame.score.logits, frame.frozen.logits) == (say < 0.5)
 
 
@@ -291,13 +293,12 @@ def test_fog_over_many_scenes_is_not_taken_for_one_scene(batch_model):
     assert camera.stats.health.shifted
 
 
-def test_doubt_that_follows_a_long_sure_spell_shows_promptly():
-    doubt = Doubt(counts_repeats=True)
+def test_uncertainty_that_follows_a_long_sure_spell_shows_promptly():
+    frozen = FrozenConfidence()
     for confidence in [0.9] * 500 + [0.1] * 32:
-        score = SimpleNamespace(reference_confidence=confidence)
-        doubt.commit(SimpleNamespace(repeat=False, score=score))
-    assert doubt.value == 0
-    assert doubt.prompt_value == pytest.approx(1 - (31 / 32) ** 32 / 0.6)
+        frozen.commit(confidence)
+    assert frozen.uncertainty == 0
+    assert frozen.recent_uncertainty == pytest.approx(1 - (31 / 32) ** 32 / 0.6)
 
 
 def test_clean_views_of_one_class_are_not_taken_for_a_shift(tmp_path):
@@ -338,14 +339,14 @@ def test_the_penalty_is_lighter_only_for_early_layers_and_many_classes(
 
 
 def first_variances(camera):
-    statistics = camera._loop.recipe.parameters.statistics.read().reshape(2, -1)
-    return statistics[1, : camera._manifest.sites[0].channels]
+    statistics = camera.loop.parameters.statistics.read().reshape(2, -1)
+    return statistics[1, : camera.manifest.sites[0].channels]
 
 
 def settled_on_faint_frames(model):
     """Without the detector's restarts, which would hide what the statistics do."""
     camera = model.adapter(always=True, levels=False)
-    camera._loop.parts[:] = [part for part in camera._loop.parts if part.name != "detector"]
+    camera.loop.method.gate.detector = None
     feed(camera, [frame // 8 for frame in frames(900)])
     return camera
 
@@ -362,8 +363,7 @@ def test_one_outlying_frame_barely_moves_the_statistics(batch_model, monkeypatch
 
 
 def test_a_lasting_change_gets_its_full_weight_within_a_few_frames(batch_model):
-    camera, weights = settled_on_faint_frames(batch_model), []
-    for frame in frames(8, seed=9):
-        camera(frame)
-        weights.append(camera._loop.recipe.parameters.weight)
+    camera = settled_on_faint_frames(batch_model)
+    weights = statistics_weights(camera)
+    feed(camera, frames(8, seed=9))
     assert weights[0] < 0.01 and weights[5:] == [1, 1, 1]

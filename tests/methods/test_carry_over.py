@@ -11,8 +11,7 @@ from deployed import residual_net, to_onnx
 import edge_tta
 from edge_tta.export import export
 from edge_tta.formats.state import encode_state
-from edge_tta.methods.probe import clean_logits
-from edge_tta.methods.recipes import METHODS
+from edge_tta.methods.registry import METHODS
 from support import RAW_PIXELS, assert_close_to_largest, export_module, frames
 
 CLEAN, NEXT = frames(40, seed=7), frames(20, seed=5)
@@ -49,10 +48,10 @@ def taught(model, method, count=110):
 def moved(camera, model, folder, recorded=True):
     """The first release did not record the source's statistics."""
     state = {
-        name: part for name, part in camera._loop.state().items() if recorded or name != "source"
+        name: part for name, part in camera.loop.state().items() if recorded or name != "source"
     }
-    (folder / "state").write_bytes(encode_state(state, camera._manifest, camera._method))
-    other = model.adapter(camera._method, **OPTIONS)
+    (folder / "state").write_bytes(encode_state(state, camera.manifest, camera.method))
+    other = model.adapter(camera.method, **OPTIONS)
     other.load(folder / "state")
     return other
 
@@ -62,9 +61,9 @@ def answers(camera):
 
 
 def on_source_statistics(camera):
-    parameters, workspace = camera._loop.recipe.parameters, camera._engine.borrow()
-    scratch = parameters.source.zeros()
-    return np.array([clean_logits(parameters, workspace, each, scratch).read() for each in NEXT])
+    workspace = camera.engine.borrow()
+    affine = camera.loop.parameters.on_source_statistics(camera.source.zeros())
+    return np.array([workspace.show(each) or workspace.forward(affine).read() for each in NEXT])
 
 
 @pytest.mark.parametrize(("old", "new"), CHANGES)
@@ -101,7 +100,7 @@ def test_a_state_of_the_first_release_answers_as_it_did(method, old, new, models
 def test_a_state_of_the_first_release_is_unchanged_by_its_own_bundle(method, models, tmp_path):
     camera = taught(models["clean"], method)
     other = moved(camera, models["clean"], tmp_path, recorded=False)
-    np.testing.assert_equal(other._loop.state(), camera._loop.state())
+    np.testing.assert_equal(other.loop.state(), camera.loop.state())
 
 
 def test_statistics_then_lead_to_the_new_source(models, tmp_path):
@@ -123,7 +122,7 @@ def test_statistics_then_lead_to_the_new_source(models, tmp_path):
 def test_other_thetas_move_as_theta_does(method, name, models, tmp_path):
     camera = taught(models["clean"], method, count=60)
     part, field = name.split(".")
-    camera._loop.restore({**camera._loop.state(), part: {field: camera.parameters}})
+    camera.loop.restore({**camera.loop.state(), part: {field: camera.parameters}})
     moved(camera, models["paler"], tmp_path).save(tmp_path / "again")
     arrays = safetensors.numpy.load_file(tmp_path / "again")
     assert not np.allclose(arrays[name], camera.parameters, atol=0.01)

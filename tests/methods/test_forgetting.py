@@ -14,7 +14,7 @@ from edge_tta import EdgeTTAError
 from edge_tta.cli.commands import app
 from edge_tta.export.calibrate import probe as probe_export
 from edge_tta.formats.bundle import Bundle
-from edge_tta.methods import forgetting
+from edge_tta.methods.parts import forgetting
 from edge_tta.methods.probe import draw_chances
 from edge_tta.service import report
 from edge_tta.service.metrics import Metrics

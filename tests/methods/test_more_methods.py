@@ -8,7 +8,8 @@ import torchvision.transforms.functional as vision
 import edge_tta
 from edge_tta import EdgeTTAError
 from edge_tta.export import export
-from edge_tta.methods import adacontrast, views
+from edge_tta.methods.papers import adacontrast, roid
+from edge_tta.methods.parts import views
 from support import (
     DATA,
     RAW_PIXELS,
@@ -43,15 +44,16 @@ def assert_follows(camera, expected, count):
 
 @needs_data
 @pytest.mark.parametrize(("kernels", "windows"), [("numpy", 24), ("triton", 1)])
-def test_roid_reproduces_its_trace(kernels, windows, tmp_path):
+def test_roid_reproduces_its_trace(kernels, windows, tmp_path, monkeypatch):
     traces = DATA / "traces"
     trace, stream = dict(np.load(traces / "roid.npz")), np.load(traces / "stream.npz")["frames"]
     bundle = export(traces / "model.onnx", tmp_path / "model.tta", all_layers=True, **RAW_PIXELS)
     model = edge_tta.load(bundle, kernels=kernels, threads=1)
     camera = model.adapter("roid", lr=0.002, consistency=False)
-    step, learned = camera._loop.recipe.window, []
-    gradient = step._gradient
-    step._gradient = lambda *given: learned.append(given[1].tobytes()) or gradient(*given)
+    term, learned = roid.WeightedLoss.term, []
+    monkeypatch.setattr(
+        roid.WeightedLoss, "term", lambda *given: learned.append(given[2].tobytes()) or term(*given)
+    )
     for window, batch in enumerate(stream[..., ::-1].reshape(-1, 64, 16, 16, 3)[:windows]):
         play(camera, batch)
         selected = trace["selected"].reshape(-1, 64)[window].astype(bool)

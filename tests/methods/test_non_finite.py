@@ -54,7 +54,7 @@ def test_a_bad_frame_leaves_no_trace(method, reset, channel, kernels, bundle):
 
 def test_a_diverged_adapter_answers_with_the_frozen_model(batch_model, caplog):
     camera, (frame,) = batch_model.adapter("tent"), frames(1)
-    camera._loop.restore({"parameters": {"theta": np.full(36, np.nan, np.float32)}})
+    camera.loop.restore({"parameters": {"theta": np.full(36, np.nan, np.float32)}})
     expected = batch_model.adapter("frozen")(frame)
     np.testing.assert_array_equal(camera(frame).probabilities, expected.probabilities)
     assert camera.stats.skipped_frames == 1

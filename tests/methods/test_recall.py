@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import edge_tta
+from edge_tta.methods.auto.recall import RETAINED
 from edge_tta.methods.loop import Loop
-from edge_tta.methods.recall import RETAINED
 from support import frames, learned_state
 
 SPELL = 200
@@ -104,7 +104,7 @@ def test_asr_clears_a_collapse_that_was_recalled(batch_model, source):
     play(camera := new_camera(batch_model, reset="asr"), RED, RED, RED)
     collapsed = source.copy()
     collapsed[-4:] += 3  # the last layer's shifts
-    camera._loop.recipe.parameters.set_theta(collapsed)
+    camera.loop.parameters.set_theta(collapsed)
     play(camera, BLUE)
     assert len(kept(camera)) == 1  # BLUE was too brief for ASR to have a baseline
     offsets = offsets_along(camera, tinted(RED, seed=5), source)
@@ -124,7 +124,7 @@ def test_a_shift_that_fades_in_replaces_its_old_offset(batch_model):
 
 
 def test_only_the_latest_shifts_are_kept(batch_model, monkeypatch):
-    monkeypatch.setattr("edge_tta.methods.recall.SHIFTS", 2)
+    monkeypatch.setattr("edge_tta.methods.auto.recall.SHIFTS", 2)
     play(camera := new_camera(batch_model), RED, GREEN, BLUE)
     before = kept(camera)
     play(camera, RED + GREEN)
@@ -135,8 +135,8 @@ def test_only_the_latest_shifts_are_kept(batch_model, monkeypatch):
 @pytest.mark.parametrize("shape", [(), (3,), (1, 3), (2, None)])
 def test_a_state_with_misshapen_offsets_is_refused(shape, batch_model, source, tmp_path):
     camera = new_camera(batch_model)
-    recall = next(part for part in camera._loop.parts if part.name == "recall")
-    recall._kept["offsets"] = np.zeros([side or source.size for side in shape], np.float32)
+    recall = camera.loop.method.gate.recall
+    recall.offsets = np.zeros([side or source.size for side in shape], np.float32)
     camera.save(tmp_path / "state")
     with pytest.raises(edge_tta.EdgeTTAError, match="wrong shape"):
         new_camera(batch_model).load(tmp_path / "state")

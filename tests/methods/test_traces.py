@@ -8,7 +8,6 @@ import pytest
 
 from edge_tta.export import export
 from edge_tta.formats.bundle import Bundle
-from edge_tta.methods.asr import AdaptiveSelectiveReset
 from gpus import NO_GPU, PAIRS, load_on
 from support import DATA, RAW_PIXELS, assert_close_to_largest, needs_data, write_images
 
@@ -72,7 +71,7 @@ def test_method_reproduces_its_trace(name, model, bundle, stream, tmp_path, requ
             camera.save(tmp_path / "state")
             camera = owner.adapter(method, window=WINDOW, reset=reset or None, **options)
             camera.load(tmp_path / "state")
-        asr = next((p for p in camera._loop.parts if isinstance(p, AdaptiveSelectiveReset)), None)
+        asr = camera.loop.method.asr
         before = camera.stats
         if asr:
             baseline = asr.baseline
@@ -93,7 +92,7 @@ def test_method_reproduces_its_trace(name, model, bundle, stream, tmp_path, requ
         if method == "sar":
             passes = after.backward_passes - before.backward_passes
             assert passes == trace["reliable_count"][window] + selected
-            average = camera._loop.state()["recovery"]["average"]
+            average = camera.loop.state()["recovery"]["average"]
             assert average == pytest.approx(trace["loss_average"][window], abs=1e-3)
         if asr:
             assert asr.concentration == pytest.approx(trace["concentration"][window], abs=1e-3)

@@ -10,9 +10,9 @@ import pytest
 import edge_tta
 from edge_tta.formats.bundle import Bundle
 from edge_tta.kernels import NumpyKernels
-from edge_tta.methods.parameters import SourceParameters
-from edge_tta.methods.recipes import METHODS
+from edge_tta.methods.registry import METHODS
 from edge_tta.runtime import choice, cuda
+from edge_tta.runtime.source import SourceParameters
 from gpus import REAL_PAIRS, WEBGPU, load_on
 from support import SIDE, assert_close_to_largest, cli, frames, write_images
 
@@ -26,10 +26,10 @@ def model(request, batch_bundle):
 
 def test_no_input_goes_stale_on_the_device(model, batch_model):
     """Each round changes one input alone, so that an old copy of it would show."""
-    workspaces = [each._engine.borrow() for each in (model, batch_model)]
-    memories = [each._source.kernels.memory for each in (model, batch_model)]
+    workspaces = [each.engine.borrow() for each in (model, batch_model)]
+    memories = [each.source.kernels.memory for each in (model, batch_model)]
     width = workspaces[0].buffer("feature").size
-    affine = SourceParameters(batch_model._engine.bundle, NumpyKernels()).affine.read()
+    affine = SourceParameters(batch_model.engine.bundle, NumpyKernels()).affine.read()
     first = {"image": frames(1)[0], "affine": affine, "dz": np.arange(10), "df": np.zeros(width)}
     second = {"image": frames(2)[1], "affine": -affine, "dz": np.ones(10), "df": np.ones(width)}
     inputs, last = first, None

@@ -67,8 +67,7 @@ def test_the_page_shows_a_run_and_html_stays_text(browser, batch_net, tmp_path):
     folder = write_images(tmp_path / HTML, frames(40, side=48), name=HTML + "{}.png")
     flags = "--serve", 0, "--shadow", "--method", "tent", "--window", 1, "--lr", 0.1
     # The flag's own period is 64,000 frames.
-    setup = "from edge_tta.methods import recipes, resets\n"
-    setup += "recipes.PeriodicReset = lambda _: resets.PeriodicReset(25)"
+    setup = "from edge_tta.methods.papers import rdumb; rdumb.PERIOD = 25"
 
     def text(selector):
         return browser.find_element(By.CSS_SELECTOR, selector).get_attribute("textContent")

@@ -75,7 +75,7 @@ def test_each_source_is_answered_as_if_it_ran_alone(run):
 
 
 def test_a_model_update_and_its_rollback_lose_nothing(run, workdir, batch_model, group_model):
-    v1, v2 = ((m._engine.bundle.folder, m) for m in (batch_model, group_model))
+    v1, v2 = ((m.engine.bundle.folder, m) for m in (batch_model, group_model))
     for folder, _ in (v1, v2, v1, v2, v1):
         (workdir / "model.tta").unlink()
         (workdir / "model.tta").symlink_to(folder)
@@ -87,7 +87,7 @@ def test_a_model_update_and_its_rollback_lose_nothing(run, workdir, batch_model,
             unbroken = model.adapter("tent", window=5)
             for frame in stream * runs:
                 unbroken(frame)
-            (path,) = states.glob(f"*{name}-*.tent.{unbroken._manifest.identity[:12]}.state")
+            (path,) = states.glob(f"*{name}-*.tent.{unbroken.manifest.identity[:12]}.state")
             assert_same_state(learned_state(loaded(model, path, "tent")), learned_state(unbroken))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from edge_tta.methods.views import random_crop
+from edge_tta.methods.parts.views import random_crop
 from edge_tta.shifts import IMAGENET_C, digital, weather
 from edge_tta.sources import read_image
 

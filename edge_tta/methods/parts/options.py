@@ -68,7 +68,7 @@ _RANGES = {
 
 
 class Options:
-    """Checked options that remember which of them a recipe has read. None means the default."""
+    """Checked options that remember which of them a method has read. None means the default."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.given: dict[str, Any] = {}

@@ -17,8 +17,7 @@ import numpy as np
 from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
 from edge_tta.formats.manifest import GRAPHS, Tensor
-
-from .reference import frozen_reference, plain_session
+from edge_tta.runtime.reference import frozen_reference, plain_session
 
 WARM_UP_FRAMES = 3
 OPERATOR_RUNS = 5
@@ -47,7 +46,7 @@ class OperatorCost:
 
 def time_stages(camera: Adapter, frames: Iterable[np.ndarray]) -> dict[str, StageTime]:
     """Feed the adapter every frame. The first few allocate memory, and are left out."""
-    spent, camera._timed = camera._engine.stopwatch.nanoseconds, True
+    spent, camera.timed = camera.engine.stopwatch.nanoseconds, True
     rows = []
     for frame in frames:
         spent.clear()
@@ -67,13 +66,13 @@ def time_stages(camera: Adapter, frames: Iterable[np.ndarray]) -> dict[str, Stag
 
 def frozen_frame_ms(camera: Adapter, stages: dict[str, StageTime]) -> float:
     """What these frames would take without adaptation: preprocessing and a frozen pass."""
-    reference = frozen_reference(camera._engine, camera._source.affine)
+    reference = frozen_reference(camera.engine, camera.source.affine)
     return round(stages["preprocess"].p50_ms + 1000 * reference.seconds, 3)
 
 
 def time_operators(camera: Adapter, graphs: Iterable[str]) -> list[OperatorCost]:
     """From ONNX Runtime's own profiler, with the slowest of each graph first."""
-    engine = camera._engine
+    engine = camera.engine
     values: dict[str, np.ndarray] = {}
     costs = []
     for name in sorted({"forward", *graphs} & {*GRAPHS}, key=GRAPHS.index):
@@ -91,7 +90,7 @@ def time_operators(camera: Adapter, graphs: Iterable[str]) -> list[OperatorCost]
 
 def saved_mb(camera: Adapter) -> float:
     """The activations that a frame keeps from its forward pass until it has been learned from."""
-    outputs = camera._engine.graphs["forward"].outputs
+    outputs = camera.engine.graphs["forward"].outputs
     return round(sum(t.nbytes for t in outputs if t.role == "saved") / MB, 1)
 
 
@@ -106,9 +105,9 @@ def resident_mb() -> float | None:
 
 def _example(camera: Adapter, tensor: Tensor) -> np.ndarray:
     if tensor.role == "weight":
-        values = camera._engine.weights[tensor.name].host
+        values = camera.engine.weights[tensor.name].host
     elif tensor.role == "affine":
-        values = camera._source.affine.read()
+        values = camera.source.affine.read()
     else:
         values = np.random.default_rng(0).random(tensor.size)
     return np.asarray(values, tensor.dtype).reshape(tensor.shape)

@@ -8,15 +8,15 @@ then flatten every other for hundreds of frames.
 from __future__ import annotations
 
 from edge_tta.kernels import HOST
+from edge_tta.runtime.source import SourceParameters
 
-from .parameters import Parameters
-from .part import Frame, Part
+from .saved import Saved
 
 LIMIT = 3.0  # times the last frame's spread. Most frames have about 1
 ANYTHING = 1e9  # the first frames of a shift are rightly far from the stored statistics
 
 
-class Outliers(Part):
+class Outliers(Saved):
     """A frame's spread is its mean squared distance from the running means, in running variances.
 
     Past the limit, its weight falls with the square of that. Dropping it outright does harm, since
@@ -27,23 +27,14 @@ class Outliers(Part):
     name = "outliers"
     saved = ("last_spread",)
 
-    def __init__(self, parameters: Parameters) -> None:
-        self._parameters, self.last_spread = parameters, ANYTHING
-        self._total = parameters.spread = HOST.zeros(1)
-        epsilons = parameters.source.channels.epsilon.read()[: parameters.streamed]
-        self._channels = (epsilons > 0).sum()
+    def __init__(self, source: SourceParameters, streamed: int) -> None:
+        self.last_spread = ANYTHING
+        self.spread = HOST.zeros(1)  # the staged frame's, summed over channels
+        self._channels = max((source.channels.epsilon.read()[:streamed] > 0).sum(), 1)
 
-    def stage(self, frame: Frame) -> bool:
-        self._parameters.weight = (self._limit / max(self._spread, self._limit)) ** 2
-        return True
-
-    def commit(self, frame: Frame) -> None:
-        self.last_spread = min(self._spread, self._limit)
-
-    @property
-    def _spread(self) -> float:
-        return float(self._total.read()[0] / max(self._channels, 1))
-
-    @property
-    def _limit(self) -> float:
-        return LIMIT * max(self.last_spread, 1.0)
+    def commit(self) -> float:
+        """The staged frame's weight."""
+        spread = float(self.spread.read()[0] / self._channels)
+        limit = LIMIT * max(self.last_spread, 1.0)
+        self.last_spread = min(spread, limit)
+        return (limit / max(spread, limit)) ** 2

@@ -9,20 +9,22 @@ import numpy as np
 from edge_tta.formats.manifest import Manifest
 from edge_tta.kernels import Drift, DriftRule
 from edge_tta.runtime.engine import Workspace
+from edge_tta.runtime.source import SourceParameters
 
-from .doubt import CONFIDENT, Doubt
+from ..parts.averages import moving_rate
+from ..parts.method import Frame
+from ..parts.saved import Saved
+from .confidence import CONFIDENT
 from .levels import contrast
-from .novelty import NoveltyGate
-from .parameters import Parameters, SourceParameters
-from .part import FEW_CLASSES, Cause, Frame, Part, Status, moving_rate, rise
 
+FEW_CLASSES = 20  # up to this many, every class is a common one
 DEPTH = 0.65  # of the sites; the later ones follow the classes in view more than the shift
 
 # Squared distances, in channel deviations. docs/methods.md has the measurements behind them.
 LIMIT = 0.033
 ONE_SCENE_LIMIT = 0.17
 VARIED_SCATTER = 0.06
-STRANGER = 0.22
+UNFAMILIAR = 0.22
 MARGIN = 0.02
 LARGEST = 0.3
 LEAST_SCATTER = 0.01
@@ -30,15 +32,15 @@ USUAL_CONTRAST = 55.0  # of photographs, in grey levels
 MOST_FADING = 3.0
 REPEATS_FOR_ONE_CLASS = 0.1, 0.4  # the share of views that surely show the last sure class
 
-FAST, MIDDLING, SLOW = 16, 32, 128  # frames that each average spans
+SPANS = FAST, MIDDLING, SLOW = 16, 32, 128  # frames that each average spans
 FEWEST_FRAMES = 4
 CHANGE = 0.2  # of the scatter
 RELEASE = 0.75  # a shift ends below this drift, so that one near the limit doesn't flicker
-MOST_DOUBT = 0.4
+MOST_UNCERTAINTY = 0.4
 NONE = -1
 
 
-class ShiftDetector(Part):
+class ShiftDetector(Saved):
     """Follows x, a frame's channel means less the source's, in the source's deviations.
 
     Clean frames scatter about 0, and a shift moves them all one way. A single clean scene lies to
@@ -54,21 +56,14 @@ class ShiftDetector(Part):
         *("history", "frames", "scatter", "drift", "verdict", "lone_drift", "contrast"),
         *("sure_class", "repeats_class"),
     )
-    survives_reset = watches = True
+    survives_reset = True
 
-    def __init__(
-        self, parameters: Parameters, novelty: NoveltyGate, doubt: Doubt, gates: bool
-    ) -> None:
-        self._parameters, self._source = parameters, parameters.source
-        self._novelty, self._doubt, self._gates = novelty, doubt, gates
-        self._usual = self._source.usual
+    def __init__(self, source: SourceParameters, always: bool) -> None:
+        self._source, self._usual, self.always = source, source.usual, always
         memory = self._source.kernels.memory
         self._origin, self._weights = map(memory.of, _origin_and_weights(self._source))
         self.history, self._next_history = (memory.zeros(4 * self._origin.size) for _ in range(2))
         self._report = memory.report(len(Drift._fields))
-        self._observed = False
-        self._seen: Drift | None = None
-        self._changed = False
         self.frames = 0  # novel ones, since the last change
         self.scatter = self.drift = 0.0
         arrays = self._source.bundle.arrays
@@ -78,6 +73,10 @@ class ShiftDetector(Part):
         self.verdict = NONE  # 1 for shifted, 0 for clean
         self.lone_drift = float(NONE)  # that of a view which is being judged alone
         self.sure_class, self.repeats_class = NONE, 0.0
+
+    @property
+    def judges_alone(self) -> bool:
+        return self.lone_drift != NONE
 
     @property
     def shifted(self) -> bool | None:
@@ -94,68 +93,45 @@ class ShiftDetector(Part):
         """The slow average of x. On a GPU this waits, so it is not for every frame."""
         return self.history.read().reshape(4, -1)[-1]
 
+    @property
     def idles(self) -> bool:
-        return self._gates and not self.shifted
+        return not (self.always or self.shifted)
 
-    def observe(self, workspace: Workspace) -> None:
+    def watch(self, workspace: Workspace) -> None:
         if self._usual is not self._source.usual:
             self._usual = self._source.usual
             origin, weights = _origin_and_weights(self._source)
             self._origin.write(origin)
             self._weights.write(weights)
-        self._observed = self._novelty.offered and self._source.measured
-        if self._observed:
-            rates = (moving_rate(self.frames, 1, 1 / span) for span in (FAST, MIDDLING, SLOW))
-            self._source.kernels.drift(
-                workspace.moments(),
-                self._origin,
-                self._weights,
-                self.history,
-                self._next_history,
-                self._report,
-                DriftRule(LARGEST, *rates),
-            )
+        rule = DriftRule(LARGEST, *(moving_rate(self.frames, 1, 1 / span) for span in SPANS))
+        buffers = self._origin, self._weights, self.history, self._next_history, self._report
+        self._source.kernels.drift(workspace.moments(), *buffers, rule)
 
-    def stage(self, frame: Frame) -> bool:
-        self._seen = Drift.parse(self._report.read()) if self._observed else None
-        return self._seen is None or self._seen.finite
+    def measured_drift(self) -> Drift:
+        return Drift.parse(self._report.read())
 
-    def commit(self, frame: Frame) -> None:
-        self._changed = False
-        if self._seen is None:
-            return
-        alone = frame.repeat and self._is_stranger(self._seen)
+    def commit(self, frame: Frame, seen: Drift, uncertainty: float) -> bool:
+        """Whether the input has changed. `uncertainty` is the frozen model's."""
+        alone = frame.plan.repeat and self._is_unfamiliar(seen)
         limit = ONE_SCENE_LIMIT * (RELEASE if self.lone_drift >= 1 else 1)
-        self.lone_drift = self._seen.length / limit if alone else float(NONE)
-        self._parameters.suspend(alone)
-        if not frame.repeat:
-            rate = moving_rate(self.frames, 1, 1 / MIDDLING)
-            self.contrast += rate * (contrast(frame.picture) - self.contrast)
-            # With few classes, a shift can itself make the model sure of one.
-            if self._source.manifest.classes > FEW_CLASSES:
-                self._follow_class(frame, rate)
-            self._take_in(self._seen)
-
-    def restarts(self) -> Cause | None:
-        return Cause.CHANGE if self._changed else None
-
-    def report(self, status: Status) -> None:
-        if self.shifted is not None:
-            status.shifted = self.shifted
-            status.drift = self.drift if self.lone_drift == NONE else self.lone_drift
-        if self.idles():
-            status.cause = Cause.UNDECIDED if self.shifted is None else Cause.NO_SHIFT
-        elif self._gates and status.cause == Cause.ALWAYS_ADAPTS:
-            status.cause = Cause.SHIFTED
+        self.lone_drift = seen.length / limit if alone else float(NONE)
+        if frame.plan.repeat:
+            return False
+        rate = moving_rate(self.frames, 1, 1 / MIDDLING)
+        self.contrast += rate * (contrast(frame.picture) - self.contrast)
+        # With few classes, a shift can itself make the model sure of one.
+        if self._source.manifest.classes > FEW_CLASSES:
+            self._follow_class(frame, rate)
+        return self._take_in(seen, uncertainty)
 
     def state(self) -> dict[str, np.ndarray]:
         # For `bake` only: an adapter takes its options from its caller.
-        return {**super().state(), "always": np.array(not self._gates, np.int64)}
+        return {**super().state(), "always": np.array(self.always, np.int64)}
 
-    def _is_stranger(self, seen: Drift) -> bool:
+    def _is_unfamiliar(self, seen: Drift) -> bool:
         nearer_clean = self.verdict == 1 and seen.surprise > seen.length + MARGIN
         one_scene = self.frames < FEWEST_FRAMES or self.scatter < VARIED_SCATTER / 2
-        outlier = seen.surprise > STRANGER or (one_scene and not self.verdict)
+        outlier = seen.surprise > UNFAMILIAR or (one_scene and not self.verdict)
         return self.verdict == NONE or nearer_clean or outlier
 
     def _follow_class(self, frame: Frame, rate: float) -> None:
@@ -164,7 +140,7 @@ class ShiftDetector(Part):
         if sure:
             self.sure_class = top
 
-    def _take_in(self, seen: Drift) -> None:
+    def _take_in(self, seen: Drift, uncertainty: float) -> bool:
         self.history.swap(self._next_history)
         if self.frames:
             # From steps between frames, which a change of the input spoils only once.
@@ -172,12 +148,13 @@ class ShiftDetector(Part):
             self.scatter += rate * (seen.step / 2 - self.scatter)
         self.frames += 1
         if self.frames > FAST and seen.change > self.change_limit:
-            self._changed = True
             self.frames, self.scatter = 0, 0.0
-        elif self.frames >= FEWEST_FRAMES:
-            self._judge(seen.distance)
+            return True
+        if self.frames >= FEWEST_FRAMES:
+            self._judge(seen.distance, uncertainty)
+        return False
 
-    def _judge(self, distance: float) -> None:
+    def _judge(self, distance: float, uncertainty: float) -> None:
         chance = 2 * self.scatter / min(self.frames, 2 * MIDDLING)
         # Fog shrinks the scatter between scenes. What one scene can give is left as it is.
         fading = min(max(self._usual_contrast / max(self.contrast, 1), 1) ** 2, MOST_FADING)
@@ -185,9 +162,14 @@ class ShiftDetector(Part):
         one_scene = max(1 - scatter / VARIED_SCATTER, 0) ** 2
         sameness = max(one_scene, rise(self.repeats_class, *REPEATS_FOR_ONE_CLASS))
         # A frozen model that is seldom sure is evidence too, for shifts that move means little.
-        limit = LIMIT * (1 - min(self._doubt.prompt_value, MOST_DOUBT))
+        limit = LIMIT * (1 - min(uncertainty, MOST_UNCERTAINTY))
         self.drift = distance / (limit + chance + sameness * (ONE_SCENE_LIMIT - LIMIT))
         self.verdict = int(self.drift >= (RELEASE if self.verdict == 1 else 1))
+
+
+def rise(value: float, start: float, end: float) -> float:
+    """From 0 at `start` to 1 at `end`."""
+    return min(max((value - start) / (end - start), 0.0), 1.0)
 
 
 def can_detect(source: SourceParameters) -> bool:

@@ -1,17 +1,24 @@
-"""ASR: adaptive and selective reset, with knowledge recovery and on-the-fly adjustment."""
+"""ASR: When and Where to Reset Matters for Long-Term Test-Time Adaptation (Lim et al., 2026).
+
+When the concentration C = -H(softmax(mean z)) passes a baseline, theta's last layers return to the
+source, and a penalty recovers what they knew. Disagreement with the source model sets both rates.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from edge_tta.kernels import Recovery, ScoreRule, UpdateRule
+from edge_tta.kernels import Buffer, NewMoments, Recovery, Score, UpdateRule
+from edge_tta.runtime.engine import Workspace
 
-from .parameters import Parameters
-from .part import BATCH, Cause, Closing, Frame, Part
+from ..parts.averages import BATCH
+from ..parts.parameters import StreamedModel
+from ..parts.saved import Saved
+from ..parts.setup import Setup
 
 LONG_TERM_DECAY = 0.9
 CALIBRATION_GROUPS = 4
@@ -19,21 +26,10 @@ CALIBRATION_DEVIATIONS = 4.0
 SMALLEST_MARGIN = 0.25  # four groups can agree by chance, and a margin near 0 would reset often
 
 
-@dataclass(frozen=True)
-class AsrSettings:
-    alpha0: float | None  # None measures the starting baseline on the first groups
-    mu0: float
-    lambda0: float
-    r0: float
-    lambda_r: float
-    margin: float = 0.0  # above the concentration: the baseline starts and falls no nearer
-
-
-class AdaptiveSelectiveReset(Part):
+class AdaptiveSelectiveReset(Saved):
     """Judges groups of whole windows that hold at least a batch of frames.
 
     One frame's concentration is only its confidence, so shorter windows can't be judged alone.
-    Another part must run the source model, for the disagreements that this one counts.
     """
 
     name = "asr"
@@ -44,9 +40,13 @@ class AdaptiveSelectiveReset(Part):
         *("calibrated_groups", "calibration_sum", "calibration_square_sum"),
     )
 
-    def __init__(self, parameters: Parameters, settings: AsrSettings) -> None:
-        self._parameters, self._settings = parameters, settings
-        source = parameters.source
+    def __init__(self, setup: Setup, margin: float = 0.0) -> None:
+        """The baseline starts `margin` above the concentration, and falls no nearer."""
+        source, get = setup.source, setup.options.get
+        self._source, self._margin = source, margin
+        self._alpha0 = get("alpha0", None)  # None measures the baseline on the first groups
+        self._mu0, self._lambda0 = get("mu0", 0.15), get("lambda0", 5.0)
+        self._r0, self._lambda_r = get("r0", 0.5), get("lambda_r", 20.0)
         buffers = [source.zeros() for _ in range(5)]
         self.group_gradient, self.square_sum, self.theta_sum, self.fisher, self.anchor = buffers
         self._recovery = Recovery(*buffers)
@@ -75,44 +75,45 @@ class AdaptiveSelectiveReset(Part):
         super().restore(arrays)
         self._apply_alpha0()
 
-    def prepare(self, rule: ScoreRule) -> None:
-        rule.logits_rate = 1 / (self.frames + 1)
+    @property
+    def logits_rate(self) -> float:
+        """For the group's mean logits, which the scorer keeps."""
+        return 1 / (self.frames + 1)
 
-    def commit(self, frame: Frame) -> None:
+    def commit(self, score: Score, compared: bool) -> None:
         self.frames += 1
-        self.compared += frame.compared
-        self.disagreements += frame.score.disagrees
-        self.concentration = frame.score.concentration
+        self.compared += compared
+        self.disagreements += score.disagrees
+        self.concentration = score.concentration
 
-    def plan(self, closing: Closing) -> None:
-        update = closing.update
-        update.recovery, update.recovery_weight = self._recovery, self.weight
+    def close_window(self, update: UpdateRule) -> UpdateRule:
+        """The update with ASR's penalty, its sums and any reset."""
         self.steps += update.step
         closes_group = self.frames >= BATCH
         # A group without a step still has a gradient: that of EATA's penalty.
-        update.track = update.step or (closes_group and not self.steps)
+        track = update.step or (closes_group and not self.steps)
+        update = replace(update, recovery=self._recovery, recovery_weight=self.weight, track=track)
         if closes_group:
             update.group_scale = 1 / max(self.steps, 1)
             self.groups += 1
             self._judge(update, inconsistency=self.disagreements / max(self.compared, 1))
-            if update.keep >= 0:
-                closing.cause = Cause.CONCENTRATION
             self.frames = self.compared = self.disagreements = self.steps = 0
+        return update
 
     def _apply_alpha0(self) -> None:
         """The option outranks a baseline that a stored state began from."""
-        if self._settings.alpha0:
-            start = -math.log(self._settings.alpha0 * self._parameters.source.manifest.classes)
+        if self._alpha0:
+            start = -math.log(self._alpha0 * self._source.manifest.classes)
             if start != self.first_baseline:
                 self.baseline = self.first_baseline = start
             self.calibrated_groups = CALIBRATION_GROUPS
 
     def _judge(self, update: UpdateRule, inconsistency: float) -> None:
-        self.weight = self._settings.lambda0 * inconsistency**2
+        self.weight = self._lambda0 * inconsistency**2
         if self.calibrated_groups < CALIBRATION_GROUPS:
             self._calibrate()
         elif self.concentration <= self.baseline:
-            rate = self._settings.mu0 * (1 - inconsistency)
+            rate = self._mu0 * (1 - inconsistency)
             target = min(self._with_margin(self.concentration), self.baseline)
             self.baseline += rate * (target - self.baseline)
         else:
@@ -129,16 +130,46 @@ class AdaptiveSelectiveReset(Part):
 
     def _with_margin(self, concentration: float) -> float:
         """At most half way to 0, which no concentration passes."""
-        return min(concentration + self._settings.margin, concentration / 2)
+        return min(concentration + self._margin, concentration / 2)
 
     def _reset(self, update: UpdateRule) -> None:
         update.fold_rate = 1 - LONG_TERM_DECAY if self.folds else 1.0
         update.fold_scale = 1 / self.groups
         excess = self.concentration - self.baseline
-        fraction = min(1.0, self._settings.r0 + self._settings.lambda_r * excess)
-        starts = self._parameters.source.tensor_starts
+        fraction = min(1.0, self._r0 + self._lambda_r * excess)
+        starts = self._source.tensor_starts
         tensors = starts.index(update.adapted)
         update.keep = starts[math.ceil((1 - fraction) * tensors)]
         self.folds += 1
         self.groups = 0
         self.baseline = self.first_baseline
+
+
+class StreamedSource(StreamedModel):
+    """The source model as the authors compare with it: its own theta, and the stream's statistics.
+
+    The adapted model's statistics won't do. They cancel most of what theta has learned in the layer
+    before, so beside the source's theta they make a model that disagrees on every frame.
+    """
+
+    name = "streamed_source"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup.source, setup.source.theta)
+        self._adapted, self._every = setup.parameters, 1 if setup.window >= BATCH else 8
+        # Staging and folding never share a frame, which keeps it to four launches on a GPU.
+        self._sampled_every = max(self._every, 2)
+
+    def reference(self) -> Buffer | None:
+        """The affine, if the next frame is to be compared with this model."""
+        affine = self.affine
+        return None if self._adapted.frames % self._every else affine
+
+    def stage(self, workspace: Workspace) -> bool:
+        """Whether its pass left statistics to commit."""
+        if self._adapted.frames % self._sampled_every or not self._streams:
+            return False
+        # The rate keeps up with the adapted model's statistics, which see every frame.
+        rate = self._rate(self._sampled_every)
+        moments = NewMoments(workspace.moments(), rate, self._next_statistics)
+        return self.source.kernels.stage(self.norms, moments, None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 
 from .health import Health
-from .part import Part
+from .saved import Saved
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Stats:
     health: Health
 
 
-class Counters(Part):
+class Counters(Saved):
     name = "counters"
     saved = tuple(field.name for field in fields(Stats) if field.name != "health")
     survives_reset = True

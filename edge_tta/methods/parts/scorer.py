@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from edge_tta.kernels import SCORE_SCALARS, Buffer, HistoryRow, Score, ScoreRule
+from edge_tta.runtime.source import SourceParameters
 
-from .parameters import SourceParameters
-from .part import Frame, Part
+from .saved import Saved
 
 
-class Scorer(Part):
+class Scorer(Saved):
     name = "scores"
     saved = (
         "accepted_average",
@@ -45,7 +45,7 @@ class Scorer(Part):
             rule,
         )
 
-    def commit(self, frame: Frame) -> None:
+    def commit(self) -> None:
         self._history.swap(self._next_history)
         for row, next_row in zip(self._rows, self._next_rows, strict=True):
             row.swap(next_row)

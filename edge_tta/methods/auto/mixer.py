@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from edge_tta.kernels import Buffer, ScoreRule
+from edge_tta.kernels import Score, ScoreRule
 
-from .doubt import Doubt
-from .parameters import Parameters
-from .part import Cause, Frame, Part, Status, moving_rate, rise
-from .scorer import Scorer
+from ..parts.averages import moving_rate
+from ..parts.parameters import Parameters
+from ..parts.saved import Saved
+from ..parts.scorer import Scorer
+from .confidence import FrozenConfidence
+from .detector import rise
 
 PRIOR_FRAMES = 8  # a centre from few frames is shrunk, as if this many zeros had come first
 # Ranges over which trust rises from 0 to 1. Shuffled photographs have a variety of 13 to 40, eight
@@ -15,7 +17,7 @@ PRIOR_FRAMES = 8  # a centre from few frames is shrunk, as if this many zeros ha
 FRAMES_FOR_STATISTICS = 4, 16
 VARIETY_FOR_STATISTICS = 3, 6
 VARIETY_FOR_CENTRING = 8, 12
-DOUBT_FOR_CENTRING = 0, 0.5
+UNCERTAINTY_FOR_CENTRING = 0, 0.5
 SAY_FOR_CENTRING = 0.34, 0.44
 USUAL_VARIETY = 20
 # Of the centre, over classes. Most shifts leave 0.4 to 0.9; a shift and dogs alone, 1 to 3.
@@ -23,7 +25,7 @@ SHIFT_VARIANCE = 1.0
 VARIANCE_PERIOD = 16  # frames: on a GPU, reading the centre is a download
 
 
-class BothModels(Part):
+class LogitMixer(Saved):
     """Mixes the two sets of logits by confidence, and takes off their running mean.
 
     A shift pushes every frame towards a few classes, which centring undoes. It would undo a real
@@ -39,8 +41,10 @@ class BothModels(Part):
     name = "answer"
     saved = ("frames", "resemblance", "say", "centre_variance")
 
-    def __init__(self, parameters: Parameters, doubt: Doubt, scorer: Scorer) -> None:
-        self._parameters, self._doubt, self._scorer = parameters, doubt, scorer
+    def __init__(
+        self, parameters: Parameters, scorer: Scorer, confidence: FrozenConfidence
+    ) -> None:
+        self._parameters, self._scorer, self._confidence = parameters, scorer, confidence
         self._manifest = parameters.source.manifest
         self.frames = 0
         self.resemblance = 1.0
@@ -49,26 +53,23 @@ class BothModels(Part):
         if self._manifest.has_statistics:
             parameters.set_share(0.0)
 
-    def needs_both_passes(self) -> bool:
-        return self.say < 0.5  # alone, the less sure model can be far the worse
-
-    def reference(self) -> Buffer:
-        return self._parameters.source.affine
-
-    def prepare(self, rule: ScoreRule) -> None:
+    def mixing(self, rule: ScoreRule) -> ScoreRule:
+        """`rule`, with how to mix the next answer."""
         shrinkage = self.frames / (self.frames + PRIOR_FRAMES)
-        need = rise(self._doubt.value, *DOUBT_FOR_CENTRING) * rise(self.say, *SAY_FOR_CENTRING)
+        need = rise(self._confidence.uncertainty, *UNCERTAINTY_FOR_CENTRING)
+        need *= rise(self.say, *SAY_FOR_CENTRING)
         need *= SHIFT_VARIANCE / max(self.centre_variance, SHIFT_VARIANCE)
         rule.mix_reference = True
         if not self._parameters.suspended:
             rule.centring = need * shrinkage * rise(self._variety, *VARIETY_FOR_CENTRING)
         rule.centre_rate = moving_rate(self.frames, 1, 1 / 256)
+        return rule
 
-    def commit(self, frame: Frame) -> None:
+    def commit(self, score: Score) -> None:
         if self.frames >= 2:  # the first frame has no centre to deviate from
             rate = moving_rate(self.frames - 2, 1, 1 / 128)
-            self.resemblance += rate * (frame.score.resemblance**2 - self.resemblance)
-        own, frozen = frame.score.confidence, frame.score.reference_confidence
+            self.resemblance += rate * (score.resemblance**2 - self.resemblance)
+        own, frozen = score.confidence, score.reference_confidence
         self.say += moving_rate(self.frames, 1, 1 / 64) * (own / (own + frozen) - self.say)
         self.frames += 1
         if self.frames % VARIANCE_PERIOD == 0:
@@ -78,10 +79,6 @@ class BothModels(Part):
             variety = self._variety * max(USUAL_VARIETY / (self._manifest.classes - 1), 1)
             seen = rise(self.frames, *FRAMES_FOR_STATISTICS)
             self._parameters.set_share(seen * rise(variety, *VARIETY_FOR_STATISTICS))
-
-    def report(self, status: Status) -> None:
-        if self._parameters.share_in_use == 0:
-            status.cause = Cause.FEW_VIEWS
 
     @property
     def _variety(self) -> float:

@@ -11,8 +11,7 @@ import numpy as np
 
 from edge_tta.formats.bundle import Bundle
 
-from .doubt import Doubt
-from .part import Part
+from ..parts.saved import Saved
 
 # In grey levels. A photograph's standard deviation is about 55, and its mean about 115.
 FLAT_FROM, FLAT_AT = 24.0, 12.0
@@ -20,22 +19,13 @@ DEVIATION, BRIGHTNESS = 48.0, 110.0
 LARGEST_GAIN = 16.0
 
 
-class Levels(Part):
+class LevelsOn(Saved):
+    """Tells `bake` that a state's answers used levels."""
+
     name = "levels"
 
-    def __init__(self, doubt: Doubt | None) -> None:
-        """Where no detector says that the input has shifted, `doubt` has to."""
-        self._doubt = doubt
-
-    @property
-    def enabled(self) -> bool:
-        return self._doubt is None or self._doubt.value > 0
-
-    def view(self, picture: np.ndarray) -> np.ndarray:
-        return stretch(picture) if self.enabled else picture
-
     def state(self) -> dict[str, np.ndarray]:
-        return {"on": np.array(1, np.int64)}  # tells `bake` that the part was there
+        return {"on": np.array(1, np.int64)}
 
 
 def is_flat_by_nature(bundle: Bundle) -> bool:

@@ -4,16 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from .forgetting import Retention
-from .part import Cause, Part, Status
+from .saved import Saved
 
 KEPT_EVENTS = 32
 
 Code = TypeVar("Code", bound=int)
+
+
+class Cause(IntEnum):
+    """Why a stream is as it is. Stored states hold these numbers, so only ever add to them."""
+
+    NEVER_ADAPTS = 0
+    ALWAYS_ADAPTS = 1
+    PERIOD = 2
+    LOW_LOSS = 3
+    CONCENTRATION = 4
+    CHANGE = 5
+    SHIFT_BEGAN = 6
+    SHIFT_ENDED = 7
+    NO_SHIFT = 8
+    MEASURING = 9
+    FEW_VIEWS = 10
+    SHIFTED = 11
+    UNDECIDED = 12
+
+
+class Status(NamedTuple):
+    cause: Cause  # of adapting, or of not doing so
+    shifted: bool | None = None
+    drift: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +82,7 @@ def _is_active(status: Status) -> bool:
     return _TEXT[status.cause][0] == "active"
 
 
-class EventLog(Part, Generic[Code]):
+class EventLog(Saved, Generic[Code]):
     """A part that keeps its latest events, and stores them as numbers."""
 
     def __init__(self, text: Mapping[Code, tuple[str, str]]) -> None:
@@ -80,7 +105,7 @@ class EventLog(Part, Generic[Code]):
             self._events = [(frame, code) for frame, code in rows if code in self._text]
 
 
-class Monitor(EventLog[Cause]):
+class HealthLog(EventLog[Cause]):
     name = "health"
     survives_reset = True
 
@@ -93,6 +118,6 @@ class Monitor(EventLog[Cause]):
         if _is_active(before) != _is_active(after):
             self.note(frame, after.cause)
 
-    def snapshot(self, status: Status) -> Health:
+    def snapshot(self, status: Status, retention: Retention | None) -> Health:
         active, reason = _is_active(status), _TEXT[status.cause][1]
-        return Health(status.shifted, status.drift, active, reason, self.events(), status.retention)
+        return Health(status.shifted, status.drift, active, reason, self.events(), retention)

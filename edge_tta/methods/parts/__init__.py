@@ -1,0 +1,1 @@
+"""What every method is made from: theta, the scorer, sums of gradients, health and state."""
