@@ -16,28 +16,35 @@ import numpy as np
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.manifest import Manifest
+from edge_tta.kernels import NumpyKernels
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.runtime.cuda_graphs import STOCK
 from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.source import SourceParameters
 from edge_tta.runtime.trial import run_trial
 from edge_tta.synthetic import synthetic_frames
 
 from . import settings
+from .backward.memory_plan import Choose
 from .calibrate import calibration
 from .calibrate.probe import probe_arrays, probe_files
 from .canonical.fix_input import find_input, fix_input
 from .canonical.leave_training import leave_training
+from .cpu.graph_sets import write_cpu_graphs
 from .destination import replacing
 from .gpu import compiled_kernels
 from .gpu.graph_sets import write_cuda_graphs
 from .gradient_check import check_gradient
 from .graph import runtime
-from .memory_fit import Choose, check_limit, fit_memory
+from .memory_fit import check_limit, fit_memory
 from .pipeline import Compiled, compile_graphs
+from .plain.frozen import write_frozen
 from .read.labels import fit_labels, read_labels
 from .read.metadata import read_metadata
 from .read.onnx_file import read_onnx
 from .read.source import Source
+from .read.stated import IMAGENET, Stated
+from .sites.site_nodes import AFFINE
 from .tasks.choose_output import choose_output
 from .verify import verify
 
@@ -181,12 +188,12 @@ def _open(model: Any, choices: settings.Choices, output: str | None) -> Source:
     except ImportError as error:
         raise missing_extra("torch", "Exporting anything but an ONNX file", error) from error
     if hub not in HUBS:
-        size = choices.size(settings.IMAGENET.size)
+        size = choices.size(IMAGENET.size)
         return from_torch.trace(model, type(model).__name__, size, choices.layout == "NHWC")
     log.info("Loading %s.", model)
     pretrained = hubs.fetch(hub, name)
     source = from_torch.trace(pretrained.module, model, choices.size(pretrained.preprocessing.size))
-    source.stated = settings.Stated(dataclasses.asdict(pretrained.preprocessing), pretrained.labels)
+    source.stated = Stated(dataclasses.asdict(pretrained.preprocessing), pretrained.labels)
     return source
 
 
@@ -228,11 +235,6 @@ def _build(
     log.info("Writing the forward and backward graphs.")
     compiled = compile_graphs(source.graph, batch, image_input.layout, folder, choose, half)
 
-    graphs = compiled.graphs
-    if compiled.marked:
-        rest = compiled.marked, compiled.sites, preprocessing, half
-        graphs = graphs | write_cuda_graphs(folder, graphs, *rest)
-
     if labels is None:
         labels = source.stated.labels or [str(index) for index in range(compiled.classes)]
     manifest = Manifest(
@@ -243,12 +245,21 @@ def _build(
         sites=compiled.sites,
         all_layers=bool(all_layers),
         calibration_frames=0,
-        graphs=graphs,
+        graphs=compiled.graphs,
         files={},
         integer_convolutions=compiled.integer_convolutions,
         float_convolutions=compiled.float_convolutions,
         limited_by=compiled.limited_by,
     )
+    plain, bundle = compiled.graphs, Bundle(folder, manifest, compiled.arrays)
+    affine = SourceParameters(bundle, NumpyKernels()).affine.read()
+    graphs = plain | {"frozen": write_frozen(folder, plain["forward"], affine)}
+    if compiled.for_cpus:
+        given = {plain["forward"].inputs[0].name: image, AFFINE: affine}
+        graphs |= write_cpu_graphs(folder, plain, compiled.for_cpus, given, compiled.plan.shared)
+    if compiled.for_cuda:
+        graphs |= write_cuda_graphs(folder, graphs, compiled.for_cuda, manifest, half)
+    manifest = dataclasses.replace(manifest, graphs=graphs)
     engine = Engine(Bundle.write(folder, manifest, compiled.arrays))
     expected = expected.ravel()[: compiled.classes]  # of the batch's first image
     difference = verify(engine, picture, expected, compiled.head, compiled.precision, half)

@@ -22,15 +22,16 @@ import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
 from edge_tta.formats.bundle import Bundle
-from edge_tta.formats.manifest import GRAPHS, Tensor
-from edge_tta.kernels import Buffer
+from edge_tta.formats.manifest import GRAPHS, Graph
+from edge_tta.kernels import Buffer, NumpyKernels
 from edge_tta.runtime.engine import Engine, Workspace
+from edge_tta.runtime.source import SourceParameters
 
 from .canonical.widen_floats import widen_floats
-from .frozen import source_affine
 from .graph import runtime
-from .graph.builder import attribute, descendants
-from .sites.feed_affine import AFFINE
+from .graph.describe import describe
+from .graph.nodes import attribute, descendants
+from .sites.site_nodes import AFFINE
 
 log = logging.getLogger("edge_tta")
 
@@ -70,10 +71,9 @@ def check_gradient(engine: Engine, picture: np.ndarray, half: bool = False) -> N
 
 def _errors_of_groups(workspace: Workspace, bundle: Bundle) -> Iterator[tuple[range, float | None]]:
     """The error is None where the differences settle nothing."""
-    sites = bundle.manifest.sites
-    affine = source_affine(sites, bundle.arrays)
-    ends = np.cumsum([0, *np.repeat([site.channels for site in sites], 2)])
-    pieces = list(itertools.starmap(slice, itertools.pairwise(ends)))  # a scale, a shift, ...
+    sites, source = bundle.manifest.sites, SourceParameters(bundle, NumpyKernels())
+    affine = source.affine.read()
+    pieces = list(itertools.starmap(slice, itertools.pairwise(source.tensor_starts)))
     point = functools.cache(lambda seed: _Point(workspace, affine, pieces, seed))
     for members in np.array_split(np.arange(len(sites)), min(GROUPS, len(sites))):
         group, against = range(members[0], members[-1] + 1), []
@@ -191,26 +191,16 @@ def _steady_miss(steps: Sequence[tuple[float, float]]) -> float | None:
 @contextlib.contextmanager
 def _widened(bundle: Bundle) -> Iterator[Engine]:
     """The same graphs and weights in float32, as float16's differences are mostly noise."""
-
-    def widen(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(
-            dataclasses.replace(t, dtype="float32") if t.dtype == "float16" else t for t in tensors
-        )
-
     with tempfile.TemporaryDirectory() as folder:
-        graphs = {}
+        graphs, image = {}, bundle.manifest.graphs["forward"].inputs[0]
         for name in GRAPHS:
-            graph, described = ir.load(bundle.graph_path(name)).graph, bundle.manifest.graphs[name]
+            graph, file = ir.load(bundle.graph_path(name)).graph, f"{name}.onnx"
             for value in graph.inputs:
                 if value.dtype == ir.DataType.FLOAT16:
                     value.dtype = ir.DataType.FLOAT
             widen_floats(graph)
-            graphs[name] = dataclasses.replace(
-                described,
-                weights=runtime.save(graph, Path(folder, described.file)),
-                inputs=widen(described.inputs),
-                outputs=widen(described.outputs),
-            )
+            weights = runtime.save(graph, Path(folder, file))
+            graphs[name] = Graph(file, weights, *describe(graph, image))
         manifest = dataclasses.replace(bundle.manifest, graphs=graphs)
         yield Engine(Bundle.write(Path(folder), manifest, bundle.arrays))
 

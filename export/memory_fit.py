@@ -21,14 +21,12 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.profiling import peak_memory_mb
 from edge_tta.runtime.engine import Engine
 
-from .backward.memory_plan import Plan
+from .backward.memory_plan import Choose, Plan
 
 log = logging.getLogger("edge_tta")
 
 MOST_TRIES = 6
 SLACK = 1.01  # two measurements of one bundle differ by less
-
-Choose = Callable[[Iterator[Plan]], Plan]
 
 
 def check_limit(megabytes: object, for_gpu: bool = False) -> None:

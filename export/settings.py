@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import logging
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -19,35 +18,12 @@ from edge_tta.preprocessing import FILTERS, Preprocessing
 from .canonical.fix_input import ImageInput
 from .graph.quantisation import Grid
 from .read.own_scaling import Scaling, own_scaling
+from .read.stated import IMAGENET, PIXELS_0_1, PIXELS_0_255, Fields, Stated, colours, fit_fields
 
 log = logging.getLogger("edge_tta")
 
-Fields = dict[str, Any]
-"""Some of the fields of `Preprocessing`."""
-
-
-def colours(mean: float, std: float) -> Fields:
-    return {"mean": (mean,) * 3, "std": (std,) * 3}
-
-
-def fit_fields(fit: str, crop: float = 1.0) -> Fields:
-    return {"crop": crop, "stretch": fit == "stretch", "pad": (0, 0, 0) if fit == "pad" else None}
-
-
-IMAGENET = Preprocessing(224, 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), crop=0.875)
 PRESETS = {"imagenet": IMAGENET}
-PIXELS_0_1 = colours(0.0, 1.0)
-PIXELS_0_255 = colours(0.0, 0.00392157)  # as users type it, so that both give one identity
 _PIXEL_RANGES = (0, 1), (-1, 1), (-0.5, 0.5), (0, 255), (-128, 127)
-
-
-@dataclasses.dataclass(frozen=True)
-class Stated:
-    """What a hub or a file's metadata says of a model."""
-
-    fields: Fields = dataclasses.field(default_factory=dict)
-    labels: Sequence[str] | None = None
-    includes_rounding: bool = False  # its mean and std give an integer input's own values
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,7 +25,7 @@ from .interface import (
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 
 
-def _quietly(operation: Operation) -> Operation:
+def quietly(operation: Operation) -> Operation:
     """Non-finite input is expected, and is reported by return value rather than by warnings."""
 
     # A new errstate for each call: NumPy 1's own decorator shares one between threads.
@@ -37,16 +37,16 @@ def _quietly(operation: Operation) -> Operation:
     return cast(Operation, run)
 
 
-def _log_softmax(logits: np.ndarray) -> np.ndarray:
+def log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits - logits.max()
     return shifted - np.log(np.exp(shifted).sum())
 
 
-def _finite(*arrays: np.ndarray) -> bool:
+def is_finite(*arrays: np.ndarray) -> bool:
     return all(np.abs(array).max() < LARGEST for array in arrays)
 
 
-def _dot(left: np.ndarray, right: np.ndarray) -> float:
+def dot(left: np.ndarray, right: np.ndarray) -> float:
     # Not np.dot: BLAS would wake a thread pool that competes with ONNX Runtime's.
     return float((left * right).sum())
 
@@ -79,7 +79,7 @@ def _stage_moments(norms: Norms, new: NewMoments) -> bool:
     np.add(mean, new.rate * drift, out=mean, where=streams)
     late = slice(new.streamed, None)
     mean[late], variance[late] = norms.stored.host.reshape(2, -1)[:, late]
-    return _finite(new.next_statistics.host)
+    return is_finite(new.next_statistics.host)
 
 
 def _stage_gradient(norms: Norms, new: NewGradient) -> bool:
@@ -89,7 +89,7 @@ def _stage_gradient(norms: Norms, new: NewGradient) -> bool:
     centred = gradient[scale_at] - mean * gradient[shift_at]
     gradient[scale_at] = centred / np.sqrt(variance + norms.channels.epsilon.host)
     np.add(new.total.host, gradient, out=new.next_total.host)
-    return _finite(new.next_total.host)
+    return is_finite(new.next_total.host)
 
 
 class NumpyKernels:
@@ -107,17 +107,17 @@ class NumpyKernels:
         rule: ScoreRule,
     ) -> Score:
         z, reference = logits.host, reference_logits.host
-        if not _finite(z, reference):
+        if not is_finite(z, reference):
             report.clear()
             return Score.parse(report.read())
 
         next_history.copy_from(history)
         rows = next_history.host.reshape(-1, z.size)
         average, window_probabilities, window_logits, centre, last_deviation = rows
-        log_p = _log_softmax(z)
+        log_p = log_softmax(z)
         p = np.exp(log_p)
-        entropy = -_dot(p, log_p)
-        similarity = _dot(p, average) / ((_dot(p, p) * _dot(average, average)) ** 0.5 + TINY)
+        entropy = -dot(p, log_p)
+        similarity = dot(p, average) / ((dot(p, p) * dot(average, average)) ** 0.5 + TINY)
         reliable = entropy < rule.entropy_limit
         selected = reliable and similarity < rule.similarity_limit
 
@@ -131,33 +131,33 @@ class NumpyKernels:
         if selected or (reliable and rule.average_reliable):
             window_probabilities += rule.probabilities_rate * (p - window_probabilities)
         window_logits += rule.logits_rate * (z - window_logits)
-        log_mean = _log_softmax(window_logits)
-        concentration = _dot(np.exp(log_mean), log_mean)
+        log_mean = log_softmax(window_logits)
+        concentration = dot(np.exp(log_mean), log_mean)
 
-        confidence = np.exp(_log_softmax(reference).max())
+        confidence = np.exp(log_softmax(reference).max())
         share = confidence / (confidence + p.max())
         share += rule.centring * (0.5 - share)
         mixed = z + share * (reference - z) if rule.mix_reference else z
         answer = mixed - rule.centring * centre
         deviation = mixed - centre
         deviation -= deviation.mean()
-        deviation /= _dot(deviation, deviation) ** 0.5 + TINY
-        resemblance = _dot(deviation, last_deviation)
+        deviation /= dot(deviation, deviation) ** 0.5 + TINY
+        resemblance = dot(deviation, last_deviation)
         last_deviation[:] = deviation
         centre += rule.centre_rate * (mixed - centre)
 
         flags = True, reliable, selected, z.argmax() != reference.argmax()
         measures = entropy, concentration, p.max(), confidence, resemblance
         report.host[:SCORE_SCALARS] = *flags, *measures
-        report.host[SCORE_SCALARS:] = np.concatenate([answer, np.exp(_log_softmax(answer))])
+        report.host[SCORE_SCALARS:] = np.concatenate([answer, np.exp(log_softmax(answer))])
         return Score.parse(report.read())
 
-    @_quietly
+    @quietly
     def stage(self, norms: Norms, moments: NewMoments | None, gradient: NewGradient | None) -> bool:
         finite = moments is None or _stage_moments(norms, moments)
         return (gradient is None or _stage_gradient(norms, gradient)) and finite
 
-    @_quietly
+    @quietly
     def fold(self, theta: Buffer, norms: Norms, affine: Buffer) -> None:
         scale_at, shift_at = _positions(norms)
         mean, variance = _in_use(norms)
@@ -165,7 +165,7 @@ class NumpyKernels:
         affine.host[scale_at] = scale
         affine.host[shift_at] = theta.host[shift_at] - mean * scale
 
-    @_quietly
+    @quietly
     def drift(
         self,
         moments: Buffer,
@@ -177,7 +177,7 @@ class NumpyKernels:
         rule: DriftRule,
     ) -> None:
         x = weights.host * (moments.host[: origin.size] - origin.host)
-        length = _dot(x, x)
+        length = dot(x, x)
         x /= max(length / rule.largest, 1) ** 0.5
         next_history.copy_from(history)
         last, fast, middling, slow = next_history.host.reshape(4, -1)
@@ -186,10 +186,10 @@ class NumpyKernels:
         fast += rule.fast_rate * (x - fast)
         middling += rule.middling_rate * surprise
         slow += rule.slow_rate * (x - slow)
-        distances = (_dot(each, each) for each in (x, step, surprise, middling, fast - slow))
+        distances = (dot(each, each) for each in (x, step, surprise, middling, fast - slow))
         report.host[:] = length < LARGEST, *distances
 
-    @_quietly
+    @quietly
     def update(
         self,
         theta: Buffer,
@@ -247,7 +247,7 @@ class NumpyKernels:
     ) -> None:
         direction = gradient.host[:adapted]
         perturbed.copy_from(theta)
-        perturbed.host[:adapted] += radius / (_dot(direction, direction) ** 0.5 + TINY) * direction
+        perturbed.host[:adapted] += radius / (dot(direction, direction) ** 0.5 + TINY) * direction
 
     def blend(
         self, average: Buffer, values: Buffer, rate: float, scale: float, square: bool

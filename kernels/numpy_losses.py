@@ -16,15 +16,15 @@ from .losses import (
     RunningMean,
     Table,
 )
-from .numpy_backend import _dot, _finite, _log_softmax, _quietly
+from .numpy_backend import dot, is_finite, log_softmax, quietly
 
 
 def _through_softmax(p: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    return p * (gradient - _dot(p, gradient))
+    return p * (gradient - dot(p, gradient))
 
 
 def _inverse_length(vector: np.ndarray) -> float:
-    length = _dot(vector, vector) ** 0.5
+    length = dot(vector, vector) ** 0.5
     return 0.0 if length < SHORTEST else 1 / length
 
 
@@ -37,7 +37,7 @@ def _rows(table: Table) -> tuple[np.ndarray, np.ndarray]:
 class NumpyLosses:
     # Products with a table use einsum: BLAS would wake a pool that competes with ONNX Runtime's.
 
-    @_quietly
+    @quietly
     def appraise(
         self,
         logits: Buffer,
@@ -50,16 +50,16 @@ class NumpyLosses:
         z = logits.host
         next_history.copy_from(history)
         average, window_mean, prior = next_history.host.reshape(3, -1)
-        p = np.exp(_log_softmax(z))
+        p = np.exp(log_softmax(z))
         window_mean += window_rate * (p - window_mean)
         prior += prior_rate * (p - prior)
         smoothing = max(prior_rate, 1 / z.size) / prior.max()
         answer = (z - z.mean()) * (prior + smoothing) / (1 / z.size + smoothing)
-        report.host[0] = 1 - _dot(p, average) / (_dot(p, p) * _dot(average, average)) ** 0.5
-        report.host[1:] = np.concatenate([answer, np.exp(_log_softmax(answer))])
+        report.host[0] = 1 - dot(p, average) / (dot(p, p) * dot(average, average)) ** 0.5
+        report.host[1:] = np.concatenate([answer, np.exp(log_softmax(answer))])
         return Appraisal.parse(report.read())
 
-    @_quietly
+    @quietly
     def likelihood_ratio(
         self,
         logits: Buffer,
@@ -69,23 +69,23 @@ class NumpyLosses:
         view_gradient: Buffer,
         report: Buffer,
     ) -> None:
-        log_p = _log_softmax(logits.host)
+        log_p = log_softmax(logits.host)
         p = np.exp(log_p)
         clipped = np.minimum(p, LIKELIHOOD_CLIP)
         odds = clipped / (1 - clipped) + LIKELIHOOD_FLOOR
-        loss = -_dot(clipped, np.log(odds))
+        loss = -dot(clipped, np.log(odds))
         slope = -(np.log(odds) + clipped / (odds * (1 - clipped) ** 2))
         gradient = _through_softmax(p, np.where(p > LIKELIHOOD_CLIP, 0, slope))
         if view_logits:
-            log_q = _log_softmax(view_logits.host)
+            log_q = log_softmax(view_logits.host)
             q = np.exp(log_q)
-            loss -= 0.5 * (_dot(p, log_q) + _dot(q, log_p))
+            loss -= 0.5 * (dot(p, log_q) + dot(q, log_p))
             gradient += 0.5 * (p - q - _through_softmax(p, log_q))
             view_gradient.write(0.5 * weight * (q - p - _through_softmax(q, log_p)))
         logits_gradient.write(weight * gradient)
         report.host[0] = weight * loss
 
-    @_quietly
+    @quietly
     def cross_entropy(
         self,
         logits: Buffer,
@@ -95,7 +95,7 @@ class NumpyLosses:
         logits_gradient: Buffer,
         report: Buffer,
     ) -> None:
-        log_p = _log_softmax(logits.host)
+        log_p = log_softmax(logits.host)
         p = np.exp(log_p)
         loss, gradient = -weight * log_p[label], weight * p
         gradient[label] -= weight
@@ -103,12 +103,12 @@ class NumpyLosses:
             mean = diversity.mean.host + diversity.rate * (p - diversity.mean.host)
             diversity.next_mean.write(mean)
             floored = mean + DIVERSITY_FLOOR
-            loss += _dot(mean, np.log(floored))
+            loss += dot(mean, np.log(floored))
             gradient += _through_softmax(p, np.log(floored) + mean / floored)
         logits_gradient.write(gradient)
         report.host[0] = loss
 
-    @_quietly
+    @quietly
     def vote(self, feature: Buffer, logits: Buffer, bank: Table, report: Buffer) -> int:
         if not bank.used:
             return int(logits.host.argmax())
@@ -117,7 +117,7 @@ class NumpyLosses:
         nearest = np.argsort(-similarities, kind="stable")[:NEIGHBOURS]
         return int(probabilities[nearest].sum(axis=0).argmax())
 
-    @_quietly
+    @quietly
     def contrast(
         self,
         feature: Buffer,
@@ -131,19 +131,19 @@ class NumpyLosses:
         shrink = _inverse_length(feature.host)
         query, own = shrink * feature.host, _inverse_length(key.host) * key.host
         # A cosine is at most 1, so taking that off is enough to keep exp in range.
-        positive = np.exp((_dot(query, own) - 1) / TEMPERATURE)
+        positive = np.exp((dot(query, own) - 1) / TEMPERATURE)
         negatives = np.exp((np.einsum("rd,d->r", keys, query) - 1) / TEMPERATURE)
         negatives[labels[:, 0] == label] = 0
         total = positive + negatives.sum()
         pull = (np.einsum("r,rd->d", negatives, keys) - negatives.sum() * own) / total
-        feature_gradient.write(shrink / TEMPERATURE * (pull - query * _dot(query, pull)))
+        feature_gradient.write(shrink / TEMPERATURE * (pull - query * dot(query, pull)))
         report.host[0] = np.log(total / positive)
 
-    @_quietly
+    @quietly
     def remember(self, feature: Buffer, value: Buffer | int, table: Table, row: int) -> None:
         keys, values = _rows(table._replace(used=row + 1))
-        keys[row] = _inverse_length(feature.host) * feature.host if _finite(feature.host) else 0
+        keys[row] = _inverse_length(feature.host) * feature.host if is_finite(feature.host) else 0
         if isinstance(value, Buffer):
-            values[row] = np.exp(_log_softmax(value.host)) if _finite(value.host) else 0
+            values[row] = np.exp(log_softmax(value.host)) if is_finite(value.host) else 0
         else:
             values[row] = value

@@ -71,7 +71,7 @@ class TritonKernels:
         rule: ScoreRule,
     ) -> Score:
         buffers = logits, reference_logits, history, next_history, logits_gradient, report
-        arguments = *_addresses(*buffers), logits.size, *vars(rule).values()
+        arguments = *addresses_of(*buffers), logits.size, *vars(rule).values()
         self.launch("score", whole(logits.size), 1, *arguments)
         return Score.parse(report.read())
 
@@ -80,7 +80,7 @@ class TritonKernels:
         if moments:
             new, rate, result, streamed, _ = moments
             of_moments = True, new.address, rate, result.address, streamed
-        of_gradient = (True, *_addresses(*gradient)) if gradient else (False, NULL, NULL, NULL)
+        of_gradient = (True, *addresses_of(*gradient)) if gradient else (False, NULL, NULL, NULL)
         arguments = *_norms(norms), *of_moments, *of_gradient, self._staged.address
         grid = blocks(norms.channels.epsilon.size)
         with self._staging:
@@ -106,7 +106,7 @@ class TritonKernels:
         report: Buffer,
         rule: DriftRule,
     ) -> None:
-        addresses = _addresses(moments, origin, weights, history, next_history, report)
+        addresses = addresses_of(moments, origin, weights, history, next_history, report)
         self.launch("drift", WIDE_BLOCK, 1, *addresses, origin.size, *vars(rule).values())
 
     def update(
@@ -126,21 +126,21 @@ class TritonKernels:
             BLOCK,
             blocks(max(norms.channels.epsilon.size, averaged)),
             *_norms(norms),
-            *_addresses(affine, theta, theta0, velocity, gradient_sum),
+            *addresses_of(affine, theta, theta0, velocity, gradient_sum),
             rule.fisher.address if rule.fisher else NULL,
-            *(_addresses(*vars(recovery).values()) if recovery else [NULL] * 5),
+            *(addresses_of(*vars(recovery).values()) if recovery else [NULL] * 5),
             *(rule.fisher is not None, recovery is not None, rule.adapted),
             *(rule.gradient_scale, rule.fisher_weight, rule.track, rule.recovery_weight),
             *(rule.step, rule.lr, rule.momentum, rule.nesterov),
             *(rule.group_scale, rule.fold_rate, rule.fold_scale, rule.keep),
-            *((*_addresses(*average[:2]), average.rate) if average else (NULL, NULL, 0.0)),
+            *((*addresses_of(*average[:2]), average.rate) if average else (NULL, NULL, 0.0)),
             averaged,
         )
 
     def perturb(
         self, theta: Buffer, gradient: Buffer, adapted: int, radius: float, perturbed: Buffer
     ) -> None:
-        arguments = *_addresses(theta, gradient, perturbed), theta.size, adapted, radius
+        arguments = *addresses_of(theta, gradient, perturbed), theta.size, adapted, radius
         self.launch("perturb", WIDE_BLOCK, blocks(theta.size, WIDE_BLOCK), *arguments)
 
     def blend(
@@ -150,11 +150,11 @@ class TritonKernels:
         self.launch("blend", BLOCK, blocks(average.size), *arguments)
 
 
-def _addresses(*buffers: Buffer) -> list[int]:
+def addresses_of(*buffers: Buffer) -> list[int]:
     return [buffer.address for buffer in buffers]
 
 
 def _norms(norms: Norms) -> tuple[float, ...]:
     channels = norms.channels
-    addresses = _addresses(*vars(channels).values(), norms.statistics, norms.stored)
+    addresses = addresses_of(*vars(channels).values(), norms.statistics, norms.stored)
     return *addresses, channels.epsilon.size, norms.share

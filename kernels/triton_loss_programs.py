@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from . import losses, triton_losses
-from .triton_programs import LARGEST, PADDING, Floats, _first_largest, _log_softmax
+from .triton_programs import LARGEST, PADDING, Floats, first_largest, log_softmax
 
 LIKELIHOOD_CLIP = tl.constexpr(losses.LIKELIHOOD_CLIP)
 LIKELIHOOD_FLOOR = tl.constexpr(losses.LIKELIHOOD_FLOOR)
@@ -66,7 +66,7 @@ def appraise(
     at = tl.arange(0, BLOCK)
     inside = at < classes
     z = tl.load(logits + at, inside, 0.0)
-    p = tl.exp(_log_softmax(z, inside))
+    p = tl.exp(log_softmax(z, inside))
     average = tl.load(history + at, inside, 0.0)
     window_mean = tl.load(history + classes + at, inside, 0.0)
     prior = tl.load(history + 2 * classes + at, inside, 0.0)
@@ -80,7 +80,7 @@ def appraise(
     answer = (z - tl.sum(z) * even) * (prior + smoothing) / (even + smoothing)
     tl.store(report, 1 - tl.sum(p * average) / tl.sqrt(tl.sum(p * p) * tl.sum(average * average)))
     tl.store(report + 1 + at, answer, inside)
-    tl.store(report + 1 + classes + at, tl.exp(_log_softmax(answer, inside)), inside)
+    tl.store(report + 1 + classes + at, tl.exp(log_softmax(answer, inside)), inside)
 
 
 @triton.jit
@@ -97,7 +97,7 @@ def likelihood_ratio(
 ) -> None:
     at = tl.arange(0, BLOCK)
     inside = at < classes
-    log_p = _log_softmax(tl.load(logits + at, inside, 0.0), inside)
+    log_p = log_softmax(tl.load(logits + at, inside, 0.0), inside)
     p = tl.exp(log_p)
     clipped = tl.minimum(p, LIKELIHOOD_CLIP)
     odds = clipped / (1 - clipped) + LIKELIHOOD_FLOOR
@@ -105,7 +105,7 @@ def likelihood_ratio(
     slope = -(tl.log(odds) + clipped / (odds * (1 - clipped) * (1 - clipped)))
     gradient = _through_softmax(p, tl.where(p > LIKELIHOOD_CLIP, 0.0, slope))
     if has_view != 0:
-        log_q = _log_softmax(tl.load(view_logits + at, inside, 0.0), inside)
+        log_q = log_softmax(tl.load(view_logits + at, inside, 0.0), inside)
         q = tl.exp(log_q)
         loss -= 0.5 * (tl.sum(p * log_q) + tl.sum(q * log_p))
         gradient += 0.5 * (p - q - _through_softmax(p, log_q))
@@ -130,7 +130,7 @@ def cross_entropy(
 ) -> None:
     at = tl.arange(0, BLOCK)
     inside = at < classes
-    log_p = _log_softmax(tl.load(logits + at, inside, 0.0), inside)
+    log_p = log_softmax(tl.load(logits + at, inside, 0.0), inside)
     p = tl.exp(log_p)
     loss = -weight * tl.sum(tl.where(at == label, log_p, 0.0))
     gradient = weight * (p - (at == label).to(tl.float32))
@@ -191,13 +191,13 @@ def vote(
             near = tl.load(similarities + rows, rows < count, 0.0)
             waiting = (rows < count) & ((near < last) | ((near == last) & (rows > last_row)))
             top = tl.max(tl.where(waiting, near, PADDING))
-            best_row = tl.where(top > best, start + _first_largest(near, waiting, at), best_row)
+            best_row = tl.where(top > best, start + first_largest(near, waiting, at), best_row)
             best = tl.maximum(best, top)
             start += BLOCK
         votes += tl.load(probabilities + best_row * classes + at, inside & (best_row < count), 0.0)
         last = best
         last_row = best_row
-    tl.store(report, tl.minimum(_first_largest(votes, inside, at), classes - 1).to(tl.float32))
+    tl.store(report, tl.minimum(first_largest(votes, inside, at), classes - 1).to(tl.float32))
 
 
 @triton.jit

@@ -6,7 +6,7 @@ from .buffer import Buffer
 from .interface import Kernels
 from .losses import Appraisal, Losses, RunningMean, Table
 from .numpy_losses import NumpyLosses
-from .triton_backend import BLOCK, NULL, Launch, TritonKernels, _addresses, blocks, whole
+from .triton_backend import BLOCK, NULL, Launch, TritonKernels, addresses_of, blocks, whole
 
 TILE_ROWS = 16  # of a table, for one pass of a program
 
@@ -29,7 +29,7 @@ class TritonLosses:
         window_rate: float,
         prior_rate: float,
     ) -> Appraisal:
-        addresses = _addresses(logits, history, next_history, report)
+        addresses = addresses_of(logits, history, next_history, report)
         self._over_classes("appraise", logits.size, *addresses, window_rate, prior_rate)
         return Appraisal.parse(report.read())
 
@@ -43,7 +43,7 @@ class TritonLosses:
         report: Buffer,
     ) -> None:
         buffers = logits, view_logits or logits, logits_gradient, view_gradient, report
-        arguments = *_addresses(*buffers), view_logits is not None, weight
+        arguments = *addresses_of(*buffers), view_logits is not None, weight
         self._over_classes("likelihood_ratio", logits.size, *arguments)
 
     def cross_entropy(
@@ -56,16 +56,16 @@ class TritonLosses:
         report: Buffer,
     ) -> None:
         running = (
-            (True, *_addresses(diversity.mean, diversity.next_mean), diversity.rate)
+            (True, *addresses_of(diversity.mean, diversity.next_mean), diversity.rate)
             if diversity
             else (False, NULL, NULL, 0.0)
         )
-        addresses = _addresses(logits, logits_gradient, report)
+        addresses = addresses_of(logits, logits_gradient, report)
         self._over_classes("cross_entropy", logits.size, *addresses, label, weight, *running)
 
     def vote(self, feature: Buffer, logits: Buffer, bank: Table, report: Buffer) -> int:
         self._compare(feature, bank)
-        addresses = _addresses(logits, bank.values, bank.similarities, report)
+        addresses = addresses_of(logits, bank.values, bank.similarities, report)
         self._over_classes("vote", logits.size, *addresses, bank.used)
         return int(report.read()[0])
 
@@ -80,18 +80,24 @@ class TritonLosses:
     ) -> None:
         self._compare(feature, queue)
         table = queue.keys, queue.values, queue.similarities
-        addresses = _addresses(feature, key, *table, feature_gradient, report)
+        addresses = addresses_of(feature, key, *table, feature_gradient, report)
         grid = blocks(feature.size)
         self._launch("contrast", BLOCK, grid, *addresses, feature.size, queue.used, label)
 
     def remember(self, feature: Buffer, value: Buffer | int, table: Table, row: int) -> None:
         logits, label = (value.address, -1) if isinstance(value, Buffer) else (NULL, value)
-        arguments = *_addresses(feature, table.keys, table.values), logits, feature.size, row, label
+        arguments = (
+            *addresses_of(feature, table.keys, table.values),
+            logits,
+            feature.size,
+            row,
+            label,
+        )
         self._launch("remember", BLOCK, 1, *arguments, table.values.size // table.similarities.size)
 
     def _compare(self, feature: Buffer, table: Table) -> None:
         if table.used:
-            addresses = _addresses(feature, table.keys, table.similarities)
+            addresses = addresses_of(feature, table.keys, table.similarities)
             grid = blocks(table.used, TILE_ROWS)
             self._launch("compare", BLOCK, grid, *addresses, feature.size, table.used)
 

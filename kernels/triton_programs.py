@@ -25,14 +25,14 @@ PADDING = tl.constexpr(-1e30)
 
 
 @triton.jit
-def _log_softmax(logits: tl.tensor, inside: tl.tensor) -> tl.tensor:
+def log_softmax(logits: tl.tensor, inside: tl.tensor) -> tl.tensor:
     padded = tl.where(inside, logits, PADDING)
     shifted = padded - tl.max(padded)
     return shifted - tl.log(tl.sum(tl.exp(shifted)))
 
 
 @triton.jit
-def _first_largest(values: tl.tensor, inside: tl.tensor, at: tl.tensor) -> tl.tensor:
+def first_largest(values: tl.tensor, inside: tl.tensor, at: tl.tensor) -> tl.tensor:
     padded = tl.where(inside, values, PADDING)
     return tl.min(tl.where(padded == tl.max(padded), at, at.shape[0]))
 
@@ -73,13 +73,13 @@ def score(
     centre = tl.load(history + 3 * classes + at, inside, 0.0)
     last_deviation = tl.load(history + 4 * classes + at, inside, 0.0)
 
-    log_p = _log_softmax(z, inside)
+    log_p = log_softmax(z, inside)
     p = tl.exp(log_p)
     entropy = -tl.sum(p * log_p)
     similarity = tl.sum(p * average) / (tl.sqrt(tl.sum(p * p) * tl.sum(average * average)) + TINY)
     reliable = entropy < entropy_limit
     selected = reliable & (similarity < similarity_limit)
-    top = _first_largest(z, inside, at)
+    top = first_largest(z, inside, at)
 
     gradient = -p * (log_p + entropy)
     if weighted != 0:
@@ -91,10 +91,10 @@ def score(
     if selected | (reliable & (average_reliable != 0)):
         window_probabilities += probabilities_rate * (p - window_probabilities)
     window_logits += logits_rate * (z - window_logits)
-    log_mean = _log_softmax(window_logits, inside)
+    log_mean = log_softmax(window_logits, inside)
     concentration = tl.sum(tl.exp(log_mean) * log_mean)
 
-    confidence = tl.exp(tl.max(_log_softmax(reference, inside)))
+    confidence = tl.exp(tl.max(log_softmax(reference, inside)))
     mixed = z
     if mix_reference != 0:
         share = confidence / (confidence + tl.max(p))
@@ -111,14 +111,14 @@ def score(
 
     tl.store(report + 1, reliable.to(tl.float32))
     tl.store(report + 2, selected.to(tl.float32))
-    tl.store(report + 3, (top != _first_largest(reference, inside, at)).to(tl.float32))
+    tl.store(report + 3, (top != first_largest(reference, inside, at)).to(tl.float32))
     tl.store(report + 4, entropy)
     tl.store(report + 5, concentration)
     tl.store(report + 6, tl.max(p))
     tl.store(report + 7, confidence)
     tl.store(report + 8, tl.sum(deviation * last_deviation))
     tl.store(report + SCORE_SCALARS + at, answer, inside)
-    tl.store(report + SCORE_SCALARS + classes + at, tl.exp(_log_softmax(answer, inside)), inside)
+    tl.store(report + SCORE_SCALARS + classes + at, tl.exp(log_softmax(answer, inside)), inside)
 
 
 @triton.jit

@@ -22,6 +22,7 @@ needs_operators = pytest.mark.skipif(
     not (native.LIBRARY.exists() or (native.is_supported() and os.environ.get("CI"))),
     reason="the operators are compiled only on x86-64 Linux, by an install that finds cc",
 )
+NATIVE_OUTPUTS = {"SiteMoments": 2, "SiteGradient": 5, "ResidualSiteGradient": 6}
 ACTIVATIONS = {
     None: lambda x: x,
     "Relu": functional.relu,
@@ -33,7 +34,7 @@ ACTIVATIONS = {
 
 def run_native(op_type, *operands, **attributes):
     feed = {f"in{index}": values for index, values in enumerate(operands)}
-    results = [f"out{index}" for index in range(5 if op_type == "SiteGradient" else 2)]
+    results = [f"out{index}" for index in range(NATIVE_OUTPUTS[op_type])]
     attributes = {name: np.asarray(value).item() for name, value in attributes.items()}
     node = onnx.helper.make_node(op_type, feed, results, domain=native.DOMAIN, **attributes)
     ends = (
@@ -113,6 +114,6 @@ def evaluator(path, block):
 
     operators = [operator(*each) for each in functions.items()]
     operators.append(operator("ConvTranspose", conv_transpose, ""))
-    for name in "SiteMoments", "SiteGradient":
+    for name in NATIVE_OUTPUTS:
         operators.append(operator(name, partial(run_native, name), native.DOMAIN))
     return onnx.reference.ReferenceEvaluator(onnx.load(path), new_ops=operators)

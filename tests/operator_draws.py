@@ -431,15 +431,6 @@ def softmax(d, op):
     return d.op(op, d.tensor(shape), axis=d.maybe(d.axis(len(shape))))
 
 
-@draws("BatchNormalization")
-def batch_normalization(d, op):
-    shape = d.shape(2)
-    neutral = np.zeros(shape[1], np.float32), np.ones(shape[1], np.float32)
-    statistics = [d.pick(each + 0.5, *[each] * 7) for each in neutral]
-    inputs = d.operands(shape, shape[1:2], shape[1:2])
-    return d.op(op, *inputs, *statistics, epsilon=d.pick(0.3, *[0.0] * 7))
-
-
 @draws("LayerNormalization")
 def layer_normalization(d, op):
     shape = d.ints(2, 4, d.ints(1, 3))

@@ -2,7 +2,7 @@
 
 `forward.8` is the forward graph with its channels in blocks of 8, as ONNX Runtime's convolutions
 hold them with AVX2. With AVX-512 a block has 16, and a set with blocks of 1 runs on any CPU.
-`backward.8.fused` also needs the operators of `kernels.native`.
+`backward.8.fused.2` also needs the operators of `kernels.native`.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from edge_tta.kernels import Buffer, native
 log = logging.getLogger("edge_tta")
 
 BLOCKS = 16, 8, 1
+FUSED = 2  # counts additions to the native operators, so that older releases pass such sets by
 WEIGHTS_KEY = "edge_tta/weights"  # in a graph's metadata: a `Stored` for each weight input
 TRIAL_TOLERANCE = 1e-3
 CACHE_LINE = 64
@@ -58,10 +59,10 @@ class Stored(NamedTuple):
 
 class GraphSet(NamedTuple):
     block: int
-    fused: bool = False
+    fused: int = 0  # the count of `FUSED` that it was written for
 
     def name(self, graph: str) -> str:
-        return f"{graph}.{self.block}{'.fused' * self.fused}"
+        return f"{graph}.{self.block}{('', '.fused', '.fused.2')[self.fused]}"
 
     def prepare(self, options: onnxruntime.SessionOptions) -> None:
         if self.fused:
@@ -75,11 +76,11 @@ def round_up(count: int, block: int) -> int:
 def usable_sets(graphs: Mapping[str, Graph], path_of: Callable[[str], Path]) -> list[GraphSet]:
     """Those of the best block that works here, the fastest first."""
     for block in BLOCKS:
-        kinds = GraphSet(block, fused=True), GraphSet(block)
+        kinds = [GraphSet(block, fused) for fused in range(FUSED, -1, -1)]
         present = [kind for kind in kinds if all(kind.name(name) in graphs for name in GRAPHS)]
         trial = graphs.get(GraphSet(block).name("trial"))
-        if present and (trial is None or _passes(path_of(trial.file))):
-            return [kind for kind in present if not kind.fused or _has_operators()]
+        if present and (trial is None or trial_passes(path_of(trial.file))):
+            return [kind for kind in present if not kind.fused or has_operators()]
     return []
 
 
@@ -113,7 +114,7 @@ def aligned(sizes: Iterable[tuple[int, str]]) -> list[Buffer]:
     return [Buffer(block[span].view(dtype)) for span, dtype in spans]
 
 
-def _passes(trial: Path) -> bool:
+def trial_passes(trial: Path) -> bool:
     """The blocked operators are ONNX Runtime's private ones, so nothing is assumed of them.
 
     The trial is a small network in both forms, and gives their relative difference.
@@ -133,7 +134,7 @@ def _passes(trial: Path) -> bool:
 
 
 @functools.cache  # so that it warns once
-def _has_operators() -> bool:
+def has_operators() -> bool:
     if not native.is_supported():
         return False
     try:

@@ -10,17 +10,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from ..cpu.share_matrices import FEWEST_SHARED_BYTES, matrix_bytes
-from ..graph.builder import constant_of, descendants, has_body, shape_of
+from ..graph.nodes import constant_of, descendants, has_body, operator_name, shape_of
 from ..graph.quantisation import is_quantised
+from ..sites.site_nodes import SITE
 
 ELEMENTWISE = (
-    *("BatchNormalization", "Relu", "Clip", "HardSigmoid", "Sigmoid", "Erf"),
+    *(SITE, "Relu", "Clip", "HardSigmoid", "Sigmoid", "Erf"),
     *("Add", "Sub", "Mul", "Div", "Reshape"),
 )
 MOST_STEPS = 2
@@ -36,6 +36,9 @@ class Plan:
     shared: float = USUAL_SHARE  # of the matrices, of which a CPU then holds one copy
 
 
+Choose = Callable[[Iterator[Plan]], Plan]
+
+
 @dataclass(frozen=True)
 class _Segment:
     inside: frozenset[ir.Value]
@@ -43,7 +46,7 @@ class _Segment:
     nbytes: int  # of what the backward graph reads from inside it
 
 
-def list_plans(forward: ir.Graph, needed: Sequence[ir.Value]) -> Iterator[Plan]:
+def list_plans(forward: ir.Graph, needed: Sequence[ir.Value], can_share: bool) -> Iterator[Plan]:
     """From the fastest to the leanest. Each needs less memory than the one before."""
     planner = _Planner(forward, needed)
     last = planner.plan([])
@@ -51,7 +54,7 @@ def list_plans(forward: ir.Graph, needed: Sequence[ir.Value]) -> Iterator[Plan]:
     if is_quantised(forward):
         return
     share = USUAL_SHARE
-    if USUAL_SHARE * matrix_bytes(forward) >= FEWEST_SHARED_BYTES:
+    if can_share:
         for share in LARGER_SHARES:
             yield replace(last, shared=share)
     for plan in sorted(planner.candidates(), key=lambda plan: (plan.work, plan.nbytes)):
@@ -106,7 +109,7 @@ class _Planner:
     def _steps_from_saved(self, node: ir.Node) -> list[ir.Value]:
         """The values on the way from one saved activation to the node's output, or none."""
         steps: list[ir.Value] = []
-        while node.op_type in ELEMENTWISE and len(steps) <= 2 * MOST_STEPS:
+        while operator_name(node) in ELEMENTWISE and len(steps) <= 2 * MOST_STEPS:
             steps.append(node.outputs[0])
             source, *others = self._activations.intersection(node.inputs)
             if others or _nbytes([source]) != _nbytes(steps[:1]):
@@ -149,7 +152,7 @@ class _Planner:
 
 
 def _can_repeat(node: ir.Node) -> bool:
-    return not (node.domain or has_body(node))
+    return operator_name(node) == SITE or not (node.domain or has_body(node))
 
 
 def _nbytes(values: Iterable[ir.Value]) -> int:

@@ -1,6 +1,6 @@
 """In the backward graph, do in one pass over a tensor what took two or three.
 
-BatchNormalization with neutral statistics multiplies and adds at once, for each channel.
+A Site node multiplies and adds at once, for each channel.
 
 1. A recomputed site that is then multiplied by a number and added to another, as in HardSwish's
    slope, takes both into its scale and shift.
@@ -9,33 +9,36 @@ BatchNormalization with neutral statistics multiplies and adds at once, for each
 
 from __future__ import annotations
 
-import numpy as np
+import itertools
+
 import onnx_ir as ir
 
-from ..graph.builder import Builder, constant_of, made_by, only_user, operand
+from ..graph.builder import Builder, shaped
+from ..graph.nodes import made_by, only_user, operand, operands_of, shape_of
+from ..graph.rewrite import rewrite_nodes
+from ..sites.site_nodes import SITE
 
 
 def merge_steps(backward: ir.Graph) -> None:
-    builder = Builder(backward, "merged")
-    for product in list(backward):
-        total = only_user(product.outputs[0], "Add") if product.op_type == "Mul" else None
-        if total is None or total.inputs[0] is total.inputs[1]:
-            continue
-        x, factor = operand(product, 0), operand(product, 1)
-        term = operand(total, int(total.inputs[0] is product.outputs[0]))
-        merged = _into_site(builder, x, factor, term) or _gated(builder, x, factor, term)
-        if merged:
-            merged.shape, merged.type = total.outputs[0].shape, total.outputs[0].type
-            total.outputs[0].replace_all_uses_with(merged)
+    rewrite_nodes(backward, "merged", {"Add": _merged})
+
+
+def _merged(b: Builder, total: ir.Node) -> list[ir.Value]:
+    for value, term in itertools.permutations(operands_of(total)):
+        if (product := made_by(value, "Mul")) and only_user(value, "Add") and term is not value:
+            x, factor = operands_of(product)
+            if merged := _into_site(b, x, factor, term) or _gated(b, x, factor, term):
+                return [merged]
+    return []
 
 
 def _into_site(b: Builder, x: ir.Value, factor: ir.Value, term: ir.Value) -> ir.Value | None:
-    site = made_by(x, "BatchNormalization")
-    if site is None or not all(_is_number(each) for each in (factor, term)):
+    site = made_by(x, SITE)
+    if site is None or not all(each.const_value and each.shape == () for each in (factor, term)):
         return None
-    source, scale, shift, *statistics = site.inputs
+    source, scale, shift = site.inputs
     scale, shift = b.op("Mul", scale, factor), b.op("Add", b.op("Mul", shift, factor), term)
-    return b.op("BatchNormalization", source, scale, shift, *statistics, **site.attributes)
+    return shaped(b.op(SITE, source, scale, shift, **site.attributes), shape_of(source))
 
 
 def _gated(b: Builder, x: ir.Value, gate: ir.Value, term: ir.Value) -> ir.Value | None:
@@ -46,10 +49,4 @@ def _gated(b: Builder, x: ir.Value, gate: ir.Value, term: ir.Value) -> ir.Value 
     if not gate.shape == share.shape == (1, channels, 1, 1):
         return None
     scale, shift = (b.reshape(each, [channels]) for each in (gate, share))
-    neutral = np.zeros(channels, np.float32), np.ones(channels, np.float32)
-    return b.op("BatchNormalization", x, scale, shift, *neutral, epsilon=0.0)
-
-
-def _is_number(value: ir.Value) -> bool:
-    constant = constant_of(value)
-    return constant is not None and constant.ndim == 0
+    return b.op(SITE, x, scale, shift, shape=[1, channels, 1, 1])

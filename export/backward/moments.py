@@ -12,9 +12,10 @@ from collections.abc import Container, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import Builder, empty_graph, shape_of
-from ..graph.sums import sum_of_products, summed
+from ..graph.builder import Builder, empty_graph, shaped
+from ..graph.nodes import shape_of
 from ..sites.find_sites import FoundSite
+from ..sites.site_nodes import SITE_MOMENTS
 
 
 def build_moments(
@@ -52,12 +53,5 @@ def build_moments(
 
 def _sums(b: Builder, x: ir.Value, site: FoundSite) -> list[ir.Value]:
     """Of each channel's values, and of their squares."""
-    shape, channels = shape_of(site.input), site.scale.size
-    padded = (1,) * (len(shape) - site.scale.ndim) + site.scale.shape
-    axes = [axis for axis, size in enumerate(padded) if size == 1]
-    if not axes:
-        x, shape, axes = b.reshape(x, [1, channels]), (1, channels), [0]
-    return [
-        summed(b, x, shape, axes, [channels]),
-        sum_of_products(b, x, x, shape, axes, [channels]),
-    ]
+    sums = b.node(SITE_MOMENTS, x, outputs=2, shape=site.shape)
+    return [shaped(each, [site.scale.size]) for each in sums]

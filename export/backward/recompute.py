@@ -19,11 +19,12 @@ from collections.abc import Container, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..gradients.windows import Window
-from ..graph.builder import Builder, attribute, constant_of, made_by, shape_of, shaped
+from ..graph.builder import Builder, shaped
+from ..graph.nodes import attribute, constant_of, made_by, shape_of
 from ..graph.quantisation import IntegerConv
 from ..sites.find_sites import FoundSite
 from ..sites.integer_convolutions import SMALLEST_SCALE, IntegerSite
+from .rules.windows import Window
 
 
 class Recomputation:
@@ -55,7 +56,8 @@ class Recomputation:
         reader.inputs[:] = [value for value in reader.inputs if value.name not in names]
         loader = _Loader(reader, self)
         for value in reversed(saved):  # earliest first, which keeps the recursion shallow
-            inputs[value.name].replace_all_uses_with(loader.load(value))
+            loaded = shaped(loader.load(value), shape_of(value), value.dtype)
+            inputs[value.name].replace_all_uses_with(loaded)
         return loader.saved
 
     def channels_last(self, integers: ir.Value) -> ir.Value:
@@ -99,15 +101,14 @@ class _Loader(Builder):
     def _repeat(self, node: ir.Node) -> Sequence[ir.Value]:
         if node not in self._repeated:
             operands = [each and self.load(each) for each in node.inputs]
-            self._repeated[node] = self.node(
-                node.op_type, *operands, outputs=len(node.outputs), **node.attributes
-            )
+            self._repeated[node] = self.repeat(node, operands)
         return self._repeated[node]
 
     def _recover(self, site: IntegerSite) -> ir.Value:
         integers = self.load(site.conv.quantiser.outputs[0])
         real = self.op("DequantizeLinear", integers, *site.conv.output_grid.operands)
-        scale, shift, zeros, ones = (self.load(value) for value in site.affine.inputs[1:] if value)
+        scale, shift = (self.load(value) for value in site.affine.inputs[1:] if value)
+        zeros, ones = (np.full(shape_of(scale), number, np.float32) for number in (0, 1))
         inverse = self.op("Reciprocal", self.op("Max", scale, SMALLEST_SCALE))
         return self.op("BatchNormalization", real, inverse, zeros, shift, ones, epsilon=0.0)
 

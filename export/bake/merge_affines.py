@@ -10,14 +10,13 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
+from ..graph.builder import Builder, replace
+from ..graph.nodes import (
     attribute,
     constant_of,
     only_user,
     operand,
     optional_constant,
-    replace,
     split_operands,
 )
 from ..graph.tidy import tidy

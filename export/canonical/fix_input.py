@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
 
-from ..graph.builder import attribute, constant_of, data_inputs, made_by
+from ..graph.nodes import attribute, constant_of, data_inputs, made_by
 from ..graph.quantisation import Grid
 
 MAX_BATCH = 128  # export holds every activation of one run on the whole batch

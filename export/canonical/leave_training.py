@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import logging
 
-import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import Builder, attribute, constant_of, descendants, made_by, operand, replace
+from ..graph.builder import Builder, succeed
+from ..graph.nodes import attribute, descendants, is_all, made_by, operand
 from ..graph.tidy import tidy
 
 log = logging.getLogger("edge_tta")
@@ -25,7 +25,7 @@ def leave_training(graph: ir.Graph) -> bool:
     for node in list(graph):
         if node.op_type == "Dropout" and node.inputs[2:] and node.inputs[2] is not None:
             changed |= not _is_all(operand(node, 2), 0)
-            _keep_name(node.outputs[0], builder.op("Identity", operand(node, 0)))
+            succeed(node.outputs[0], builder.op("Identity", operand(node, 0)))
         elif node.op_type == "BatchNormalization" and attribute(node, "training_mode", 0):
             mean, variance = operand(node, 3), operand(node, 4)
             if mean in varying or (_is_all(mean, 0) and _is_all(variance, 1)):
@@ -34,7 +34,7 @@ def leave_training(graph: ir.Graph) -> bool:
             else:
                 op_type, inputs, changed = node.op_type, node.inputs, True
             epsilon = attribute(node, "epsilon", 1e-5)
-            _keep_name(node.outputs[0], builder.op(op_type, *inputs, epsilon=epsilon))
+            succeed(node.outputs[0], builder.op(op_type, *inputs, epsilon=epsilon))
     tidy(graph)
     if changed:
         log.warning(
@@ -51,14 +51,7 @@ def leave_training(graph: ir.Graph) -> bool:
     return changed
 
 
-def _keep_name(old: ir.Value, new: ir.Value) -> None:
-    """It may be the output that the user names."""
-    new.name, old.name = old.name, new.name
-    replace(old, new)
-
-
 def _is_all(value: ir.Value, number: int) -> bool:
     while node := made_by(value, "Identity", "Cast", "CastLike", "Expand"):
         value = operand(node, 0)
-    values = constant_of(value)
-    return values is not None and bool(np.all(values == number))
+    return is_all(value, number)

@@ -11,8 +11,9 @@ import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
 
-from ..graph.builder import Builder, constant_of, descendants, shape_of
+from ..graph.builder import Builder
 from ..graph.fold_constants import fold_constants
+from ..graph.nodes import constant_of, descendants, shape_of
 from .fix_input import fix_input
 
 _JOINS = ("Concat", "Add", "Sub", "Mul", "Div", "Where", "MatMul")

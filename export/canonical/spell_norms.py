@@ -8,17 +8,16 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
+from ..graph.builder import Builder, replace
+from ..graph.nodes import (
     attribute,
     constant_of,
+    is_all,
     made_by,
     only_user,
     operand,
-    replace,
     shape_of,
     split_operands,
 )
@@ -47,21 +46,19 @@ def is_deviation(value: ir.Value | None) -> bool:
         varying, constant = split_operands(node)
         if node.op_type == "Add":
             return constant is not None and computed_by(varying, "Sqrt") is not None
-        return (node.op_type == "Sqrt" or _is(constant, 0.5)) and bool(computed_by(varying, "Add"))
+        is_root = node.op_type == "Sqrt" or is_all(node.inputs[1], 0.5)
+        return is_root and computed_by(varying, "Add") is not None
     return False
 
 
 def is_inverse_deviation(value: ir.Value | None) -> bool:
     if node := computed_by(value, "Reciprocal", "Div", "Pow"):
-        varying, constant = split_operands(node)
         if node.op_type == "Pow":
-            return _is(constant, -0.5) and computed_by(varying, "Add") is not None
-        return is_deviation(node.inputs[-1]) and (node.op_type != "Div" or _is(constant, 1))
+            return is_all(node.inputs[1], -0.5) and computed_by(node.inputs[0], "Add") is not None
+        return is_deviation(node.inputs[-1]) and (
+            node.op_type != "Div" or is_all(node.inputs[0], 1)
+        )
     return False
-
-
-def _is(constant: np.ndarray | None, number: float) -> bool:
-    return constant is not None and bool((constant == number).all())
 
 
 def _root_mean_square(b: Builder, node: ir.Node) -> ir.Value:
@@ -78,7 +75,7 @@ def _own_statistics(b: Builder, node: ir.Node) -> ir.Value:
     scale, shift, mean, variance = (b.op("Reshape", v, along_channels) for v in node.inputs[1:])
     deviation = b.op("Sqrt", b.op("Add", variance, attribute(node, "epsilon", 1e-5)))
     normalised = b.op("Div", b.op("Sub", x, mean), deviation)
-    neutral = _is(constant_of(node.inputs[1]), 1) and _is(constant_of(node.inputs[2]), 0)
+    neutral = is_all(node.inputs[1], 1) and is_all(node.inputs[2], 0)
     if neutral and only_user(node.outputs[0], "Reshape", "Transpose"):
         return normalised  # the real affine follows
     return b.op("Add", b.op("Mul", normalised, scale), shift)

@@ -10,21 +10,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
-    attributes_of,
-    made_by,
-    only_user,
-    operand,
-    optional_constant,
-    replace,
-)
+from ..graph.builder import Builder, replace
+from ..graph.nodes import attributes_of, clip_bounds, made_by, only_user, operand, optional_constant
 from ..graph.quantisation import Grid, IntegerConv
 from ..graph.tidy import tidy
 
@@ -158,10 +150,5 @@ def _absorb_activation(builder: Builder, quantiser: ir.Node, grid: Grid) -> None
 
 
 def _is_redundant(activation: ir.Node, grid: Grid) -> bool:
-    bounds = [0.0 if activation.op_type == "Relu" else -math.inf, math.inf]
-    for index, value in enumerate(activation.inputs[1:]):
-        if value is not None:
-            bound = optional_constant(activation, index + 1)
-            bounds[index] = math.nan if bound is None else bound.item()
-    lowest, highest = grid.limits
-    return bounds[0] < lowest + grid.scale / 2 and bounds[1] > highest - grid.scale / 2
+    bounds, (lowest, highest), slack = clip_bounds(activation), grid.limits, grid.scale / 2
+    return bounds is not None and bounds[0] < lowest + slack and bounds[1] > highest - slack

@@ -13,15 +13,8 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
-    attribute,
-    attributes_of,
-    constant_of,
-    operand,
-    operator_name,
-    replace,
-)
+from ..graph.builder import Builder, replace
+from ..graph.nodes import attribute, attributes_of, constant_of, operand, operator_name
 from ..graph.tidy import tidy
 
 Inputs = Sequence[ir.Value | None]

@@ -5,15 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
-    attribute,
-    made_by,
-    operand,
-    optional_constant,
-    replace,
-    shape_of,
-)
+from ..graph.builder import Builder, replace
+from ..graph.nodes import attribute, made_by, operand, optional_constant, shape_of
 from ..graph.tidy import tidy
 
 

@@ -7,12 +7,15 @@ Without `fuse_sites`, passes with no use for them, such as SAR's second, pay up 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..graph.builder import Builder, constant_of, operands_of, shape_of, shaped, succeed
+from ..graph.builder import Builder, shaped, succeed
+from ..graph.nodes import constant_of, operands_of, operator_name, shape_of
+from ..graph.sums import last_concat
 from ..graph.tidy import tidy
-from .join_sums import last_concat
+from .fuse_sites import GRADIENT, MOMENTS, RESIDUAL_GRADIENT
 
 
 def add_moments(backward: ir.Graph, moments: ir.Graph) -> None:
@@ -43,10 +46,16 @@ def _copy(source: ir.Graph, b: Builder) -> None:
             copies[value] = b.constant(constant)
     for node in source:
         operands = [value and copies[value] for value in node.inputs]
-        results = b.node(node.op_type, *operands, outputs=len(node.outputs), **node.attributes)
+        results = _measured(node, operands[0]) or b.repeat(node, operands)
         copies.update(zip(node.outputs, results, strict=True))
-    for value, copy in copies.items():
-        copy.shape, copy.type = value.shape, value.type
     for value in source.outputs:
         copies[value].name = value.name
         b.graph.outputs.append(copies[value])
+
+
+def _measured(node: ir.Node, x: ir.Value | None) -> Sequence[ir.Value]:
+    """A fused site's gradient comes with the moments of its input."""
+    for user, index in x.uses() if x and operator_name(node) == MOMENTS else ():
+        if index == 0 and operator_name(user) in (GRADIENT, RESIDUAL_GRADIENT):
+            return user.outputs[:2]
+    return []

@@ -16,25 +16,29 @@ import onnx_ir as ir
 
 from edge_tta.runtime.cpu_graphs import round_up
 
-from ..gradients.windows import REPEATS
-from ..graph.builder import (
+from ..graph.builder import replace, shaped, succeed
+from ..graph.nodes import (
     attribute,
     attributes_of,
     constant_of,
+    is_number,
     made_by,
     operand,
     operands_of,
     operator_name,
     optional_constant,
-    replace,
     shape_of,
-    shaped,
-    succeed,
 )
+from ..graph.rewrite import rewrite_node
+from ..graph.sums import SUM_OF_PRODUCTS
 from ..graph.tidy import tidy
+from ..plain.scale_weights import find_scaled_inputs
+from ..plain.space_out import REPEATS
+from ..plain.spell_out import SPELLINGS
+from ..sites.site_nodes import SITE, is_along_channels
 from . import blocked_strides
 from .blocked import BlockedBuilder, is_known, is_planes, native
-from .fuse_sites import GRADIENT, MOMENTS
+from .fuse_sites import GRADIENT, MOMENTS, RESIDUAL_GRADIENT
 from .weight_inputs import WeightInputs
 
 FEW_WEIGHTS = 8  # scaling weights takes five nodes, so they must be this many times the fewer
@@ -64,28 +68,39 @@ class Blocker(BlockedBuilder):
 
     def __init__(self, graph: ir.Graph, weights: WeightInputs, block: int) -> None:
         super().__init__(graph, weights, block)
-        self._spaced = blocked_strides.find_spaced(graph)
+        self._in_weights = {  # sites whose scale goes into the next convolution's weights
+            site
+            for conv, site in find_scaled_inputs(graph).items()
+            if is_planes(x := site.inputs[0])
+            and FEW_WEIGHTS * shape_of(conv.inputs[1])[0] <= math.prod(shape_of(x)[2:])
+        }
         self._rules: dict[str, Callable[[ir.Node], ir.Value | None]] = {
             **dict.fromkeys(_ELEMENTWISE, self._elementwise),
             **dict.fromkeys(("ReduceSum", "ReduceMean", "GlobalAveragePool"), self._reduction),
             **dict.fromkeys(("MaxPool", "AveragePool"), self._pool),
-            **dict.fromkeys((MOMENTS, GRADIENT), self._fused_site),
-            "BatchNormalization": self._site,
+            **dict.fromkeys((MOMENTS, GRADIENT, RESIDUAL_GRADIENT), self._fused_site),
+            SITE: self._site,
+            SUM_OF_PRODUCTS: self._sum_of_products,
             "Cast": self._step,
             "Concat": self._concat,
             "Conv": self._conv,
             "ConvTranspose": partial(blocked_strides.transposed, self),
             "Expand": self._expand,
-            "MatMul": self._dots,
             "Resize": self._resize,
         }
 
     def rewrite(self) -> None:
         for node in list(self.graph):
-            self.graph.append(node)  # ONNX Runtime's order follows the file's, so that is kept
-            old, rule = node.outputs[0], self._rules.get(operator_name(node))
-            if rule and is_known(old) and (new := rule(node)):
-                succeed(old, new)
+            self._rewrite(node)
+
+    def _rewrite(self, node: ir.Node) -> None:
+        self.graph.append(node)  # ONNX Runtime's order follows the file's, so that is kept
+        old, name = node.outputs[0], operator_name(node)
+        if name in self._rules and is_known(old) and (new := self._rules[name](node)):
+            succeed(old, new)
+        elif name in SPELLINGS and node not in self._in_weights:
+            for part in rewrite_node(self, node, SPELLINGS[name]):
+                self._rewrite(part)
 
     def save_blocked(self, names: set[str | None]) -> dict[str, ir.Value]:
         """Returns the blocked outputs by the names of those that they replace."""
@@ -104,22 +119,14 @@ class Blocker(BlockedBuilder):
                 self.graph.inputs.remove(value)
 
     def _conv(self, node: ir.Node) -> ir.Value | None:
-        if (resize := self._spaced.get(node)) and (
-            new := blocked_strides.spaced(self, node, resize)
-        ):
-            return new
         x, weights, scale = operand(node, 0), operand(node, 1), None
-        if scaling := made_by(weights, "Mul"):  # as `scale_weights` leaves it
-            weights, scale = operand(scaling, 0), operand(scaling, 1)
         bias = node.inputs[2] if node.inputs[2:] else None
         if not (is_planes(x) and weights.const_value and (bias is None or bias.const_value)):
             return None
-        (outputs, inputs, *kernel), block = shape_of(weights), self.block
+        (outputs, inputs, *_), block = shape_of(weights), self.block
         groups = attribute(node, "group", 1)
-        if scale and (groups > 1 or shape_of(scale) != (1, inputs, 1, 1) or kernel != [1, 1]):
-            return None
-        if scale and FEW_WEIGHTS * outputs > math.prod(shape_of(x)[2:]):
-            x, scale = self.unblocked(self.affine(x, scale, None), shape_of(x)), None
+        if scaling := made_by(x, SITE):  # one of `_in_weights`, as no other is left
+            x, scale = operands_of(scaling)
         if groups > 1 and (inputs, outputs) == (1, groups):
             x, groups, blocks = self.blocked(x), round_up(groups, block), (block, 1)
         elif groups == 1 and inputs < block and not (scale or native(x)):
@@ -143,28 +150,24 @@ class Blocker(BlockedBuilder):
         return self.reshape(self.op("Mul", rows, self.op("Reshape", factors, [-1])), shape)
 
     def _site(self, node: ir.Node) -> ir.Value | None:
-        x, scale, shift = (operand(node, index) for index in range(3))
-        neutral = np.all(optional_constant(node, 3) == 0) and np.all(
-            optional_constant(node, 4) == 1
-        )
-        if not (native(x) and neutral and attribute(node, "epsilon") == 0):
+        x, scale, *shift = operands_of(node)
+        if not (native(x) and is_along_channels(node)) or node in self._in_weights:
             return None
-        is_zero = np.all(constant_of(shift) == 0)
-        return self.result(node, self.affine(x, scale, None if is_zero else shift))
+        return self.result(node, self.affine(x, scale, *shift))
 
     def _fused_site(self, node: ir.Node) -> None:
         """These have no other form, so they change in place."""
         node.attributes.add(ir.AttrInt64("block", self.block))
-        for index in range(len(node.inputs[:2])):
-            node.replace_input_with(index, self.blocked(operand(node, index)))
-        if operator_name(node) == GRADIENT:
-            dx = node.outputs[-1]
-            replace(dx, self.unblocked(dx, shape_of(dx)))
-            shaped(dx, shape_of(node.inputs[0]))
+        for index, value in enumerate(operands_of(node)):
+            if is_planes(value):
+                node.replace_input_with(index, self.blocked(value))
+        for planes in node.outputs[4:]:
+            replace(planes, self.unblocked(planes, shape_of(planes)))
+            shaped(planes, shape_of(node.inputs[0]))
 
     def _elementwise(self, node: ir.Node) -> ir.Value | None:
         shape = shape_of(node.outputs[0])
-        varying = [value for value in node.inputs if value and not _is_number(value)]
+        varying = [value for value in node.inputs if value and not is_number(value)]
         if not all(map(is_known, varying)):
             return None
         whole = [value for value in varying if shape_of(value) == shape]
@@ -178,7 +181,7 @@ class Blocker(BlockedBuilder):
         factor = next(value for value in varying if value not in whole)
         extent = (1, 1, 1, 1, *shape_of(factor))[-4:]
         if extent == (1, shape[1], 1, 1):
-            return self.result(node, self.affine(whole[0], factor, None))
+            return self.result(node, self.affine(whole[0], factor))
         if extent != (1, 1, *shape[2:]):
             return None
         x, area = self.blocked(whole[0]), math.prod(shape[2:])
@@ -190,7 +193,7 @@ class Blocker(BlockedBuilder):
     def _step(self, node: ir.Node) -> ir.Value | None:
         """A mask as one steep ramp, which a convolution can take in as its activation."""
         test = made_by(node.inputs[0], "Greater", "Less")
-        if not (test and (x := native(test.inputs[0])) and _is_number(operand(test, 1))):
+        if not (test and (x := native(test.inputs[0])) and is_number(operand(test, 1))):
             return None
         slope, bound = STEEP if test.op_type == "Greater" else -STEEP, optional_constant(test, 1)
         if bound is None or abs(bound.item()) > STEEP:
@@ -199,40 +202,25 @@ class Blocker(BlockedBuilder):
 
     def _reduction(self, node: ir.Node) -> ir.Value | None:
         x, axes = operand(node, 0), optional_constant(node, 1)
-        over_area = axes is not None and {axis % 4 for axis in axes.tolist()} - {0} == {2, 3}
+        over_area = axes is not None and _is_area(axes.tolist())
         if not ((blocked := native(x)) and (over_area or node.op_type == "GlobalAveragePool")):
             return None
+        means = shaped(self.kernel("GlobalAveragePool", blocked), (*shape_of(blocked)[:2], 1, 1))
         if node.op_type != "ReduceSum":
-            return self._sums(node, self._means(blocked), x)
-        product = made_by(blocked, "Mul")
-        if product and len(x.uses()) == 1 and all(map(is_planes, product.inputs)):
-            return self._sums(node, self._dot(operand(product, 0), operand(product, 1)), x)
-        area = float(math.prod(shape_of(x)[2:]))
-        return self._sums(node, self.op("Mul", self._means(blocked), area), x)
+            return self._sums(node, means, x)
+        return self._sums(node, self.op("Mul", means, float(math.prod(shape_of(x)[2:]))), x)
 
-    def _means(self, x: ir.Value) -> ir.Value:
-        return shaped(self.kernel("GlobalAveragePool", x), (*shape_of(x)[:2], 1, 1))
-
-    def _dots(self, node: ir.Node) -> ir.Value | None:
-        """The long sums of `sum_of_products`."""
-        columns = made_by(node.inputs[1], "Transpose")
-        rows = made_by(node.inputs[0], "Reshape"), columns and made_by(columns.inputs[0], "Reshape")
-        if not (columns and rows[0] and rows[1]):
-            return None
-        x, y = operand(rows[0], 0), operand(rows[1], 0)
-        if not (native(x) or native(y)) or x.shape != y.shape:
-            return None
-        _, channels, *area = shape_of(x)
-        shapes = [each.shape for each in (operand(node, 0), operand(columns, 0), node.outputs[0])]
-        if shapes != [(channels, 1, math.prod(area))] * 2 + [(channels, 1, 1)]:
-            return None
-        return self._sums(node, self._dot(self.blocked(x), self.blocked(y)), x)
-
-    def _dot(self, x: ir.Value, y: ir.Value) -> ir.Value:
+    def _sum_of_products(self, node: ir.Node) -> ir.Value | None:
         """A blocked tensor is laid out just as the weights of a depthwise convolution are."""
-        _, channels, *area = shape_of(x)
-        sums = self.kernel("Conv", x, self.reshape(y, [channels, 1, *area]), group=channels)
-        return shaped(sums, (1, channels, 1, 1))
+        x, y = operands_of(node)
+        if not ((native(x) or native(y)) and x.shape == y.shape):
+            return None
+        if not _is_area(attribute(node, "axes")):
+            return None
+        _, channels, *area = shape_of(self.blocked(x))
+        weights = self.reshape(self.blocked(y), [channels, 1, *area])
+        sums = self.kernel("Conv", self.blocked(x), weights, group=channels)
+        return self._sums(node, shaped(sums, (1, channels, 1, 1)), x)
 
     def _sums(self, node: ir.Node, sums: ir.Value, of: ir.Value) -> ir.Value:
         """With one value to a channel, the two layouts differ only in the padding."""
@@ -279,5 +267,5 @@ class Blocker(BlockedBuilder):
         return self.result(node, self.kernel("Upsample", x, scales=scales.astype(int).tolist()))
 
 
-def _is_number(value: ir.Value) -> bool:
-    return value.const_value is not None and value.const_value.size == 1
+def _is_area(axes: Sequence[int]) -> bool:
+    return {axis % 4 for axis in axes} - {0} == {2, 3}

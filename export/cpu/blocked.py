@@ -14,7 +14,8 @@ import onnx_ir as ir
 
 from edge_tta.runtime.cpu_graphs import round_up
 
-from ..graph.builder import Builder, Operand, made_by, shape_of, shaped
+from ..graph.builder import Builder, Operand, shaped
+from ..graph.nodes import has_shape, made_by, shape_of
 from .weight_inputs import WeightInputs
 
 DOMAIN = "com.microsoft.nchwc"
@@ -24,12 +25,11 @@ CONV, UNBLOCK = f"{DOMAIN}.Conv", f"{DOMAIN}.ReorderOutput"
 class BlockedBuilder(Builder):
     def __init__(self, graph: ir.Graph, weights: WeightInputs, block: int) -> None:
         super().__init__(graph, f"blocked/{graph.name}")
-        graph.opset_imports[DOMAIN] = 1
         self.weights, self.block = weights, block
         self._twins: dict[ir.Value, ir.Value] = {}
         self._columns: dict[ir.Value, ir.Value] = {}
 
-    def affine(self, x: ir.Value, scale: ir.Value, shift: ir.Value | None) -> ir.Value:
+    def affine(self, x: ir.Value, scale: ir.Value, shift: ir.Value | None = None) -> ir.Value:
         x, bias = self.blocked(x), shift and self._padded(shift)
         result = self.kernel("Conv", x, self.column(scale), bias, group=shape_of(x)[1])
         return shaped(result, shape_of(x))
@@ -75,8 +75,7 @@ def native(value: ir.Value | None) -> ir.Value | None:
 
 
 def is_known(value: ir.Value | None) -> bool:
-    is_float = value is not None and value.dtype == ir.DataType.FLOAT
-    return bool(is_float and value and value.shape is not None and value.shape.is_static())
+    return value is not None and value.dtype == ir.DataType.FLOAT and has_shape(value)
 
 
 def is_planes(value: ir.Value | None) -> bool:

@@ -9,28 +9,28 @@ import onnx_ir as ir
 
 from edge_tta.runtime.cpu_graphs import round_up
 
-from ..gradients.windows import REPEATS
-from ..graph.builder import (
-    attribute,
-    attributes_of,
-    made_by,
-    operand,
-    optional_constant,
-    shape_of,
-    shaped,
-)
+from ..graph.nodes import attribute, operand, shape_of
+from ..plain.space_out import spaced_pads
 from .blocked import BlockedBuilder, is_planes
 
 
 def transposed(b: BlockedBuilder, node: ir.Node) -> ir.Value | None:
+    pads, strides = (tuple(attribute(node, name, ())) for name in ("pads", "strides"))
+    plain = pads and strides == (2, 2) and set(attribute(node, "dilations", [1])) == {1}
+    if (
+        not (plain and is_planes(node.inputs[0]) and operand(node, 1).const_value)
+        or node.inputs[2:]
+    ):
+        return None
+    return _dense(b, node) if attribute(node, "group", 1) == 1 else _depthwise(b, node)
+
+
+def _dense(b: BlockedBuilder, node: ir.Node) -> ir.Value | None:
     """A plain convolution for each of the four positions in a 2 x 2 cell, then interleaved."""
     x, weights, shape = operand(node, 0), operand(node, 1), shape_of(node.outputs[0])
-    plain = attribute(node, "group", 1) == 1 and set(attribute(node, "dilations", [1])) == {1}
-    if not (plain and is_planes(x) and weights.const_value and len(node.inputs) == 2):
+    if shape[2] % 2 or shape[3] % 2:
         return None
-    pads, strides = (tuple(attribute(node, name, ())) for name in ("pads", "strides"))
-    if strides != (2, 2) or not pads or shape[2] % 2 or shape[3] % 2:
-        return None
+    pads = attribute(node, "pads")
     axes = zip(shape_of(weights)[2:], pads, shape_of(x)[2:], shape[2:], strict=False)
     rows, columns = ([_Phase.of(phase, *axis) for phase in (0, 1)] for axis in axes)
     if any(min(phase.before, phase.after) < 0 for phase in rows + columns):
@@ -52,44 +52,27 @@ def transposed(b: BlockedBuilder, node: ir.Node) -> ir.Value | None:
     return b.result(node, whole)
 
 
-def find_spaced(graph: ir.Graph) -> dict[ir.Node, ir.Node]:
-    """Depthwise convolutions over values that `spread` has spaced out by 2, with their Resize."""
-    found = {}
-    for conv in graph:
-        masking = made_by(conv.inputs[0], "Mul") if conv.op_type == "Conv" else None
-        resize = masking and made_by(masking.inputs[0], "Resize")
-        if masking and resize and is_planes(conv.inputs[0]) and attributes_of(resize) == REPEATS:
-            corners = np.zeros(shape_of(conv.inputs[0])[2:])
-            corners[::2, ::2] = 1
-            scales, mask = np.array(optional_constant(resize, 2)), optional_constant(masking, 1)
-            if scales.tolist() == [1, 1, 2, 2] and np.array_equal(np.array(mask), corners):
-                found[conv] = resize
-    return found
-
-
-def spaced(b: BlockedBuilder, conv: ir.Node, resize: ir.Node) -> ir.Value | None:
+def _depthwise(b: BlockedBuilder, node: ir.Node) -> ir.Value | None:
     """A convolution for the even columns and one for the odd, so half of the zeros are never made.
 
     Splitting the rows too would halve the work again, but joining them costs more than that.
     """
-    x, weights, shape = operand(resize, 0), operand(conv, 1), shape_of(conv.outputs[0])
-    (outputs, inputs, height, width), (_, channels, rows, columns) = shape_of(weights), shape_of(x)
-    plain = {*attribute(conv, "strides", [1]), *attribute(conv, "dilations", [1])} == {1}
-    is_depthwise = (outputs, inputs, attribute(conv, "group")) == (channels, 1, channels)
-    if not (plain and is_depthwise and weights.const_value and len(conv.inputs) == 2):
+    x, weights, shape = operand(node, 0), operand(node, 1), shape_of(node.outputs[0])
+    (_, _, height, width), (_, channels, rows, columns) = shape_of(weights), shape_of(x)
+    if attribute(node, "group") != channels or (spaced := spaced_pads(node)) is None:
         return None
-    top, left, bottom, _ = attribute(conv, "pads")
+    top, left, bottom, _ = spaced
     phases = [_Phase.of(phase, width, width - 1 - left, columns, shape[3]) for phase in (0, 1)]
     if shape[3] % 2 or not all(each.taps and min(each.before, each.after) >= 0 for each in phases):
         return None
     groups = round_up(channels, b.block)
     # A row that is padded to twice its length reads as that row and one of zeros.
-    ones = shaped(b.constant(np.ones((groups, 1, 1, 1), np.float32)), (groups, 1, 1, 1))
+    ones = np.ones((groups, 1, 1, 1), np.float32)
     wide = b.kernel("Conv", b.blocked(x), ones, group=groups, pads=[0, 0, 0, columns])
     tall = b.reshape(wide, [1, groups, 2 * rows, columns])
 
     def half(phase: _Phase) -> ir.Value:
-        taps = tuple(range(height)), tuple(width - 1 - tap for tap in phase.taps)
+        taps = tuple(reversed(range(height))), phase.taps
         as_transposed = 1, channels, height, width  # which is what `taps` are taken from
         kernel = b.weights.fed(weights, shape=as_transposed, blocks=(b.block, 1), taps=taps)
         pads = [top, phase.before, bottom, phase.after]
@@ -98,7 +81,7 @@ def spaced(b: BlockedBuilder, conv: ir.Node, resize: ir.Node) -> ir.Value | None
         )
 
     whole = b.op("Concat", *map(half, phases), axis=1)
-    return b.result(conv, b.reshape(whole, [1, groups, *shape[2:]]))
+    return b.result(node, b.reshape(whole, [1, groups, *shape[2:]]))
 
 
 class _Phase(NamedTuple):

@@ -8,9 +8,13 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..gradients.windows import REPEATS
-from ..graph.builder import Builder, empty_graph, shaped
+from ..graph.builder import Builder, Operand, empty_graph, shaped
+from ..graph.nodes import shape_of
+from ..graph.sums import sum_of_products, summed
 from ..graph.tidy import tidy
+from ..plain.space_out import REPEATS
+from ..plain.spell_out import spell_out
+from ..sites.site_nodes import SITE
 from .block_channels import Blocker
 from .fuse_blocked import fuse_blocked
 from .weight_inputs import WeightInputs
@@ -30,28 +34,25 @@ def build_trial(like: ir.Graph, block: int, hard_swish: bool) -> ir.Graph:
     blocked, plain = b.graph.outputs.pop(), _network(b, image, scale, hard_swish)
     error, size = (b.op("ReduceL2", each) for each in (b.op("Sub", blocked, plain), plain))
     b.output(b.op("Div", error, size), "difference", [1])
+    spell_out(b.graph)
     return b.graph
 
 
 def _network(b: Builder, image: ir.Value, scale: ir.Value, hard_swish: bool) -> ir.Value:
     random = np.random.default_rng(0)
-    zeros, ones = np.zeros(CHANNELS, np.float32), np.ones(CHANNELS, np.float32)
 
-    def op(
-        op_type: str,
-        *operands: ir.Value | np.ndarray | float | None,
-        side: int = SIDE,
-        **settings: object,
-    ) -> ir.Value:
+    def op(op_type: str, *operands: Operand, side: int = SIDE, **settings: object) -> ir.Value:
         return shaped(b.op(op_type, *operands, **settings), [1, CHANNELS, side, side])
 
+    def weights(inputs: int, kernel: int) -> np.ndarray:
+        values = random.standard_normal((CHANNELS, inputs, kernel, kernel), np.float32)
+        return values / np.float32(kernel * inputs**0.5)
+
     def conv(x: ir.Value, inputs: int, kernel: int, group: int = 1) -> ir.Value:
-        weights = random.standard_normal((CHANNELS, inputs, kernel, kernel), np.float32)
-        constant = shaped(b.constant(weights / kernel / inputs**0.5), weights.shape)
-        return op("Conv", x, constant, pads=[kernel // 2] * 4, group=group)
+        return op("Conv", x, weights(inputs, kernel), pads=[kernel // 2] * 4, group=group)
 
     def site(x: ir.Value) -> ir.Value:
-        return op("BatchNormalization", x, scale, scale, zeros, ones, epsilon=0.0)
+        return op(SITE, x, scale, scale, shape=[1, CHANNELS, 1, 1])
 
     first = op("Relu", site(conv(image, 3, 3)))
     x = op("HardSwish" if hard_swish else "HardSigmoid", site(conv(first, 1, 3, CHANNELS)))
@@ -59,10 +60,11 @@ def _network(b: Builder, image: ir.Value, scale: ir.Value, hard_swish: bool) -> 
     x = op("Mul", conv(op("Tanh", x), CHANNELS, 3), op("Cast", b.op("Greater", site(x), 0.0), to=1))
     x = op("MaxPool", x, side=SIDE // 2, kernel_shape=[2, 2], strides=[2, 2])
     x = op("AveragePool", x, side=SIDE // 2, kernel_shape=[3, 3], pads=[1] * 4)
+    window = {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1], "dilations": [1, 1]}
+    spread = op("ConvTranspose", x, weights(1, 3), side=SIDE, group=CHANNELS, **window)
     x = op("Resize", x, None, np.array([1, 1, 2, 2], np.float32), side=SIDE, **REPEATS)
-    corners = np.tile(np.array([[1, 0], [0, 0]], np.float32), (SIDE // 2, SIDE // 2))
-    x = op("Add", x, conv(op("Mul", x, corners), 1, 3, CHANNELS))
+    x = op("Add", x, spread)
     means = op("GlobalAveragePool", x, side=1)
     x = op("Add", x, op("Expand", means, np.array([1, CHANNELS, SIDE, SIDE])))
-    sums = (b.op("ReduceSum", each, [0, 2, 3], keepdims=0) for each in (x, op("Mul", x, first)))
-    return b.op("Add", *(shaped(each, [CHANNELS]) for each in sums))
+    sizes = shape_of(x), [0, 2, 3], [CHANNELS]
+    return b.op("Add", summed(b, x, *sizes), sum_of_products(b, x, first, *sizes))

@@ -4,17 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
-    attribute,
-    made_by,
-    operand,
-    operator_name,
-    optional_constant,
-    shape_of,
-    shaped,
-    succeed,
-)
+from ..graph.builder import Builder, shaped, succeed
+from ..graph.nodes import attribute, clip_bounds, made_by, operand, operator_name, shape_of
 from ..graph.tidy import tidy
 from .blocked import CONV
 
@@ -47,15 +38,12 @@ def _take_sum(b: Builder, add: ir.Node) -> None:
 
 def _take_activation(node: ir.Node) -> None:
     conv, parameters = _open_conv(node.inputs[0]), None
-    if conv is None:
-        return
     if node.op_type == "HardSigmoid":
-        parameters = [attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)]
+        parameters = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
     elif node.op_type == "Clip":
-        bounds = [optional_constant(node, index) for index in (1, 2)]
-        parameters = [bound.item() for bound in bounds if bound is not None]
-        if len(parameters) < 2:
-            return
+        parameters = clip_bounds(node)
+    if conv is None or (node.op_type == "Clip" and parameters is None):
+        return
     conv.attributes.add(ir.AttrString("activation", node.op_type))
     if parameters:
         conv.attributes.add(ir.AttrFloat32s("activation_params", parameters))

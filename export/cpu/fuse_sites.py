@@ -1,157 +1,77 @@
-"""Give each site's mask, scale and four sums to one of the operators in `kernels/native`.
+"""Give a site's mask, scale and four sums to one of the operators in `kernels/native`.
 
 ONNX Runtime's own operators take six to ten passes over the site's activations for that.
+
+1. A site whose input is a saved feature map is fused. Any other is left for `split_sites`.
+2. It takes in the slope of a ReLU, a Clip or a hard-swish that follows it.
+3. Past a residual, it takes in the mask too, and gives the residual's gradient.
 """
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from edge_tta.kernels.native import DOMAIN
+from edge_tta.kernels.network import Activation
 
-from ..graph.builder import (
-    Builder,
-    made_by,
-    operand,
-    operands_of,
-    operator_name,
-    optional_constant,
-    shape_of,
-    shaped,
-    succeed,
-)
-from ..graph.narrow_splits import pieces_of
-from ..graph.tidy import tidy
-from ..sites.feed_affine import AFFINE
+from ..graph.builder import Builder, shaped
+from ..graph.nodes import attribute, made_by, operand, shape_of
+from ..graph.rewrite import rewrite_nodes
+from ..sites.site_nodes import AFFINE, SITE_GRADIENT, SITE_MOMENTS, is_along_channels
 from .blocked import is_planes
-from .join_sums import last_concat
 
-MOMENTS, GRADIENT = f"{DOMAIN}.SiteMoments", f"{DOMAIN}.SiteGradient"
-
-
-class Slope(NamedTuple):
-    """At y it is 0 up to `low`, `beyond` from `high` on, and gain y + bias between."""
-
-    low: float = -math.inf
-    high: float = math.inf
-    gain: float = 0.0
-    bias: float = 1.0
-    beyond: float = 0.0
+MOMENTS, GRADIENT, RESIDUAL_GRADIENT = (
+    f"{DOMAIN}.{name}" for name in ("SiteMoments", "SiteGradient", "ResidualSiteGradient")
+)
+# A slope at y is 0 up to `low`, `beyond` from `high` on, and gain y + bias between.
+LINEAR = {"low": -math.inf, "high": math.inf, "gain": 0.0, "bias": 1.0, "beyond": 0.0}
+HARD_SWISH = {"low": -3.0, "high": 3.0, "gain": 1 / 3, "bias": 0.5, "beyond": 1.0}
 
 
-class _Site(NamedTuple):
-    number: int
-    offset: int  # in the affine
-    node: ir.Node  # in the forward graph
+def fuse_sites(graph: ir.Graph, affine_size: int) -> None:
+    """For a backward or a moments graph. `block_channels` must follow."""
+    affine = Builder(graph, "sites").input(AFFINE, [affine_size])
+    gradient = functools.partial(_gradient, affine)
+    rewrite_nodes(graph, "sites", {SITE_MOMENTS: _moments, SITE_GRADIENT: gradient})
 
 
-def fuse_sites(forward: ir.Graph, backward: ir.Graph, moments: ir.Graph) -> None:
-    """For a backward graph that `add_moments` has been through."""
-    (affine,) = (value for value in forward.inputs if value.name == AFFINE)
-    pieces = list(pieces_of(affine))
-    sites, count = list(_sites(pieces)), len(pieces) // 2
-    for graph in (backward, moments):
-        graph.opset_imports[DOMAIN] = 1
-        b = Builder(graph, f"sites/{graph.name}")
-        inputs = {value.name: value for value in graph.inputs}
-        fed = inputs.get(AFFINE) or b.input(AFFINE, shape_of(affine))
-        # The result is each site's pair of gradients, if any, then all sums, then all squares.
-        results = operands_of(last_concat(graph))
-        gradients, measures = results[: -2 * count], results[-2 * count :]
-        for site in sites:
-            if x := inputs.get(operand(site.node, 0).name):
-                own, pair = measures[site.number :: count], gradients[2 * site.number :][:2]
-                if pair and _reads(pair[0], x):
-                    _fuse_gradient(b, site, x, fed, own + pair)
-                else:
-                    _take_over(b, MOMENTS, [x], own)
-        tidy(graph)
-    _drop_unread(forward, [backward, moments])
+def _moments(b: Builder, node: ir.Node) -> Sequence[ir.Value]:
+    sizes = _sizes(node)
+    return b.node(MOMENTS, node.inputs[0], outputs=2, **sizes) if sizes else []
 
 
-def _sites(pieces: Sequence[ir.Value]) -> Iterator[_Site]:
-    offsets = itertools.accumulate((2 * shape_of(scale)[0] for scale in pieces[::2]), initial=0)
-    for index, (scale, offset) in enumerate(zip(pieces[::2], offsets, strict=False)):
-        node = next(iter(scale.consumers()), None)
-        if node and node.op_type == "BatchNormalization" and is_planes(node.inputs[0]):
-            yield _Site(index, offset, node)
-
-
-def _reads(value: ir.Value, x: ir.Value) -> bool:
-    """Whether this is a `sum_of_products` with x, which at a ResNet's stem it is not."""
-    while node := made_by(value, "Reshape", "Transpose", "ReduceSum", "MatMul"):
-        value = operand(node, int(node.op_type == "MatMul"))
-    product = made_by(value, "Mul")
-    return value is x or bool(product and product.inputs[1] is x)
-
-
-def _fuse_gradient(
-    b: Builder, site: _Site, x: ir.Value, affine: ir.Value, sums: list[ir.Value]
-) -> None:
-    summing = made_by(sums[3], "ReduceSum")
-    assert summing
-    dy = gradient = operand(summing, 0)
-    slope, product = _slope_after(site.node), made_by(gradient, "Mul")
-    if slope and product:  # an activation's rule multiplies the gradient by its slope
-        dy = operand(product, 0)
+def _gradient(affine: ir.Value, b: Builder, node: ir.Node) -> Sequence[ir.Value]:
+    if not (sizes := _sizes(node)):
+        return []
+    x, dy, slope = operand(node, 0), operand(node, 2), _slope(node)
+    name, inputs = GRADIENT, [x, dy, affine]
+    if slope is None or made_by(dy, RESIDUAL_GRADIENT):  # the other branch's site has masked it
+        slope = LINEAR
+    elif any(node.inputs[4:]):
+        name, inputs = RESIDUAL_GRADIENT, [x, operand(node, 3), affine, operand(node, 4)]
     else:
-        slope = Slope()
-    shaped(dy, shape_of(x))
-    settings = slope._asdict() | {"offset": site.offset}
-    node = _take_over(b, GRADIENT, [x, dy, affine], sums, **settings)
-    dx = shaped(node.outputs[-1], shape_of(x))
-
-    scale = operand(site.node, 1).name
-    for user in gradient.consumers():
-        if user.op_type == "BatchNormalization" and operand(user, 1).name == scale:
-            succeed(user.outputs[0], dx)
-        elif user.op_type == "Conv" and (scaling := made_by(user.inputs[1], "Mul")):
-            column = made_by(scaling.inputs[1], "Reshape")  # as `scale_weights` leaves it
-            if column and operand(column, 0).name == scale:
-                user.replace_input_with(0, dx)
-                user.replace_input_with(1, scaling.inputs[0])
+        inputs[1] = operand(node, 3)
+    settings = sizes | slope | {"offset": attribute(node, "offset")}
+    results = b.node(name, *inputs, outputs=len(inputs) + 2, **settings)
+    for index, result in enumerate(results):
+        shaped(result, shape_of(x)[1:2] if index < 4 else shape_of(x))
+    if name == RESIDUAL_GRADIENT:
+        dy.replace_all_uses_with(results[5])
+    return results[4], results[2], results[3]
 
 
-def _take_over(
-    b: Builder, name: str, operands: list[ir.Value], sums: list[ir.Value], **settings: float
-) -> ir.Node:
-    """A node whose first outputs take the place of these sums."""
-    _, channels, height, width = shape_of(operands[0])
-    settings |= {"channels": channels, "height": height, "width": width}
-    results = b.node(name, *operands, outputs=len(sums) + (name == GRADIENT), **settings)
-    node, last = b.graph[-1], sums[-1].producer()
-    assert last
-    b.graph.insert_after(last, node)  # ONNX Runtime's order follows the file's
-    for old, new in zip(sums, results, strict=False):
-        succeed(old, shaped(new, [channels]))
-    return node
+def _sizes(node: ir.Node) -> dict[str, float]:
+    """Empty for a site that the operators can't take."""
+    x = operand(node, 0)
+    fits = x.is_graph_input() and is_planes(x) and is_along_channels(node)
+    return dict(zip(("channels", "height", "width"), shape_of(x)[1:], strict=True)) if fits else {}
 
 
-def _slope_after(site: ir.Node) -> Slope | None:
-    """That of the site's one reader, if it has this form."""
-    activation, *others = site.outputs[0].consumers()
-    if others or operator_name(activation) not in ("Relu", "HardSwish", "Clip"):
-        return None
-    if activation.op_type == "Relu":
-        return Slope(low=0.0)
-    if activation.op_type == "HardSwish":
-        return Slope(-3.0, 3.0, 1 / 3, 0.5, 1.0)
-    low, high = (optional_constant(activation, index) for index in (1, 2))
-    return Slope(
-        -math.inf if low is None else float(low.item()),
-        math.inf if high is None else float(high.item()),
-    )
-
-
-def _drop_unread(forward: ir.Graph, readers: Sequence[ir.Graph]) -> None:
-    """Such as what was saved for the masks alone. The logits and the feature always stay."""
-    before = {value.name for graph in readers for value in graph.inputs}
-    for graph in readers:
-        graph.inputs[:] = [v for v in graph.inputs if v.uses() or str(v.name).endswith("_gradient")]
-    unread = before - {value.name for graph in readers for value in graph.inputs}
-    forward.outputs[2:] = [value for value in forward.outputs[2:] if value.name not in unread]
+def _slope(node: ir.Node) -> dict[str, float] | None:
+    if (activation := attribute(node, "activation")) == Activation.CLIP:
+        return LINEAR | {"low": attribute(node, "p"), "high": attribute(node, "q")}
+    return HARD_SWISH if activation == Activation.HARD_SWISH else None

@@ -10,16 +10,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
-    constant_of,
-    made_by,
-    operand,
-    operands_of,
-    shape_of,
-    shaped,
-    succeed,
-)
+from ..graph.builder import Builder, shaped, succeed
+from ..graph.nodes import constant_of, made_by, operand, operands_of, shape_of
+from ..graph.sums import last_concat
 from ..graph.tidy import tidy
 from .blocked import CONV, DOMAIN
 
@@ -47,10 +40,6 @@ def join_sums(graph: ir.Graph) -> None:
     # The pieces take the vectors' order in the file, which `sum_promptly` explains.
     graph.extend(node for index in order if (node := pieces[index].producer()))
     graph.sort()
-
-
-def last_concat(graph: ir.Graph) -> ir.Node:
-    return next(node for node in reversed(graph) if node.op_type == "Concat")
 
 
 def _origin(vector: ir.Value) -> tuple[ir.Value | None, float]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ..graph.builder import descendants
+from ..graph.nodes import descendants
 
 
 def prepare_late(backward: ir.Graph) -> None:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import Builder, constant_of, shape_of
+from ..graph.builder import Builder
+from ..graph.nodes import constant_of, shape_of
 from ..graph.tidy import tidy
 
 BROADCASTING = "Add", "Sub", "Mul", "Div", "Greater", "Less"

@@ -16,17 +16,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
-    attribute,
-    attributes_of,
-    operand,
-    operator_name,
-    shape_of,
-    shaped,
-    succeed,
-)
+from ..graph.builder import Builder, shaped, succeed
+from ..graph.nodes import attribute, attributes_of, has_shape, operand, operator_name, shape_of
 from ..graph.runtime import LARGEST_INLINE
+from ..graph.tidy import tidy
 from .weight_inputs import WeightInputs
 
 FEWEST_SHARED_BYTES = 16 << 20  # less is not worth a set of graphs, or a memory plan
@@ -34,7 +27,7 @@ FEWEST_SHARED_BYTES = 16 << 20  # less is not worth a set of graphs, or a memory
 
 @dataclass(frozen=True)
 class Product:
-    """A node that multiplies rows by a matrix from a weights file."""
+    """A node that multiplies rows by a matrix that is large enough for a weights file."""
 
     node: ir.Node
     rows: int
@@ -57,9 +50,10 @@ class Product:
         return stored.T if self.transposed else stored
 
 
-def matrix_bytes(forward: ir.Graph) -> int:
-    """Of the weights that `pair_products` takes its share from."""
-    return 4 * sum(product.size for product in _products(forward) if product.rows > 1)
+def pays_to_share(forward: ir.Graph, share: float) -> bool:
+    """`share` is that of `pair_products`."""
+    sizes = (product.size for product in _products(forward) if product.rows > 1)
+    return share * 4 * sum(sizes) >= FEWEST_SHARED_BYTES
 
 
 def pair_products(
@@ -98,6 +92,8 @@ def share_matrices(
         for builder, inputs, product in zip(builders, weights, pair, strict=False):
             transposed = kept.transposed == (product is kept)
             _multiply(builder, product, inputs.fed(stored, shape=shape), transposed)
+    for builder in builders:
+        tidy(builder.graph)
 
 
 def _multiply(b: Builder, product: Product, matrix: ir.Value, transposed: bool) -> None:
@@ -130,7 +126,7 @@ def _products(graph: ir.Graph) -> Iterator[Product]:
         tensor = weights.const_value
         if tensor is None or tensor.dtype != ir.DataType.FLOAT or tensor.nbytes <= LARGEST_INLINE:
             continue
-        if not all(each.shape is not None and each.shape.is_static() for each in (x, result)):
+        if not (has_shape(x) and has_shape(result)):
             continue
         shape = shape_of(weights)
         if name == "Conv":

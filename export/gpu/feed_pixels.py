@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from edge_tta.preprocessing import Preprocessing
 
-from ..graph.builder import Builder, shape_of, shaped
+from ..graph.builder import Builder, shaped
+from ..graph.nodes import shape_of
 from .layout import TO_FIRST
 
 PIXELS = "edge_tta/pixels"

@@ -9,70 +9,37 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from copy import deepcopy
-from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
-from edge_tta.kernels.network import DOMAIN, TILE, Activation
+from edge_tta.kernels.network import TILE, Activation
 
-from ..gradients.windows import Window
-from ..graph.builder import (
-    Builder,
+from ..backward.rules.windows import Window
+from ..graph.builder import Builder, replace, shaped
+from ..graph.nodes import (
     attribute,
-    constant_of,
+    is_all,
     made_by,
-    only_user,
     operand,
+    operator_name,
     optional_constant,
-    replace,
     shape_of,
-    shaped,
 )
+from ..graph.sums import Sizes
 from ..graph.tidy import tidy
-from ..sites.feed_affine import AFFINE
-from ..sites.find_sites import FoundSite, bare_norm, epsilon_of
-from .activations import Found, activation_of
+from ..sites.activations import Found, activation_of
+from ..sites.find_sites import bare_norm, epsilon_of
+from ..sites.site_nodes import SITE, added_residual, is_along_channels
 from .layout import Order, usual_order
 from .programs import WIDEST_ROW, Call, add_program, alignment, count_tiles, tiling, whole_rows
 
 LARGEST_POOL = 7  # its taps are unrolled
 
 
-class Mark(NamedTuple):
-    """A site's place in theta, and the shape of its scale."""
-
-    number: int
-    affine_at: int
-    shape: tuple[int, ...]
-
-
-def with_marked_sites(graph: ir.Graph, sites: Sequence[FoundSite]) -> ir.Graph:
-    """A copy in which each site is one node, which reads the affine. The weights are shared."""
-    copy = graph.clone()
-    values = {v.name: v for v in (*copy.inputs, *(v for node in copy for v in node.outputs))}
-    for value in (*values.values(), *copy.initializers.values()):
-        value.type = deepcopy(value.type)  # a clone shares these, and `halve` changes them in place
-    b, affine_at = Builder(copy, "gpu/sites"), 0
-    affine = b.input(AFFINE, [sum(2 * site.scale.size for site in sites)])
-    for number, site in enumerate(sites):
-        old = values[site.output.name]
-        new = shaped(b.op(f"{DOMAIN}.Site", values[site.input.name], affine), shape_of(old))
-        copy[-1].meta["mark"] = Mark(number, affine_at, site.scale.shape)
-        replace(old, new)
-        values[old.name] = new  # one norm layer may feed the next
-        affine_at += 2 * site.scale.size
-    copy.opset_imports[DOMAIN] = 1
-    tidy(copy)
-    return copy
-
-
 def fuse(graph: ir.Graph, channels_last: bool) -> None:
     b = Builder(graph, "gpu/fused")
     for node in list(graph):
-        if "mark" in node.meta:
+        if operator_name(node) == SITE:
             if not _layer_norm(b, node):
                 _site(b, node, channels_last)
         elif node.op_type == "MaxPool":
@@ -92,7 +59,7 @@ def fuse(graph: ir.Graph, channels_last: bool) -> None:
 
 
 def _is_bare(norm: ir.Node) -> bool:
-    return not any(norm.inputs[2:]) and bool(np.all(constant_of(norm.inputs[1]) == 1))
+    return not any(norm.inputs[2:]) and is_all(norm.inputs[1], 1)
 
 
 def _take_over(old: ir.Value, new: ir.Value) -> None:
@@ -108,72 +75,67 @@ def _take_over(old: ir.Value, new: ir.Value) -> None:
 
 
 def _layer_norm(b: Builder, node: ir.Node) -> bool:
-    mark, normalised = node.meta["mark"], operand(node, 0)
+    own, normalised = tuple(attribute(node, "shape")), operand(node, 0)
     norm, shape = made_by(normalised, "LayerNormalization"), shape_of(normalised)
     if norm is None or not _is_bare(norm) or len(normalised.uses()) > 1:
         return False
-    channels, axis = math.prod(mark.shape), attribute(norm, "axis", -1) % len(shape)
-    fits = _padded(mark.shape, len(shape)) == (1,) * axis + shape[axis:]
-    if not fits or channels > WIDEST_ROW:
+    channels, axis = math.prod(own), attribute(norm, "axis", -1) % len(shape)
+    if own != (1,) * axis + shape[axis:] or channels > WIDEST_ROW:
         return False
     positions, tiles = math.prod(shape) // channels, whole_rows(channels)
-    numbers = _site_numbers(mark, positions) | {"epsilon": epsilon_of(norm)}
-    call = Call(count_tiles(positions, channels, tiles), numbers, tiles, mark.number)
-    inputs = {"x": norm.inputs[0], "affine": node.inputs[1]}
+    numbers = _site_numbers(node, positions) | {"epsilon": epsilon_of(norm)}
+    call = Call(count_tiles(positions, channels, tiles), numbers, tiles, attribute(node, "number"))
+    inputs = {"x": norm.inputs[0], "affine": b.graph.inputs[1]}
     results = add_program(b, "layer_norm", call, inputs, {"y": (shape, None)})
     _take_over(node.outputs[0], results["y"])
     return True
 
 
 def _site(b: Builder, node: ir.Node, channels_last: bool) -> None:
-    mark, x, result = node.meta["mark"], operand(node, 0), node.outputs[0]
-    order, last = _order_of_site(b, x, mark, channels_last)
-    residual = _residual_of(result)
-    if residual:
-        result = result.consumers()[0].outputs[0]
+    x, own = operand(node, 0), attribute(node, "shape")
+    order, last = _order_of_site(b, x, own, channels_last)
+    residual, result = added_residual(node.outputs[0])
     found, alone = activation_of(result) or (None, False)
     activation = found if found and alone else Found(Activation.NONE, result)
 
-    bias = _take_bias(x, mark)
-    x, channels = order.enter(x), math.prod(mark.shape)
+    bias = _take_bias(x) if is_along_channels(node) else None
+    x, channels = order.enter(x), math.prod(own)
     shape = shape_of(x)
     positions = math.prod(shape) // channels
     tiles = tiling(positions, channels, last)
     call = Call(
         count_tiles(positions, channels, tiles),
-        _site_numbers(mark, positions) | {"p": activation.p, "q": activation.q},
+        _site_numbers(node, positions) | {"p": activation.p, "q": activation.q},
         {"ACTIVATION": activation.kind, **tiles},
-        mark.number,
+        attribute(node, "number"),
     )
     residual = residual and order.enter(residual)
-    inputs = {"x": x, "affine": node.inputs[1], "bias": bias, "residual": residual}
+    inputs = {"x": x, "affine": b.graph.inputs[1], "bias": bias, "residual": residual}
     of_slopes = ir.DataType.UINT8 if activation.kind == Activation.CLIP else None
     outputs = {"y": (shape, None), "slopes": (shape, of_slopes)}
     _take_over(activation.result, order.leave(add_program(b, "site", call, inputs, outputs)["y"]))
 
 
-def _take_bias(x: ir.Value, mark: Mark) -> ir.Value | None:
+def _take_bias(x: ir.Value) -> ir.Value | None:
     """The provider would add it in a pass of its own."""
-    conv, shape = made_by(x, "Conv"), shape_of(x)
+    conv = made_by(x, "Conv")
     if conv is None or optional_constant(conv, 2) is None or len(x.uses()) > 1:
-        return None
-    if _padded(mark.shape, len(shape)) != (1, shape[1], *[1] * (len(shape) - 2)):
         return None
     bias = conv.inputs[2]
     conv.resize_inputs(2)
     return bias
 
 
-def _site_numbers(mark: Mark, positions: int) -> dict[str, int | float]:
+def _site_numbers(site: ir.Node, positions: int) -> dict[str, int | float]:
     """`launches` gives each site its place among the sums."""
-    channels = math.prod(mark.shape)
-    return {"positions": positions, "channels": channels, "affine_at": mark.affine_at, "sums_at": 0}
+    channels, offset = math.prod(attribute(site, "shape")), attribute(site, "offset")
+    return {"positions": positions, "channels": channels, "affine_at": offset, "sums_at": 0}
 
 
-def _order_of_site(b: Builder, x: ir.Value, mark: Mark, channels_last: bool) -> tuple[Order, bool]:
+def _order_of_site(b: Builder, x: ir.Value, site: Sizes, channels_last: bool) -> tuple[Order, bool]:
     """One in which the channels come first or last, and whether last."""
     shape = shape_of(x)
-    own = [axis for axis, size in enumerate(_padded(mark.shape, len(shape))) if size > 1]
+    own = [axis for axis, size in enumerate(site) if size > 1]
     others = [axis for axis in range(len(shape)) if axis not in own]
     if own == [1] and (order := usual_order(b, x, channels_last)).axes:
         return order, True
@@ -181,17 +143,6 @@ def _order_of_site(b: Builder, x: ir.Value, mark: Mark, channels_last: bool) -> 
     if not (own and long) or long[-1] < own[0]:
         return Order(b, None), True
     return (Order(b, None), False) if long[0] > own[-1] else (Order(b, others + own), True)
-
-
-def _padded(shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    return (1,) * (rank - len(shape)) + shape
-
-
-def _residual_of(result: ir.Value) -> ir.Value | None:
-    add = only_user(result, "Add")
-    other = operand(add, int(add.inputs[0] is result)) if add else None
-    varies = other is not None and other is not result and constant_of(other) is None
-    return other if other and varies and other.shape == result.shape else None
 
 
 def _activation(b: Builder, x: ir.Value, found: Found, channels_last: bool) -> None:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from edge_tta.errors import first_line
-from edge_tta.formats.manifest import GRAPHS, Graph, Site, Tensor
+from edge_tta.formats.manifest import GRAPHS, Graph, Manifest
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.runtime.cuda_graphs import FUSED, STOCK, CudaSet
 
-from ..gradients.walker import keep_what_is_read, walk_back
+from ..backward.walker import keep_what_is_read, walk_back
 from ..graph import runtime
-from ..graph.builder import shape_of
+from ..graph.describe import ROLES, describe
 from ..graph.narrow_splits import narrow_splits
+from ..graph.rewrite import rewrite_nodes
+from ..graph.share_weights import share_weights
+from ..graph.sums import SUM_OF_PRODUCTS, spell_sum_of_products
 from ..graph.tidy import tidy
 from .feed_pixels import PIXELS, feed_pixels
 from .fuse import fuse
@@ -32,25 +34,20 @@ from .sums import OF_GRADIENTS, OF_MOMENTS, build_moments, total_gradients
 
 log = logging.getLogger("edge_tta")
 
-_NEW_ROLES = {PIXELS: "pixels", OF_MOMENTS: "sums", OF_GRADIENTS: "sums"}
+_ROLES = ROLES | {PIXELS: "pixels", OF_MOMENTS: "sums", OF_GRADIENTS: "sums"}
 
 
 def write_cuda_graphs(
-    folder: Path,
-    plain: Mapping[str, Graph],
-    marked: ir.Graph,
-    sites: Sequence[Site],
-    preprocessing: Preprocessing,
-    half: bool,
+    folder: Path, plain: Mapping[str, Graph], marked: ir.Graph, manifest: Manifest, half: bool
 ) -> dict[str, Graph]:
-    """`marked` is from `with_marked_sites`, and is used up."""
-    stock = {name: runtime.load(folder / plain[name].file).graph for name in (*GRAPHS, "frozen")}
-    stored = [v.const_value for graph in stock.values() for v in graph.initializers.values()]
+    """`marked` is the forward graph with its Site nodes, and is used up."""
+    stock = {name: ir.load(folder / plain[name].file).graph for name in (*GRAPHS, "frozen")}
     for graph in stock.values():
+        runtime.infer_shapes(graph)
         use_older_opset(graph)
-    written = _write(folder, plain, STOCK, stock, preprocessing)
+    written = _write(folder, plain, STOCK, stock, manifest.preprocessing)
     try:
-        fused = build_fused(marked, [site.channels for site in sites], plain, half)
+        fused = build_fused(marked, [site.channels for site in manifest.sites], half)
     except Exception as error:  # the bundle is of use without them
         log.warning(
             "The bundle gets no fused graphs for CUDA, and so learns more slowly there (%s). "
@@ -59,64 +56,32 @@ def write_cuda_graphs(
             exc_info=True,
         )
         return written
-    _share_weights(fused.values(), stored)
-    return written | _write(folder, plain, FUSED, fused, preprocessing)
+    for graph in fused.values():
+        share_weights(graph, *(folder / plain[name].file for name in GRAPHS))
+    return written | _write(folder, plain, FUSED, fused, manifest.preprocessing)
 
 
-def build_fused(
-    forward: ir.Graph, channels: Sequence[int], plain: Mapping[str, Graph], half: bool
-) -> dict[str, ir.Graph]:
+def build_fused(forward: ir.Graph, channels: Sequence[int], half: bool) -> dict[str, ir.Graph]:
     """Channels go last in float16 alone: without tensor cores, cuDNN prefers them first."""
+    tidy(forward)
     use_older_opset(forward)
     join_norms(forward)
     fuse(forward, channels_last=half)
     b = walk_back(forward, forward.outputs, forward.inputs[1:], fused_rules(channels_last=half))
     total_gradients(b, channels)
     backward, saved = keep_what_is_read(b)
+    rewrite_nodes(backward, "gpu/sums", {SUM_OF_PRODUCTS: spell_sum_of_products})
     if half:
         saved = save_channels_last(forward, backward, saved)
     forward.outputs.extend(value for value in saved if value.producer())
     moments = build_moments(forward, channels)
     if half:
-        interface = {name for name, t in _tensors(plain).items() if t.role != "saved"}
-        halve({"forward": forward, "backward": backward}, interface)
+        halve({"forward": forward, "backward": backward})
     for graph, sums in ((forward, OF_MOMENTS), (backward, OF_GRADIENTS), (moments, OF_MOMENTS)):
         tidy(graph)
         spell_launches(graph, sums)
         runtime.infer_shapes(graph)
     return {"forward": forward, "backward": backward, "moments": moments}
-
-
-def _tensors(plain: Mapping[str, Graph]) -> dict[str, Tensor]:
-    return {t.name: t for name in GRAPHS for t in plain[name].inputs + plain[name].outputs}
-
-
-def _share_weights(graphs: Iterable[ir.Graph], stored: Iterable[ir.TensorProtocol | None]) -> None:
-    """Point each large constant at its copy in a weights file, if it has one."""
-    files: dict[tuple[ir.DataType, int], list[ir.ExternalTensor]] = {}
-    for tensor in stored:
-        if isinstance(tensor, ir.ExternalTensor):
-            files.setdefault((tensor.dtype, tensor.size), []).append(tensor)
-    for value in (value for graph in graphs for value in graph.initializers.values()):
-        tensor = value.const_value
-        assert tensor is not None
-        for copy in files.get((tensor.dtype, tensor.size), ()):
-            if _holds(copy, tensor.numpy().ravel()):
-                where = copy.location, copy.offset, copy.length, copy.dtype
-                shape = ir.Shape(tensor.shape.numpy())
-                value.const_value = ir.ExternalTensor(
-                    *where, shape=shape, name=str(value.name), base_dir=copy.base_dir
-                )
-                break
-
-
-def _holds(stored: ir.ExternalTensor, values: np.ndarray) -> bool:
-    """Its first values settle most cases. Nothing is mapped, which would count as memory."""
-    return all(
-        np.fromfile(stored.path, values.dtype, part.size, "", stored.offset or 0).tobytes()
-        == part.tobytes()
-        for part in (values[:64], values)
-    )
 
 
 def _write(
@@ -126,24 +91,15 @@ def _write(
     graphs: Mapping[str, ir.Graph],
     preprocessing: Preprocessing,
 ) -> dict[str, Graph]:
-    known = _tensors(plain)
-    (image,) = (tensor for tensor in known.values() if tensor.role == "image")
+    image = plain["forward"].inputs[0]
     read = {value.name for name in GRAPHS[1:] for value in graphs[name].inputs}
     feed_pixels(graphs["forward"], preprocessing, str(image.layout), image.name in read)
-
-    def describe(value: ir.Value) -> Tensor:
-        assert value.name and value.dtype
-        if value.name in known and known[value.name].role != "saved":
-            return known[value.name]
-        role = _NEW_ROLES.get(value.name, "saved")
-        return Tensor(value.name, role, value.dtype.numpy().name, shape_of(value))
-
     written = {}
     for name, graph in graphs.items():
         use_provider_forms(graph)
         narrow_splits(graph)
         file = f"{kind.name(name)}.onnx"
         ir.save(runtime.model_of(graph), folder / file)
-        ends = tuple(map(describe, graph.inputs)), tuple(map(describe, graph.outputs))
+        ends = describe(graph, image, _ROLES)
         written[kind.name(name)] = Graph(file, plain[name].weights, *ends, programs_of(graph))
     return written

@@ -5,7 +5,7 @@ What the loop reads and writes stays float32, and so does every sum.
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -13,10 +13,12 @@ import onnx_ir as ir
 from edge_tta.errors import EdgeTTAError
 from edge_tta.kernels import network
 
-from ..graph.builder import Builder, constant_of, has_body, operator_name, shape_of, shaped
+from ..graph.builder import Builder, shaped
+from ..graph.describe import ROLES
+from ..graph.nodes import constant_of, has_body, operator_name, shape_of
 from ..graph.runtime import infer_shapes
 from ..graph.tidy import tidy
-from ..sites.feed_affine import AFFINE
+from ..sites.site_nodes import AFFINE
 
 HALF, FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
 LIMITS = np.finfo(np.float16)
@@ -37,8 +39,8 @@ _SAFE = {
 }
 
 
-def halve(graphs: Mapping[str, ir.Graph], interface: Container[str]) -> None:
-    """`interface` names the inputs and outputs that stay float32. The forward graph comes first."""
+def halve(graphs: Mapping[str, ir.Graph]) -> None:
+    """The forward graph comes first."""
     saved: dict[str | None, ir.DataType | None] = {}
     for name, graph in graphs.items():
         if any(map(has_body, graph)):
@@ -55,10 +57,10 @@ def halve(graphs: Mapping[str, ir.Graph], interface: Container[str]) -> None:
             halver.convert(node)
         for index, value in enumerate(graph.outputs):
             if value.dtype in (HALF, FULL):
-                full = value.name in interface or value in halver.exact
+                full = value.name in ROLES or value in halver.exact
                 _set_output(graph, index, halver.cast(value, FULL if full else HALF))
         saved.update({value.name: value.dtype for value in graph.outputs})
-    _scale_gradient(graphs["backward"], interface)
+    _scale_gradient(graphs["backward"])
 
 
 class _Halver:
@@ -130,9 +132,9 @@ def _set_output(graph: ir.Graph, index: int, new: ir.Value) -> None:
     graph.outputs[index] = new
 
 
-def _scale_gradient(graph: ir.Graph, interface: Container[str]) -> None:
+def _scale_gradient(graph: ir.Graph) -> None:
     b = Builder(graph, "gradient_scale")
-    seeds = [v for v in graph.inputs if v.name in interface and str(v.name).endswith("_gradient")]
+    seeds = [v for v in graph.inputs if v.name in ROLES and str(v.name).endswith("_gradient")]
     uses = [tuple(seed.uses()) for seed in seeds]
     sizes = (b.op("ReduceMax", b.op("Abs", seed), keepdims=0) for seed in seeds)
     unit = b.op("Mul", b.op("Max", *sizes, 1e-30), 1 / LARGEST_SEED)

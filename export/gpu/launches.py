@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from edge_tta.kernels.network import DOMAIN, Variant
 
-from ..graph.builder import Builder, operands_of, shape_of, shaped, succeed
+from ..graph.builder import Builder, shaped, succeed
+from ..graph.nodes import operands_of, shape_of
 from .programs import call_of
 from .rules import DONE
 
@@ -38,7 +39,7 @@ def _spell(b: Builder, node: ir.Node, sums: ir.Value) -> None:
     tensors = {k: v for k, v in (inputs | outputs | shared).items() if not k.startswith(DONE)}
 
     numbers = {k: np.array(v, "f4" if type(v) is float else "i4") for k, v in call.numbers.items()}
-    types = {name: _pointer_to(value) for name, value in tensors.items()}
+    types = {name: _POINTERS[str(value.dtype)] for name, value in tensors.items()}
     types |= {name: "fp32" if each.dtype.kind == "f" else "i32" for name, each in numbers.items()}
     launched = b.node(
         f"{DOMAIN}.Launch",
@@ -53,9 +54,3 @@ def _spell(b: Builder, node: ir.Node, sums: ir.Value) -> None:
     for old, new in zip(outputs.values(), launched, strict=True):
         succeed(old, shaped(new, shape_of(old), old.dtype))
     b.graph.remove(node, safe=True)
-
-
-def _pointer_to(value: ir.Value) -> str:
-    dtype = value.dtype if value.const_value is None else value.const_value.dtype
-    assert dtype is not None
-    return _POINTERS[dtype.name]

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import Builder, attribute, constant_of, operator_name, shape_of, shaped
+from ..graph.builder import Builder, shaped
+from ..graph.nodes import attribute, constant_of, operator_name, shape_of
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool")

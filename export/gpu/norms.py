@@ -5,17 +5,15 @@ It must take off a mean over the last axes, and divide by sqrt(variance + epsilo
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import (
-    Builder,
+from ..graph.builder import Builder, replace
+from ..graph.nodes import (
     attribute,
-    constant_of,
+    is_all,
     made_by,
     operand,
     optional_constant,
-    replace,
     shape_of,
     split_operands,
 )
@@ -44,7 +42,7 @@ def _quotient(node: ir.Node) -> tuple[ir.Value | None, ir.Value | None]:
         return node.inputs[0], node.inputs[1]
     for one, other in (node.inputs, node.inputs[::-1]) if node.op_type == "Mul" else ():
         inverse = made_by(other, "Reciprocal", "Div")
-        if inverse and (len(inverse.inputs) == 1 or np.all(constant_of(inverse.inputs[0]) == 1)):
+        if inverse and (len(inverse.inputs) == 1 or is_all(inverse.inputs[0], 1)):
             return one, inverse.inputs[-1]
     return None, None
 
@@ -71,4 +69,4 @@ def _squared(value: ir.Value | None) -> ir.Value | None:
     if (node := made_by(value, "Mul")) and node.inputs[0] is node.inputs[1]:
         return operand(node, 0)
     node = made_by(value, "Pow")
-    return operand(node, 0) if node and np.all(constant_of(node.inputs[1]) == 2) else None
+    return operand(node, 0) if node and is_all(node.inputs[1], 2) else None

@@ -14,8 +14,9 @@ import onnx.defs
 import onnx.helper
 import onnx_ir as ir
 
-from ..graph.builder import Builder, attribute, operand, shape_of, shaped, succeed
-from ..graph.tidy import tidy
+from ..graph.builder import Builder, shaped
+from ..graph.nodes import attribute, operand, shape_of
+from ..graph.rewrite import rewrite_nodes
 from ..read.onnx_file import OPSET
 
 _NEW_MODES = {("Pad", "wrap"), ("Resize", "half_pixel_symmetric")}
@@ -24,14 +25,9 @@ _REDEFINED = ("GridSample", "DFT", "GroupNormalization")
 
 def use_older_opset(graph: ir.Graph) -> None:
     """Shapes must be known."""
-    opset, b = graph.opset_imports[""], Builder(graph, f"gpu/opset/{graph.name}")
-    if opset <= OPSET:
+    if (opset := graph.opset_imports[""]) <= OPSET:
         return
-    for node in list(graph):
-        spell = None if node.domain else _SPELLINGS.get(node.op_type)
-        if spell and node.inputs[0] and node.inputs[0].shape and (result := spell(b, node)):
-            succeed(node.outputs[0], result)
-    tidy(graph)
+    rewrite_nodes(graph, "gpu/opset", {"Gelu": _gelu, "Attention": _attention})
     standard = [node for node in graph if not node.domain]
     surplus = [_new_attributes(node, opset) for node in standard]
     if None not in surplus:
@@ -70,26 +66,27 @@ def _maths(b: Builder, like: ir.Value) -> Callable[..., ir.Value]:
     return op
 
 
-def _gelu(b: Builder, node: ir.Node) -> ir.Value:
-    x = operand(node, 0)
+def _gelu(b: Builder, node: ir.Node) -> list[ir.Value]:
+    if (x := operand(node, 0)).shape is None:
+        return []
     op = _maths(b, x)
     if attribute(node, "approximate", "none") == "tanh":
         cubic = op("Mul", op("Pow", x, 3.0), 0.044715)
         curve = op("Tanh", op("Mul", op("Add", x, cubic), math.sqrt(2 / math.pi)))
     else:
         curve = op("Erf", op("Div", x, math.sqrt(2)))
-    return op("Mul", op("Mul", x, op("Add", curve, 1.0)), 0.5)
+    return [op("Mul", op("Mul", x, op("Add", curve, 1.0)), 0.5)]
 
 
-def _attention(b: Builder, node: ir.Node) -> ir.Value | None:
+def _attention(b: Builder, node: ir.Node) -> list[ir.Value]:
     """In the form that has a gradient rule."""
     queries, keys, values = (operand(node, index) for index in range(3))
-    mask, shape = node.inputs[3] if node.inputs[3:] else None, shape_of(queries)
+    mask, shape = node.inputs[3] if node.inputs[3:] else None, queries.shape and shape_of(queries)
     extras = any(node.inputs[4:]) or any(value.uses() for value in node.outputs[1:])
-    if len(shape) != 4 or shape[1] != shape_of(keys)[1] or extras:
-        return None
+    if not shape or len(shape) != 4 or shape[1] != shape_of(keys)[1] or extras:
+        return []
     if attribute(node, "is_causal") or attribute(node, "softcap"):
-        return None
+        return []
     batch, heads, length, width = shape_of(keys)
     flipped = b.op("Transpose", keys, perm=[0, 1, 3, 2])
     shaped(flipped, (batch, heads, width, length), keys.dtype)
@@ -100,10 +97,4 @@ def _attention(b: Builder, node: ir.Node) -> ir.Value | None:
         scores = op("Where", mask, scores, -math.inf)
     elif mask is not None:
         scores = op("Add", scores, mask)
-    return _maths(b, node.outputs[0])("MatMul", op("Softmax", scores, axis=-1), values)
-
-
-_SPELLINGS: dict[str, Callable[[Builder, ir.Node], ir.Value | None]] = {
-    "Gelu": _gelu,
-    "Attention": _attention,
-}
+    return [b.op("MatMul", op("Softmax", scores, axis=-1), values)]

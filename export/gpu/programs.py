@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -42,10 +42,7 @@ def add_program(
     """An input of None is left out, and so is an output that nothing comes to read."""
     given = {parameter: value for parameter, value in inputs.items() if value is not None}
     results = b.node(f"{DOMAIN}.{name}", *given.values(), outputs=len(outputs))
-    b.graph.opset_imports[DOMAIN] = 1
-    b.graph[-1].meta["call"] = Call(
-        call.grid, call.numbers, call.constants, call.site, tuple(given), tuple(outputs)
-    )
+    b.graph[-1].meta["call"] = replace(call, inputs=tuple(given), outputs=tuple(outputs))
     pairs = zip(outputs.items(), results, strict=True)
     return {parameter: shaped(value, *shape) for (parameter, shape), value in pairs}
 

@@ -16,18 +16,18 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import narrow_splits
-from ..graph.builder import (
-    Builder,
+from ..graph.builder import Builder
+from ..graph.nodes import (
     attribute,
     attributes_of,
-    constant_of,
+    has_shape,
+    is_all,
     made_by,
     operand,
     operands_of,
     shape_of,
-    shaped,
-    succeed,
 )
+from ..graph.rewrite import rewrite_node
 from ..graph.tidy import tidy
 
 MOST_PARTS = 32
@@ -38,16 +38,10 @@ def use_provider_forms(graph: ir.Graph) -> None:
     b = Builder(graph, f"gpu/forms/{graph.name}")
     for node in list(graph):
         rewrite = None if node.domain else _REWRITES.get(node.op_type)
-        known = all(_sizes(value) is not None for value in (*node.inputs[:1], *node.outputs))
-        results = rewrite(b, node) if rewrite and known else []
-        for old, new in zip(node.outputs, results, strict=False):
-            succeed(old, shaped(new, shape_of(old), old.dtype))
+        known = all(map(has_shape, (*node.inputs[:1], *node.outputs)))
+        if rewrite and known:
+            rewrite_node(b, node, rewrite)
     tidy(graph)
-
-
-def _sizes(value: ir.Value | None) -> tuple[int, ...] | None:
-    shape = value and (value.shape if value.const_value is None else value.const_value.shape)
-    return shape.numpy() if isinstance(shape, ir.Shape) and shape.is_static() else None
 
 
 def _even_pads(b: Builder, node: ir.Node) -> list[ir.Value]:
@@ -71,23 +65,17 @@ def _even_pads(b: Builder, node: ir.Node) -> list[ir.Value]:
 def _runs(values: Sequence[ir.Value], axis: int) -> Iterator[tuple[int, int, list[ir.Value]]]:
     """Neighbours of one size, with where they start and end along the axis."""
     end = 0
-    for size, equal in itertools.groupby(values, lambda value: _length(value, axis)):
+    for size, equal in itertools.groupby(values, lambda value: shape_of(value)[axis]):
         while run := list(itertools.islice(equal, MOST_PARTS)):
             start, end = end, end + size * len(run)
             yield start, end, run
 
 
-def _length(value: ir.Value, axis: int) -> int:
-    sizes = _sizes(value)
-    assert sizes is not None
-    return sizes[axis]
-
-
 def _equal_concats(b: Builder, node: ir.Node) -> list[ir.Value]:
     shape, axis, parts = shape_of(node.outputs[0]), attribute(node, "axis"), operands_of(node)
-    if None in map(_sizes, parts):
+    if not all(map(has_shape, parts)):
         return []
-    runs = list(_runs([value for value in parts if _length(value, axis)], axis))
+    runs = list(_runs([value for value in parts if shape_of(value)[axis]], axis))
     if len(runs) < 2 or node.outputs[0].dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
         return []
     total = None
@@ -118,31 +106,30 @@ def _equal_splits(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 def _half_site(b: Builder, node: ir.Node) -> list[ir.Value]:
     x, scale, shift, mean, variance = operands_of(node)
-    neutral = np.all(constant_of(mean) == 0) and np.all(constant_of(variance) == 1)
+    neutral = is_all(mean, 0) and is_all(variance, 1)
     if x.dtype != ir.DataType.FLOAT16 or not neutral or attribute(node, "epsilon", 1e-5):
         return []
     column = [-1, *[1] * (len(shape_of(node.outputs[0])) - 2)]
     result = b.op("Mul", x, b.op("Reshape", scale, column))
-    if not np.all(constant_of(shift) == 0):
+    if not is_all(shift, 0):
         result = b.op("Add", result, b.op("Reshape", shift, column))
     return [result]
 
 
 def _equal_batches(b: Builder, node: ir.Node) -> list[ir.Value]:
     factors, batch = operands_of(node), shape_of(node.outputs[0])[:-2]
-    shapes = [_sizes(value) for value in factors]
-    if any(shape is None or len(shape) < 3 for shape in shapes):
+    if not all(has_shape(value) and len(shape_of(value)) > 2 for value in factors):
         return []
     whole = [
-        b.op("Expand", value, [*batch, 1, 1]) if shape and shape[:-2] != batch else value
-        for value, shape in zip(factors, shapes, strict=True)
+        b.op("Expand", value, [*batch, 1, 1]) if shape_of(value)[:-2] != batch else value
+        for value in factors
     ]
     return [] if whole == factors else [b.op("MatMul", *whole)]
 
 
 def _broadcast_add(b: Builder, node: ir.Node) -> list[ir.Value]:
     for one, other in itertools.permutations(operands_of(node)):
-        if (expand := made_by(one, "Expand")) and _sizes(other) == shape_of(node.outputs[0]):
+        if (expand := made_by(one, "Expand")) and other.shape == node.outputs[0].shape:
             return [b.op("Add", other, operand(expand, 0))]
     return []
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
 from edge_tta.kernels.network import DOMAIN, TILE, Activation
 
-from ..gradients import RULES
-from ..gradients.context import Backward, Request, Rule
-from ..gradients.windows import Window, transposed_convolution
-from ..graph.builder import attribute, constant_of, made_by, operand, operands_of, shape_of, shaped
+from ..backward.rules.context import Backward, Request, Rule, for_all_inputs
+from ..backward.rules.table import RULES
+from ..graph.builder import shaped
+from ..graph.nodes import attribute, constant_of, made_by, operand, operands_of, shape_of
 from .layout import transposed, usual_order
 from .programs import WIDEST_ROW, Call, add_program, call_of, count_tiles, tiling, whole_rows
 
@@ -25,28 +25,16 @@ _Gradients = list[ir.Value | None]
 
 
 def fused_rules(channels_last: bool) -> Mapping[str, Rule]:
-    gate = _for_all_inputs(lambda b, r: _gate(b, r, channels_last))
+    gate = for_all_inputs(lambda b, r: _gate(b, r, channels_last))
     return {
         **RULES,
-        f"{DOMAIN}.site": _for_all_inputs(_site),
-        f"{DOMAIN}.layer_norm": _for_all_inputs(_layer_norm),
+        f"{DOMAIN}.site": for_all_inputs(_site),
+        f"{DOMAIN}.layer_norm": for_all_inputs(_layer_norm),
         f"{DOMAIN}.activation": _activation,
         f"{DOMAIN}.max_pool": _max_pool,
         "Softmax": _softmax,
-        "Conv": _conv,
         "Mul": lambda b, r: (gate if _is_gate(r.node) else RULES["Mul"])(b, r),
     }
-
-
-def _for_all_inputs(rule: Callable[[Backward, Request], _Gradients]) -> Rule:
-    made: dict[ir.Node, _Gradients] = {}
-
-    def for_one(b: Backward, r: Request) -> ir.Value | None:
-        if r.node not in made:
-            made[r.node] = rule(b, r)
-        return made[r.node][r.index]
-
-    return for_one
 
 
 def _site(b: Backward, r: Request) -> _Gradients:
@@ -103,15 +91,6 @@ def _softmax(b: Backward, r: Request) -> ir.Value | None:
     call = Call(count_tiles(positions, channels, tiles), numbers, tiles)
     inputs = {"y": r.output(), "dy": r.dy}
     return add_program(b, "softmax_gradient", call, inputs, {"dx": (shape, None)})["dx"]
-
-
-def _conv(b: Backward, r: Request) -> ir.Value | None:
-    """cuDNN has a gradient for strided depthwise convolutions, which the CPU lacks."""
-    weights = r.constant(1)
-    window = Window.of(r.node, weights.shape[2:])
-    if (window.strides == 1).all():
-        return RULES["Conv"](b, r)
-    return transposed_convolution(b, r.dy, weights, r.attribute("group", 1), window)
 
 
 def _is_gate(node: ir.Node) -> bool:

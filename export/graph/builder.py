@@ -1,13 +1,16 @@
-"""Writing ONNX nodes, and reading the constants and shapes of existing ones."""
+"""Writing ONNX nodes, and putting new values in the place of old ones."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+
+from .nodes import operator_name
 
 Operand = ir.Value | np.ndarray | float | Sequence[int] | None
 """A float stands for a float32 scalar, and a sequence for an int64 vector."""
@@ -23,8 +26,8 @@ class Builder:
         self._names = (name for name in names if name not in taken)
 
     def constant(self, array: np.ndarray) -> ir.Value:
-        name = next(self._names)
-        value = ir.val(name, const_value=ir.Tensor(np.array(array, order="C"), name=name))
+        tensor = ir.Tensor(np.array(array, order="C"), name=(name := next(self._names)))
+        value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
         self.graph.register_initializer(value)
         return value
 
@@ -43,6 +46,8 @@ class Builder:
     ) -> Sequence[ir.Value]:
         """An `op_type` outside ONNX's own domain is written as `operator_name` gives it."""
         domain, _, op_type = op_type.rpartition(".")
+        if domain:
+            self.graph.opset_imports.setdefault(domain, 1)
         inputs = [self._value(operand) for operand in operands]
         results = [ir.Value(name=next(self._names)) for _ in range(outputs)]
         self.graph.append(
@@ -54,6 +59,14 @@ class Builder:
 
     def op(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:
         return self.node(op_type, *operands, outputs=1, **attributes)[0]
+
+    def repeat(self, node: ir.Node, operands: Sequence[Operand]) -> Sequence[ir.Value]:
+        """Another graph's node, on operands of this one."""
+        name, count = operator_name(node), len(node.outputs)
+        results = self.node(name, *operands, outputs=count, **node.attributes)
+        for old, new in zip(node.outputs, results, strict=True):
+            new.shape, new.type = old.shape, deepcopy(old.type)
+        return results
 
     def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
         return shaped(self.op("Reshape", value, list(shape)), shape)
@@ -72,67 +85,17 @@ def empty_graph(name: str, like: ir.Graph) -> ir.Graph:
     return ir.Graph([], [], nodes=[], name=name, opset_imports={"": like.opset_imports[""]})
 
 
+def copy_of(graph: ir.Graph) -> ir.Graph:
+    """One that passes can change by itself. The weights are shared."""
+    copy = graph.clone()
+    for value in (*copy.inputs, *copy.initializers.values(), *(v for n in copy for v in n.outputs)):
+        value.type = deepcopy(value.type)  # a clone shares these, and setting a dtype changes one
+    return copy
+
+
 def shaped(value: ir.Value, shape: Sequence[int], dtype: ir.DataType | None = None) -> ir.Value:
     value.shape, value.dtype = ir.Shape(shape), dtype or ir.DataType.FLOAT
     return value
-
-
-def shape_of(value: ir.Value | None) -> tuple[int, ...]:
-    assert value is not None and value.shape is not None
-    return value.shape.numpy()
-
-
-def constant_of(value: ir.Value | None) -> np.ndarray | None:
-    if value is None or value.const_value is None:
-        return None
-    return value.const_value.numpy()
-
-
-def operand(node: ir.Node, index: int) -> ir.Value:
-    value = node.inputs[index]
-    assert value is not None
-    return value
-
-
-def operands_of(node: ir.Node) -> list[ir.Value]:
-    return [operand(node, index) for index in range(len(node.inputs))]
-
-
-def optional_constant(node: ir.Node, index: int) -> np.ndarray | None:
-    return constant_of(node.inputs[index]) if index < len(node.inputs) else None
-
-
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    return node.attributes[name].value if name in node.attributes else default
-
-
-def attributes_of(node: ir.Node, *without: str) -> dict[str, Any]:
-    return {name: attr.value for name, attr in node.attributes.items() if name not in without}
-
-
-def split_operands(node: ir.Node) -> tuple[ir.Value | None, np.ndarray | None]:
-    """The node's input that varies, if there is just one, and its first constant."""
-    operands = [(value, constant_of(value)) for value in node.inputs if value is not None]
-    varying = [value for value, constant in operands if constant is None]
-    first = next((constant for _, constant in operands if constant is not None), None)
-    return varying[0] if len(varying) == 1 else None, first
-
-
-def operator_name(node: ir.Node) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-
-
-def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """The value's producer, if that is one of `op_types`."""
-    node = value.producer() if value else None
-    return node if node is not None and operator_name(node) in op_types else None
-
-
-def only_user(value: ir.Value, *op_types: str) -> ir.Node | None:
-    """The one node that reads the value, if there is just one and it is one of `op_types`."""
-    users = value.consumers()
-    alone = len(users) == 1 and not value.is_graph_output()
-    return users[0] if alone and operator_name(users[0]) in op_types else None
 
 
 def replace(old: ir.Value, new: ir.Value) -> None:
@@ -158,28 +121,3 @@ def succeed(old: ir.Value, new: ir.Value) -> None:
         old.graph.outputs[:] = [new if value is old else value for value in old.graph.outputs]
         old.name, new.name = new.name, old.name
     old.replace_all_uses_with(new)
-
-
-def has_body(node: ir.Node) -> bool:
-    """Whether it is an If, a Loop or the like."""
-    return any(attr.type == ir.AttributeType.GRAPH for attr in node.attributes.values())
-
-
-def data_inputs(node: ir.Node) -> Iterator[ir.Value]:
-    """The values whose contents, and not just shape or type, reach the node's outputs."""
-    if node.op_type in ("Shape", "Size"):
-        return
-    yield from filter(None, node.inputs[:1] if node.op_type == "CastLike" else node.inputs)
-    for attr in node.attributes.values():
-        if attr.type == ir.AttributeType.GRAPH:
-            for inner in attr.value:
-                yield from data_inputs(inner)
-
-
-def descendants(graph: ir.Graph, sources: Sequence[ir.Value]) -> set[ir.Value]:
-    """The sources, and every value that depends on their contents. The graph must be sorted."""
-    found = set(sources)
-    for node in graph:
-        if not found.isdisjoint(data_inputs(node)):
-            found.update(node.outputs)
-    return found

@@ -11,7 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from . import runtime
-from .builder import descendants, made_by, operand, replace
+from .builder import replace
+from .nodes import descendants, made_by, operand
 from .tidy import tidy
 
 

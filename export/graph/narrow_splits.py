@@ -6,39 +6,24 @@ so they refuse a graph with a list of 16 sizes.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import onnx_ir as ir
 
-from .builder import Builder, attribute, optional_constant, succeed
+from .builder import Builder
+from .nodes import attribute, optional_constant
+from .rewrite import rewrite_nodes
 
 MOST_PARTS = 15
 
 
 def narrow_splits(graph: ir.Graph) -> None:
-    b = Builder(graph, f"split/{graph.name}")
-    for node in list(graph):
-        sizes = optional_constant(node, 1) if node.op_type == "Split" else None
-        if sizes is not None and sizes.size > MOST_PARTS:
-            count = len(graph)
-            pieces = _split(b, node.inputs[0], sizes.tolist(), attribute(node, "axis", 0))
-            added = list(graph)[count:]
-            for old, new in zip(node.outputs, pieces, strict=True):
-                new.shape, new.type = old.shape, old.type
-                succeed(old, new)
-            graph.insert_after(node, added)  # ONNX Runtime's order follows the file's
-            listed = node.inputs[1]
-            graph.remove(node, safe=True)
-            if listed and not listed.uses():
-                del graph.initializers[str(listed.name)]
+    rewrite_nodes(graph, "split", {"Split": _narrowed})
 
 
-def pieces_of(value: ir.Value) -> Iterator[ir.Value]:
-    """What a value that is only split ends up as, in order."""
-    (split,) = value.consumers()
-    for piece in split.outputs:
-        users = piece.consumers()
-        yield from pieces_of(piece) if users and users[0].op_type == "Split" else [piece]
+def _narrowed(b: Builder, node: ir.Node) -> list[ir.Value]:
+    sizes = optional_constant(node, 1)
+    if sizes is None or sizes.size <= MOST_PARTS:
+        return []
+    return _split(b, node.inputs[0], sizes.tolist(), attribute(node, "axis", 0))
 
 
 def _split(b: Builder, x: ir.Value | None, sizes: list[int], axis: int) -> list[ir.Value]:

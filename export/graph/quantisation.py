@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from .builder import attribute, constant_of, made_by, only_user, optional_constant, shape_of
+from .nodes import attribute, constant_of, made_by, only_user, optional_constant, shape_of
 
 
 @dataclass(frozen=True)

@@ -24,14 +24,7 @@ def model_of(graph: ir.Graph) -> ir.Model:
 
 
 def infer_shapes(graph: ir.Graph) -> None:
-    common.ShapeInferencePass(check_type=False, strict_mode=False)(model_of(graph))
-
-
-def load(path: Path) -> ir.Model:
-    """A graph that `save` wrote, with its shapes. The weights stay in their file."""
-    model = ir.load(path)
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
-    return model
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model_of(graph))
 
 
 def save(graph: ir.Graph, path: Path) -> str | None:
@@ -69,11 +62,16 @@ def run_file(
         ) from error
 
 
-def runner(model: str | bytes, output: str | None = None, optimise: bool = True) -> Runner:
+def quiet_options() -> onnxruntime.SessionOptions:
+    """For a session that logs nothing, and keeps no memory or processor between its runs."""
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.enable_cpu_mem_arena = False
+    options.log_severity_level, options.enable_cpu_mem_arena = 4, False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def runner(model: str | bytes, output: str | None = None, optimise: bool = True) -> Runner:
+    options = quiet_options()
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from .builder import Builder, shape_of, shaped
+from .builder import Builder, shaped
+from .nodes import attribute, operands_of, shape_of
 
 # Each product in a batched MatMul costs as much to start as this many values take to sum.
 SHORTEST_DOT = 500
-
+SUM_OF_PRODUCTS = "edge_tta.export.SumOfProducts"
 
 Sizes = Sequence[int]
 
@@ -27,16 +28,27 @@ def summed(b: Builder, x: ir.Value, shape: Sizes, axes: Sizes, result: Sizes) ->
 def sum_of_products(
     b: Builder, x: ir.Value, y: ir.Value, shape: Sizes, axes: Sizes, result: Sizes
 ) -> ir.Value:
-    """The same for the product of two such tensors.
+    """The same for the product of two such tensors, as one node that each target lowers."""
+    return shaped(b.op(SUM_OF_PRODUCTS, x, y, shape=list(shape), axes=list(axes)), result)
 
-    Long rows become dot products, which write no product tensor. Even Mul and ReduceSum take half
-    the time of ReduceSumSquare, which is not vectorised.
+
+def spell_sum_of_products(b: Builder, node: ir.Node) -> list[ir.Value]:
+    """Long rows become dot products, which write no product tensor.
+
+    Even Mul and ReduceSum take half the time of ReduceSumSquare, which is not vectorised.
     """
+    (x, y), result = operands_of(node), shape_of(node.outputs[0])
+    shape, axes = attribute(node, "shape"), attribute(node, "axes")
     length = math.prod(shape[axis] for axis in axes)
     last_kept = max((a for a, size in enumerate(shape) if size > 1 and a not in axes), default=-1)
     if length < SHORTEST_DOT or math.prod(shape[last_kept + 1 :]) != length:
-        return summed(b, b.op("Mul", x, y), shape, axes, result)
+        return [summed(b, b.op("Mul", x, y), shape, axes, result)]
     rows = b.reshape(x, [math.prod(shape) // length, 1, length])
     others = rows if y is x else b.reshape(y, shape_of(rows))
     # ONNX Runtime merges the Transpose into the MatMul. A Reshape to columns is 15 times slower.
-    return b.reshape(b.op("MatMul", rows, b.op("Transpose", others, perm=[0, 2, 1])), result)
+    return [b.reshape(b.op("MatMul", rows, b.op("Transpose", others, perm=[0, 2, 1])), result)]
+
+
+def last_concat(graph: ir.Graph) -> ir.Node:
+    """The one that joins the sums of a backward or moments graph."""
+    return next(node for node in reversed(graph) if node.op_type == "Concat")

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.preprocessing import Preprocessing
 
-from ..settings import IMAGENET, PIXELS_0_1, PIXELS_0_255, Fields, Stated, colours, fit_fields
 from .labels import read_labels
+from .stated import IMAGENET, PIXELS_0_1, PIXELS_0_255, Fields, Stated, colours, fit_fields
 
 log = logging.getLogger("edge_tta")
 

@@ -15,8 +15,7 @@ from onnx_ir.passes import common
 
 from edge_tta.errors import EdgeTTAError, first_line
 
-from ..gradients import list_operators
-from ..graph.builder import operator_name
+from ..graph.nodes import list_operators, operator_name
 from .other_formats import lfs_pointer, other_format
 from .zip_map import unzip
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from ..canonical.fix_input import ImageInput, fix_input
 from ..graph import runtime
-from ..graph.builder import data_inputs, descendants
+from ..graph.nodes import data_inputs, descendants
 from ..graph.tidy import tidy
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")

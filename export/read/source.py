@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import constant_of
-from ..settings import Stated
+from ..graph.builder import copy_of
+from ..graph.nodes import constant_of
+from .stated import Stated
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Source:
 
     def copy(self) -> Source:
         """One whose graph can be rewritten. The weights are shared."""
-        return replace(self, graph=self.graph.clone())
+        return replace(self, graph=copy_of(self.graph))
 
     def weights_digest(self) -> str:
         """Blind to what differs between exporters: names, order, sharing, transposes, filler."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..graph.builder import data_inputs, descendants, shape_of
+from ..graph.nodes import data_inputs, descendants, shape_of
 from .find_sites import FoundSite
 
 

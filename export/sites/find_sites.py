@@ -23,8 +23,8 @@ import onnx_ir as ir
 from edge_tta.errors import EdgeTTAError
 
 from ..canonical.spell_norms import is_deviation, is_inverse_deviation
-from ..graph.builder import (
-    Builder,
+from ..graph.builder import Builder, shaped
+from ..graph.nodes import (
     attribute,
     constant_of,
     made_by,
@@ -32,7 +32,6 @@ from ..graph.builder import (
     operand,
     optional_constant,
     shape_of,
-    shaped,
 )
 from ..graph.quantisation import computed_by
 
@@ -56,6 +55,11 @@ class FoundSite:
     shift: np.ndarray
     statistics: np.ndarray | None = None  # mean and variance
     epsilon: float | None = None
+
+    @property
+    def shape(self) -> list[int]:
+        """The scale's, with as many axes as the input."""
+        return [1] * (len(shape_of(self.input)) - self.scale.ndim) + [*self.scale.shape]
 
 
 def find_sites(graph: ir.Graph) -> list[FoundSite]:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import only_user, optional_constant, shape_of, split_operands
+from ..graph.nodes import only_user, optional_constant, shape_of, split_operands
 from .find_sites import FoundSite
 
 EPSILON = 1e-5

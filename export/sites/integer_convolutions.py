@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import Builder, attributes_of, made_by, operand, replace, shape_of, shaped
+from ..graph.builder import Builder, shaped, succeed
+from ..graph.nodes import attributes_of, made_by, operand, shape_of
 from ..graph.quantisation import IntegerConv, is_quantised
 from .find_sites import FoundSite
 
@@ -23,7 +24,7 @@ _LARGEST_BIAS = 2.0**29  # leaves an int32 room for the products
 
 class IntegerSite(NamedTuple):
     conv: IntegerConv
-    affine: ir.Node  # the BatchNormalization that `feed_affine` wrote
+    affine: ir.Node  # its Site node
 
 
 def find_integer_sites(sites: Sequence[FoundSite]) -> dict[ir.Value, IntegerSite]:
@@ -63,8 +64,7 @@ def fuse_integer_sites(graph: ir.Graph, sites: Sequence[IntegerSite]) -> None:
             bias,
             **attributes_of(conv.node),
         )
-        new.name, old.name = old.name, new.name
-        replace(old, shaped(new, shape_of(old), old.dtype))
+        succeed(old, shaped(new, shape_of(old), old.dtype))
 
 
 def count_convolutions(graph: ir.Graph) -> tuple[int, tuple[str, ...]]:

@@ -18,15 +18,14 @@ import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
 
-from ..graph.builder import (
-    Builder,
+from ..graph.builder import Builder, shaped
+from ..graph.nodes import (
     attribute,
     constant_of,
     made_by,
     operand,
     operands_of,
     shape_of,
-    shaped,
     split_operands,
 )
 from ..graph.quantisation import Grid

@@ -15,12 +15,13 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from .. import network
 from .cuda import Gpu, GpuError
 from .replay import Function, Launch
 
 ABI = 2
 """Counts changes to what the programs take or do. Code of another count is never launched."""
+NETWORK_ABI = 1
+"""The same for the programs of `kernels.network`. It is in the names of graphs and their code."""
 
 SCRATCH = "PP"  # Triton ends each entry point with two pointers, which may be NULL if unused
 _KERNELS = __name__.rsplit(".", 2)[0]
@@ -47,7 +48,7 @@ def file_name(target: str) -> str:
 
 
 def network_file_name(target: str) -> str:
-    return f"network.{network.ABI}-{target}.safetensors"
+    return f"network.{NETWORK_ABI}-{target}.safetensors"
 
 
 def is_code(name: str) -> bool:

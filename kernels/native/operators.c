@@ -1,9 +1,10 @@
-// Offers site.c to ONNX Runtime as two operators. Bundles name them, so their meaning is fixed.
+// Offers site.c to ONNX Runtime as three operators. Bundles name them, so their meaning is fixed.
 //
 //   SiteMoments(x) -> sums, squares
 //   SiteGradient(x, dy, affine) -> sums, squares, scale_gradient, shift_gradient, dx
+//   ResidualSiteGradient(x, dy, affine, y) -> the same, then dresidual
 //
-// Both have the attributes block, channels, height and width. SiteGradient adds the fields of
+// All have the attributes block, channels, height and width. The gradients add the fields of
 // Slope, and offset: where the site's scale, and then its shift, lie in the affine.
 
 #include <stdbool.h>
@@ -16,13 +17,13 @@
 enum { LARGEST_SIDE = 1 << 20, LARGEST_OFFSET = 1 << 30 };
 
 typedef struct {
-    bool backward;
+    bool backward, residual;
     int64_t block, channels, height, width, offset;
     Slope slope;
 } Kernel;
 
 static const Function* api;
-static const Operator site_moments, site_gradient;
+static const Operator site_moments, site_gradient, residual_gradient;
 
 static Status read_count(const Node* node, const char* name, int64_t largest, int64_t* count) {
     TRY(KernelInfoGetAttribute_int64(node, name, count));
@@ -48,7 +49,7 @@ static Status read_attributes(const Node* node, Kernel* kernel) {
 }
 
 static Status create(const Operator* op, const Function* table, const Node* node, void** made) {
-    Kernel kernel = {.backward = op == &site_gradient};
+    Kernel kernel = {.backward = op != &site_moments, .residual = op == &residual_gradient};
     TRY(read_attributes(node, &kernel));
     if (!(*made = malloc(sizeof kernel))) return CreateStatus(ORT_FAIL, "out of memory");
     *(Kernel*)*made = kernel;
@@ -97,16 +98,25 @@ static Status compute(void* made, Context* context) {
         TRY(output(context, 3, &kernel->channels, 1, &site.shift_gradient));
         TRY(output(context, 4, planes, 4, &site.dx));
     }
+    if (kernel->residual) {
+        TRY(input(context, 3, planes[1] * site.area, &site.y));
+        TRY(output(context, 5, planes, 4, &site.dresidual));
+    }
     return KernelContext_ParallelFor(context, sweep_block, blocks, 0, &site);
 }
 
 static const char* name(const Operator* op) {
+    if (op == &residual_gradient) return "ResidualSiteGradient";
     return op == &site_gradient ? "SiteGradient" : "SiteMoments";
 }
 
-static size_t count_inputs(const Operator* op) { return op == &site_gradient ? 3 : 1; }
+static size_t count_inputs(const Operator* op) {
+    return op == &residual_gradient ? 4 : op == &site_gradient ? 3 : 1;
+}
 
-static size_t count_outputs(const Operator* op) { return op == &site_gradient ? 5 : 2; }
+static size_t count_outputs(const Operator* op) {
+    return op == &residual_gradient ? 6 : op == &site_gradient ? 5 : 2;
+}
 
 static const char* provider(const Operator* op) { return "CPUExecutionProvider"; }
 
@@ -132,7 +142,8 @@ static int as_usual(const Operator* op, size_t index) { return 0; }
         .KernelComputeV2 = compute,           \
     }
 
-static const Operator site_moments = OPERATOR, site_gradient = OPERATOR;
+static const Operator site_moments = OPERATOR, site_gradient = OPERATOR,
+                      residual_gradient = OPERATOR;
 
 // Sessions borrow the domain, so there is one for the process, and the library is never unloaded.
 EXPORT Status RegisterCustomOps(Options* options, const OrtApiBase* base) {
@@ -144,6 +155,7 @@ EXPORT Status RegisterCustomOps(Options* options, const OrtApiBase* base) {
         TRY(CreateCustomOpDomain("edge_tta", &domain));
         TRY(CustomOpDomain_Add(domain, &site_moments));
         TRY(CustomOpDomain_Add(domain, &site_gradient));
+        TRY(CustomOpDomain_Add(domain, &residual_gradient));
         shared = domain;
     }
     return AddCustomOpDomain(options, shared);

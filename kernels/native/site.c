@@ -22,8 +22,8 @@ AVX INLINE Vector slope_at(Vector y, Slope slope) {
     return _mm256_or_ps(_mm256_andnot_ps(ended, line), beyond);
 }
 
-// One body for both uses, so that the moments come out the same to the bit.
-AVX INLINE void sweep(const Site site, size_t index, bool backward) {
+// One body for all uses, so that the moments come out the same to the bit.
+AVX INLINE void sweep(const Site site, size_t index, bool backward, bool residual) {
     size_t first = index * site.block, left = site.channels - first;
     size_t bytes = sizeof(float) * (left < site.block ? left : site.block);
     Block scale = {0}, shift = {0}, sums = {0}, squares = {0}, of_scale = {0}, of_shift = {0};
@@ -43,10 +43,12 @@ AVX INLINE void sweep(const Site site, size_t index, bool backward) {
                 square += x * x;
                 if (backward) {
                     Vector y = x * scale[part] + shift[part];
+                    if (residual) y = _mm256_loadu_ps(site.y + at);
                     Vector gradient = _mm256_loadu_ps(site.dy + at) * slope_at(y, site.slope);
                     along_x += gradient * x;
                     along_one += gradient;
                     _mm256_storeu_ps(site.dx + at, gradient * scale[part]);
+                    if (residual) _mm256_storeu_ps(site.dresidual + at, gradient);
                 }
             }
             sums[part] += sum;
@@ -66,9 +68,11 @@ AVX INLINE void sweep(const Site site, size_t index, bool backward) {
 
 AVX void sweep_block(void* data, size_t index) {
     const Site* site = data;
-    if (site->dy) {
-        sweep(*site, index, true);
+    if (site->y) {
+        sweep(*site, index, true, true);
+    } else if (site->dy) {
+        sweep(*site, index, true, false);
     } else {
-        sweep(*site, index, false);
+        sweep(*site, index, false, false);
     }
 }

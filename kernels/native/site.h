@@ -21,6 +21,10 @@ typedef struct {
     const float *scale, *shift;
     Slope slope;
     float *dx, *scale_gradient, *shift_gradient;
+
+    // If not null, y is clip(scale x + shift + residual), and the slope is taken there.
+    const float* y;
+    float* dresidual;
 } Site;
 
 // Does one block of a Site's channels. It needs AVX.

@@ -8,9 +8,9 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
-ABI = 1
-"""Counts changes to what these programs take or do. It is in the names of graphs and their code."""
+from ..gpu import cubins
 
+ABI = cubins.NETWORK_ABI
 DOMAIN = "edge_tta.triton"  # of `Launch`, the operator in native/launch.c
 TILE = 4096  # values for one program instance
 WARPS = 8

@@ -18,8 +18,7 @@ from torch import nn
 import edge_tta
 from edge_tta import profiling
 from edge_tta.export import memory_fit
-from edge_tta.export.backward import memory_plan
-from edge_tta.export.cpu import block_channels, fuse_sites
+from edge_tta.export.cpu import block_channels, fuse_sites, share_matrices
 from edge_tta.export.cpu import graph_sets as cpu_graphs
 from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.manifest import GRAPHS
@@ -89,8 +88,7 @@ def prepared(build):
 def any_size_pays():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cpu_graphs, "FEWEST_SITE_VALUES", 1000)
-        patch.setattr(cpu_graphs, "FEWEST_SHARED_BYTES", 1000)
-        patch.setattr(memory_plan, "FEWEST_SHARED_BYTES", 1000)
+        patch.setattr(share_matrices, "FEWEST_SHARED_BYTES", 1000)
         yield
 
 
@@ -104,11 +102,11 @@ def bundle(net, tmp_path_factory):
     return export_module(net[0], tmp_path_factory.mktemp("blocked") / "model.tta", size=SIDE)
 
 
-@pytest.fixture(params=[pytest.param(".fused", marks=needs_operators), ""])
+@pytest.fixture(params=[pytest.param(".fused.2", marks=needs_operators), ""])
 def kind(request, monkeypatch):
     """How the set's names end, on a device with the compiled operators and on one without."""
     if not request.param:
-        monkeypatch.setattr(loading, "_has_operators", lambda: False)
+        monkeypatch.setattr(loading, "has_operators", lambda: False)
     return request.param
 
 
@@ -124,7 +122,7 @@ def operators(path):
 def test_this_cpu_runs_blocked_graphs_that_match_autograd(net, bundle, kind):
     assert files_in_use(bundle)[0] in (f"forward.8{kind}.onnx", f"forward.16{kind}.onnx")
     check(bundle, net[1])
-    assert sum(loading._passes(bundle / f"trial.{block}.onnx") for block in (8, 16)) == 1
+    assert sum(loading.trial_passes(bundle / f"trial.{block}.onnx") for block in (8, 16)) == 1
 
 
 @pytest.mark.parametrize("block", [8, 16])
@@ -213,7 +211,7 @@ def test_a_backward_pass_gives_the_moments_of_its_own_frame_only(net, bundle, ki
 @needs_blocks
 def test_each_site_is_finished_before_the_next_is_begun(bundle, tmp_path, monkeypatch):
     """ONNX Runtime chooses the order, and the cache only helps if it keeps to ours."""
-    monkeypatch.setattr(loading, "_has_operators", lambda: False)
+    monkeypatch.setattr(loading, "has_operators", lambda: False)
     engine = edge_tta.load(bundle, threads=1).engine
     graph = engine.graphs["backward"]
     session = plain_session(engine, "backward", str(tmp_path / "order"))
@@ -234,15 +232,15 @@ def test_masks_and_sums_go_to_the_compiled_operators(tmp_path):
     """All but the stem's, and the slopes of SiLU and GELU."""
     module = mobile_net()
     bundle = export_module(module, tmp_path / "model.tta", size=SIDE)
-    assert files_in_use(bundle)[1].endswith(".fused.onnx")
+    assert files_in_use(bundle)[1].endswith(".fused.2.onnx")
     check(bundle, reference_results(module))
-    graph = onnx.load(bundle / "backward.8.fused.onnx", load_external_data=False).graph
+    graph = onnx.load(bundle / "backward.8.fused.2.onnx", load_external_data=False).graph
     sites = [node for node in graph.node if node.op_type == "SiteGradient"]
     highs = Counter(onnx.helper.get_node_attr_value(node, "high") for node in sites)
     assert highs[3] == highs[6] == 2 and len(sites) >= 15
-    backward = operators(bundle / "backward.8.fused.onnx")
+    backward = operators(bundle / "backward.8.fused.2.onnx")
     assert backward["SiteMoments"] == 1 and backward["ThresholdedRelu"] == 0
-    assert operators(bundle / "moments.8.fused.onnx")["SiteMoments"] == len(sites) + 1
+    assert operators(bundle / "moments.8.fused.2.onnx")["SiteMoments"] == len(sites) + 1
 
 
 def shared_gradients():
@@ -272,7 +270,7 @@ def test_a_device_without_the_operators_says_so_once(
     content, cause, net, bundle, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(native, "LIBRARY", tmp_path / "operators.so")
-    monkeypatch.setattr(loading, "_has_operators", cache(loading._has_operators.__wrapped__))
+    monkeypatch.setattr(loading, "has_operators", cache(loading.has_operators.__wrapped__))
     if content:
         native.LIBRARY.write_bytes(content)
     assert files_in_use(bundle)[1] in ("backward.8.onnx", "backward.16.onnx")
@@ -284,7 +282,7 @@ def test_a_device_without_the_operators_says_so_once(
 def test_a_state_moves_between_devices_with_and_without_them(bundle, tmp_path, monkeypatch):
     frames = np.random.default_rng(1).integers(0, 256, (6, SIDE, SIDE, 3), np.uint8)
     fused = edge_tta.load(bundle, threads=2).adapter("tent", window=1, lr=1e-3)
-    monkeypatch.setattr(loading, "_has_operators", lambda: False)
+    monkeypatch.setattr(loading, "has_operators", lambda: False)
     other = edge_tta.load(bundle, threads=1).adapter("tent", window=1, lr=1e-3)
     fused(frames[0])
     fused.save(tmp_path / "state")
@@ -293,6 +291,14 @@ def test_a_state_moves_between_devices_with_and_without_them(bundle, tmp_path, m
     for frame in frames[1:]:
         np.testing.assert_allclose(fused(frame).logits, other(frame).logits, atol=1e-4)
     assert_close_to_largest(fused.parameters - start, other.parameters - start, 1e-2)
+
+
+@needs_blocks
+@needs_operators
+def test_a_fused_set_of_an_earlier_release_is_still_preferred(bundle):
+    graphs = Bundle.read(bundle).manifest.graphs
+    earlier = {name.replace(".fused.2", ".fused"): graph for name, graph in graphs.items()}
+    assert loading.usable_sets(earlier, bundle.joinpath)[0].name("backward").endswith(".fused")
 
 
 def test_a_device_that_fails_the_trial_runs_the_plain_graphs(net, bundle, tmp_path):
@@ -312,13 +318,13 @@ def test_export_leaves_out_graphs_that_come_out_wrong(net, bundle, tmp_path, mon
     monkeypatch.setattr(loading, "TRIAL_TOLERANCE", np.inf)
     bundle = export_module(net[0], tmp_path / "model.tta", size=SIDE)
     assert "they give another affine_gradient" in caplog.text
-    assert {path.stem for path in bundle.glob("*.onnx")} == {*GRAPHS, "frozen"}
+    assert not [*bundle.glob("*.8.*"), *bundle.glob("*.16.*")]
     check(bundle, net[1])
 
 
 @needs_operators
 def test_a_fault_in_the_fused_graphs_costs_only_those(net, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(fuse_sites, "_slope_after", lambda _: fuse_sites.Slope(high=0.0))
+    monkeypatch.setitem(fuse_sites.LINEAR, "bias", 2.0)
     bundle = export_module(net[0], tmp_path / "model.tta", size=SIDE)
     assert "no fused graphs" in caplog.text and not list(bundle.glob("*.fused.*"))
     assert files_in_use(bundle)[1] in ("backward.8.onnx", "backward.16.onnx")

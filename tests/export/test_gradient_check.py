@@ -8,7 +8,7 @@ from operator_draws import Draw
 
 from edge_tta import EdgeTTAError
 from edge_tta.export import export
-from edge_tta.export.gradients import RULES
+from edge_tta.export.backward.rules.table import RULES
 from support import RAW_PIXELS, save_onnx
 
 WIDTH = 8

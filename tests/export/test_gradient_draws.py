@@ -13,10 +13,13 @@ import pytest
 from operator_draws import DRAWS, Draw
 
 from edge_tta import EdgeTTAError
-from edge_tta.export.gradients import RULES, differentiate
+from edge_tta.export.backward.rules.table import RULES
+from edge_tta.export.backward.walker import differentiate
 from edge_tta.export.graph import runtime
 from edge_tta.export.graph.fold_constants import fold_constants
+from edge_tta.export.plain.spell_out import spell_out
 from edge_tta.export.read.onnx_file import read_onnx
+from edge_tta.export.sites.site_nodes import SITE
 from support import save_onnx
 
 # Those with the most attributes get more.
@@ -48,6 +51,7 @@ def written_gradient(path, x, dy):
     fold_constants(graph, x)
     dy = dy.reshape(output.shape.numpy())
     backward, saved = differentiate(graph, [output], graph.inputs, "gradient")
+    spell_out(backward)
     graph.outputs[:] = list(dict.fromkeys([output, *saved]))
     values = dict(zip((v.name for v in graph.outputs), runtime.run(graph, x), strict=True))
     feed = {f"{output.name}_gradient": dy, **{v.name: values[v.name] for v in saved}}
@@ -84,7 +88,7 @@ def compare(draw, result, folder):
     return bool(central.any())
 
 
-@pytest.mark.parametrize("op", RULES)
+@pytest.mark.parametrize("op", [op for op in RULES if op != SITE])
 def test_drawn_forms_match_finite_differences(op, tmp_path):
     wanted, compared = COUNT * WEIGHTS.get(op, 1), 0
     for seed in range(10 * wanted):

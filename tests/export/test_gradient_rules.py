@@ -8,10 +8,14 @@ import torch
 import torch.nn.functional as F
 
 from edge_tta import EdgeTTAError
-from edge_tta.export.gradients import RULES, differentiate, quantised
+from edge_tta.export.backward.rules import quantised
+from edge_tta.export.backward.rules.table import RULES
+from edge_tta.export.backward.walker import differentiate
 from edge_tta.export.graph import runtime
 from edge_tta.export.graph.fold_constants import fold_constants
+from edge_tta.export.plain.spell_out import spell_out
 from edge_tta.export.read.onnx_file import read_onnx
+from edge_tta.export.sites.site_nodes import SITE
 from support import assert_close_to_largest, save_onnx
 
 CASES = []
@@ -189,10 +193,6 @@ case("ReduceMin", lambda x, _: x.amin(1, keepdim=True), X, ints(1))
 case("Softmax", lambda x: x.softmax(-1), X)
 case("Softmax", lambda x: x.softmax(1), X, axis=1)
 case("LogSoftmax", lambda x: x.log_softmax(-1), X)
-for shape in (IMAGE, (2, 4), (1, 4, 25, 24), (2, 4, 600)):
-    neutral = np.zeros(4, np.float32), np.ones(4, np.float32)
-    oracle = lambda x, a, b, *_: (x.movedim(1, -1) * a + b).movedim(-1, 1)  # noqa: E731
-    case("BatchNormalization", oracle, shape, (4,), (4,), *neutral, epsilon=0.0)
 for axis in (1, 2):
     ones = np.ones(X[axis:], np.float32)
     oracle = lambda x, scale: F.layer_norm(x, scale.shape)  # noqa: E731
@@ -233,6 +233,7 @@ def test_rule_matches_autograd(spec, oracle, positive, ties, tmp_path):
     dy = random.normal(size=output.shape.numpy()).astype(np.float32)
 
     backward, saved = differentiate(graph, [output], wanted, "gradient")
+    spell_out(backward)
     graph.outputs[:] = list(dict.fromkeys([output, *saved]))
     values = dict(zip((v.name for v in graph.outputs), runtime.run(graph, x), strict=True))
     runtime.save(backward, tmp_path / "backward.onnx")
@@ -254,7 +255,7 @@ def test_rule_matches_autograd(spec, oracle, positive, ties, tmp_path):
 def test_every_rule_has_a_case():
     assert {parameters.values[0]["op"] for parameters in CASES} == {
         op for op, rule in RULES.items() if rule.__module__ != quantised.__name__
-    }  # those need several nodes, and are in test_quantised.py
+    } - {SITE}  # the others are in test_quantised.py and test_site_passes.py
 
 
 @pytest.mark.parametrize(

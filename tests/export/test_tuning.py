@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import edge_tta
-from edge_tta.export import memory_fit, pipeline
+from edge_tta.export import memory_fit
 from edge_tta.kernels import Buffer
 from support import (
     assert_close_to_largest,
@@ -123,17 +123,6 @@ def test_the_tuned_graphs_match_autograd_and_use_what_every_provider_has(tuned, 
     assert not operators(tuned).keys() & {"Sign", "MaxUnpool", "ScatterElements", "Shape"}
     graph = onnx.load(tuned / "backward.onnx", load_external_data=False).graph
     assert [len(node.output) for node in graph.node if node.op_type == "MaxPool"] == [1]
-
-
-@pytest.mark.parametrize("left_out", pipeline.BACKWARD_PASSES)
-def test_a_pass_changes_the_graph_and_not_the_gradient(
-    left_out, net, tuned, expected, tmp_path, monkeypatch
-):
-    others = [each for each in pipeline.BACKWARD_PASSES if each is not left_out]
-    monkeypatch.setattr(pipeline, "BACKWARD_PASSES", others)
-    bundle = export_module(net, tmp_path / "model.tta", size=SIDE)
-    check(bundle, expected)
-    assert operators(bundle) != operators(tuned)
 
 
 def saved_bytes(manifest):

@@ -67,6 +67,28 @@ def test_a_site_matches_autograd(shape, block, activation):
     np.testing.assert_array_equal(run_native("SiteMoments", blocked(x, block), **sizes), found[:2])
 
 
+@pytest.mark.parametrize("activation", [functional.relu, functional.relu6])
+@pytest.mark.parametrize("block", [8, 16])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (12, 5, 13), (48, 9, 31)])
+def test_a_site_with_a_residual_matches_autograd(shape, block, activation):
+    x, dy, affine, sizes = site(shape, block)
+    leaves = [x, x[::-1].copy(), *affine[OFFSET:].reshape(2, -1, 1, 1)]
+    inputs, residual, scale, shift = leaves = [torch.tensor(v, requires_grad=True) for v in leaves]
+    y = activation(inputs * scale + shift + residual)
+    theirs = torch.autograd.grad(y, leaves, torch.tensor(dy))
+
+    operands = blocked(x, block), blocked(dy, block), affine, blocked(y.detach().numpy(), block)
+    settings = sizes | SLOPES[activation] | {"offset": OFFSET}
+    found = run_native("ResidualSiteGradient", *operands, **settings)
+    np.testing.assert_array_equal(found[:2], run_native("SiteMoments", operands[0], **sizes))
+    np.testing.assert_allclose(found[2:4], torch.stack(theirs[2:]).flatten(1), 1e-5, 1e-4)
+    real = blocked(np.zeros_like(x), block) == 0
+    for ours, expected in zip(found[4:], theirs, strict=False):
+        np.testing.assert_allclose(ours[real], blocked(expected.numpy(), block)[real], atol=1e-5)
+    with pytest.raises(Exception, match="too small"):
+        run_native("ResidualSiteGradient", *operands[:3], operands[3].ravel()[1:], **settings)
+
+
 @pytest.mark.parametrize("activation", SLOPES)
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("operand", [0, 1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import Builder, attribute, constant_of, empty_graph, made_by, operand, shape_of
+from ...graph.builder import Builder, empty_graph, shaped
+from ...graph.nodes import attribute, constant_of, made_by, operand, shape_of
 
 
 class NoRule(Exception):
@@ -23,7 +25,15 @@ class Backward(Builder):
     def __init__(self, forward: ir.Graph) -> None:
         super().__init__(empty_graph("backward", forward), "backward")
         self.saved: list[ir.Value] = []
+        self.terms: dict[ir.Value, list[ir.Value]] = {}  # of each forward value's gradient
         self._imported: dict[ir.Value, ir.Value] = {}
+
+    def gradient(self, value: ir.Value) -> ir.Value | None:
+        """That of a forward value whose readers have all been visited."""
+        if terms := self.terms.get(value):
+            shape = shape_of(value) if terms[1:] else ()
+            terms[:] = [functools.reduce(lambda a, b: shaped(self.op("Add", a, b), shape), terms)]
+        return terms[0] if terms else None
 
     def forward(self, value: ir.Value) -> ir.Value:
         """A forward value in float: copied if it is a constant, and otherwise saved."""
@@ -84,6 +94,7 @@ class Request:
     node: ir.Node
     index: int
     output_gradients: Sequence[ir.Value | None]
+    shared: list[ir.Value | None]  # by the requests for one node's inputs
 
     @property
     def dy(self) -> ir.Value:
@@ -124,3 +135,13 @@ class Request:
 
 Rule = Callable[[Backward, Request], ir.Value | None]
 """None says that no gradient flows to that input."""
+
+
+def for_all_inputs(rule: Callable[[Backward, Request], Sequence[ir.Value | None]]) -> Rule:
+    """For a rule that gives the gradients of all of a node's inputs at once."""
+
+    def for_one(b: Backward, r: Request) -> ir.Value | None:
+        r.shared[:] = r.shared or rule(b, r)
+        return r.shared[r.index]
+
+    return for_one

@@ -7,8 +7,9 @@ from collections.abc import Container
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import attribute, attributes_of, made_by, only_user, operand, shape_of
-from ..graph.sums import sum_of_products, summed
+from ...graph.builder import shaped
+from ...graph.nodes import attributes_of, made_by, only_user, operand, operands_of, shape_of
+from ...sites.site_nodes import SITE, SITE_GRADIENT, is_along_channels
 from .context import Backward, Request
 from .windows import Window, pooling_window
 
@@ -52,23 +53,21 @@ def pooled_first_site(
     inputs, or its smallest where the scale is negative.
     """
     relu = made_by(pool.inputs[0], "Relu")
-    site = made_by(relu.inputs[0], "BatchNormalization") if relu else None
-    if not (relu and site) or attribute(site, "epsilon") or operand(site, 0) in on_path:
+    site = made_by(relu.inputs[0], SITE) if relu else None
+    if not (relu and site) or not is_along_channels(site) or operand(site, 0) in on_path:
         return None
     if not (only_user(site.outputs[0], "Relu") and only_user(relu.outputs[0], "MaxPool")):
         return None
-    x, scale, shift, zeros, ones = (b.forward(operand(site, index)) for index in range(5))
+    x, scale, shift = (b.forward(operand(site, index)) for index in range(3))
     shape = shape_of(pool.outputs[0])
     sign = b.op("Sub", 1.0, b.op("Mul", b.step(scale, below=0.0), 2.0))
     sign = b.reshape(sign, [shape[1], *[1] * (len(shape) - 2)])
     largest = b.op("MaxPool", b.op("Mul", x, sign), **attributes_of(pool, "storage_order"))
-    winners = b.op("Mul", largest, sign)
-    output = b.op("BatchNormalization", winners, scale, shift, zeros, ones, epsilon=0.0)
-    gradient, axes = b.op("Mul", dy, b.step(output)), [0, *range(2, len(shape))]
-    return {
-        operand(site, 1): sum_of_products(b, gradient, winners, shape, axes, shape[1:2]),
-        operand(site, 2): summed(b, gradient, shape, axes, shape[1:2]),
-    }
+    winners = shaped(b.op("Mul", largest, sign), shape)
+    output = shaped(b.op(SITE, winners, scale, shift, **site.attributes), shape)
+    gradient = shaped(b.op("Mul", dy, b.step(output)), shape)
+    _, *sums = b.node(SITE_GRADIENT, winners, scale, gradient, outputs=3, **site.attributes)
+    return {v: shaped(s, shape[1:2]) for v, s in zip(operands_of(site)[1:], sums, strict=True)}
 
 
 def _first_winners(

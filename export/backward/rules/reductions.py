@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import optional_constant, shaped
-from ..graph.sums import sum_of_products
+from ...graph.builder import shaped
+from ...graph.nodes import is_all
 from .context import Backward, NoRule, Request
 
 
@@ -37,9 +36,11 @@ def reduce_extreme(b: Backward, r: Request) -> ir.Value:
     """Values that tie for the largest, or the smallest, share the gradient."""
     if r.input_shape == r.output_shape:  # to ReduceSum below, no axes would mean all of them
         return r.dy
-    distance = b.op("Abs", b.op("Sub", r.input(), _broadcast_back(b, r, r.output())))
-    wins = b.op("Sub", 1.0, b.step(distance))
-    share = b.op("Div", wins, b.op("ReduceSum", wins, _reduced_axes(r)))
+    # Not the saved output, which in float16 may be rounded otherwise, and then equal no input.
+    x, axes = r.input(), _reduced_axes(r)
+    extreme = b.op("ReduceMin" if r.node.op_type == "ReduceMin" else "ReduceMax", x, axes)
+    wins = b.op("Cast", b.op("Equal", x, extreme), to=ir.DataType.FLOAT)
+    share = b.op("Div", wins, b.op("ReduceSum", wins, axes))
     return b.op("Mul", _broadcast_back(b, r, r.dy), share)
 
 
@@ -56,22 +57,11 @@ def log_softmax(b: Backward, r: Request) -> ir.Value:
     return b.op("Sub", r.dy, b.op("Mul", b.op("Exp", r.output()), total))
 
 
-def batch_normalization(b: Backward, r: Request) -> ir.Value:
-    """For the form that `feed_affine` writes: mean 0, variance 1 and no epsilon."""
-    if r.attribute("epsilon", 1e-5) or not (_is_all(r, 3, 0) and _is_all(r, 4, 1)):
-        raise NoRule("with statistics of its own")
-    if r.index == 0:
-        zeros, ones = r.input(3), r.input(4)
-        return b.op("BatchNormalization", r.dy, r.input(1), zeros, zeros, ones, epsilon=0.0)
-    axes = [0, *range(2, len(r.output_shape))]
-    if r.index == 2:
-        return b.op("ReduceSum", r.dy, axes, keepdims=0)
-    return sum_of_products(b, r.dy, r.input(0), r.output_shape, axes, r.input_shape)
-
-
 def layer_normalization(b: Backward, r: Request) -> ir.Value:
     """For the form that `find_sites` leaves: no affine, and the inverse deviation as an output."""
-    is_bare = _is_all(r, 1, 1) and not any(r.node.inputs[2:]) and len(r.node.outputs) == 3
+    is_bare = (
+        is_all(r.node.inputs[1], 1) and not any(r.node.inputs[2:]) and len(r.node.outputs) == 3
+    )
     if not is_bare or any(r.output_gradients[1:]):
         raise NoRule("with an affine of its own, or whose statistics are used")
     y, inverse_std, rank = r.output(0), r.output(2), len(r.input_shape)
@@ -93,11 +83,6 @@ def _require_axes(r: Request) -> None:
     """Some releases of ONNX Runtime then square each value, and others leave it as it is."""
     if r.attribute("noop_with_empty_axes") and not _reduced_axes(r):
         raise NoRule("over no axes")
-
-
-def _is_all(r: Request, index: int, number: float) -> bool:
-    constant = optional_constant(r.node, index)
-    return constant is not None and bool(np.all(constant == number))
 
 
 def _broadcast_back(b: Backward, r: Request, gradient: ir.Value) -> ir.Value:

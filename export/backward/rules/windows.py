@@ -8,15 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import attribute, shape_of
+from ...graph.nodes import attribute, shape_of
 from .context import Backward, NoRule
-
-# The attributes with which Resize repeats each value.
-REPEATS = {
-    "mode": "nearest",
-    "coordinate_transformation_mode": "asymmetric",
-    "nearest_mode": "floor",
-}
 
 
 @dataclass(frozen=True)
@@ -67,19 +60,7 @@ def spread(b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: 
     pads = np.concatenate([window.span - 1 - window.before, window.span - 1 - window.after])
     if (window.strides == 1).all() and (pads >= 0).all():
         # Conv with flipped weights is the same maths as ConvTranspose, and much better optimised.
-        return b.op("Conv", dy, _flip(weights, groups), pads=pads.tolist(), **shared)
-    if weights.shape[1] == 1 and groups > 1 and weights.ndim == 4:
-        # A depthwise ConvTranspose is so slow that it pays to convolve mostly zeros.
-        pads[2:] -= window.strides - 1
-        if (pads >= 0).all():
-            spaced = _spaced(b, dy, window)
-            return b.op("Conv", spaced, _flip(weights, groups), pads=pads.tolist(), **shared)
-    return transposed_convolution(b, dy, weights, groups, window)
-
-
-def transposed_convolution(
-    b: Backward, dy: ir.Value, weights: np.ndarray, groups: int, window: Window
-) -> ir.Value:
+        return b.op("Conv", dy, flipped(weights, groups), pads=pads.tolist(), **shared)
     gradient = b.op(
         "ConvTranspose",
         dy,
@@ -87,8 +68,7 @@ def transposed_convolution(
         strides=window.strides.tolist(),
         pads=np.maximum([*window.before, *window.after], 0).tolist(),
         output_padding=np.maximum(-window.after, 0).tolist(),
-        group=groups,
-        dilations=window.dilations.tolist(),
+        **shared,
     )
     skipped = np.maximum(-window.before, 0).tolist()
     if not any(skipped):
@@ -96,15 +76,7 @@ def transposed_convolution(
     return b.op("Pad", gradient, [0, 0, *skipped, 0, 0, *[0] * len(skipped)])
 
 
-def _spaced(b: Backward, dy: ir.Value, window: Window) -> ir.Value:
-    """Each value at the top left of a cell of zeros that is as large as the strides."""
-    enlarged = b.op("Resize", dy, None, np.array([1, 1, *window.strides], np.float32), **REPEATS)
-    corners = np.zeros(window.counts * window.strides, np.float32)
-    corners[:: window.strides[0], :: window.strides[1]] = 1
-    return b.op("Mul", enlarged, corners)
-
-
-def _flip(weights: np.ndarray, groups: int) -> np.ndarray:
+def flipped(weights: np.ndarray, groups: int) -> np.ndarray:
     outputs, inputs, *kernel = weights.shape
     swapped = weights.reshape(groups, outputs // groups, inputs, *kernel).swapaxes(1, 2)
     merged = swapped.reshape(groups * inputs, outputs // groups, *kernel)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import made_by, operand, shape_of
+from ...graph.nodes import made_by, operand, shape_of
 from .context import Backward, NoRule, Request
 from .probed import copies
 

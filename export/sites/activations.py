@@ -1,4 +1,4 @@
-"""Find the activations that the programs know, however a file spells them.
+"""Find the activations that the kernels know, however a file spells them.
 
 Exporters write hard-swish, SiLU and GELU in a dozen ways. So a stretch of elementwise nodes with
 one input is recognised by the numbers that it gives.
@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from edge_tta.kernels.network import Activation
 
-from ..graph.builder import attribute, constant_of, operator_name
+from ..graph.nodes import attribute, clip_bounds, constant_of, is_number, operator_name
 
 MOST_NODES = 12
 _FAR = np.geomspace(10, 1e18, 35)
@@ -55,7 +55,7 @@ _OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "Tanh": np.tanh,
     "Sigmoid": _sigmoid,
     "Relu": lambda x: np.maximum(x, 0),
-    "Clip": lambda x, low=None, high=None: np.clip(x, *_bounds(low, high)),
+    "Clip": lambda x, low=None, high=None: np.clip(x, -np.inf if low is None else low, high),
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
     "HardSwish": _CURVES[Activation.HARD_SWISH],
 }
@@ -83,7 +83,7 @@ def _follow(x: ir.Value) -> dict[ir.Value, np.ndarray]:
         result = node.outputs[0]
         if operator_name(node) not in _OPERATORS or result in curves or result.shape != x.shape:
             continue
-        if all(value is None or value in curves or _is_number(value) for value in node.inputs):
+        if all(value is None or value in curves or is_number(value) for value in node.inputs):
             operands = [curves[v] if v in curves else _number(v) for v in node.inputs]
             settings = {name: attribute(node, name) for name in node.attributes}
             with np.errstate(all="ignore"):
@@ -100,11 +100,8 @@ def _expected(kind: Activation) -> np.ndarray:
 
 def _identify(result: ir.Value, curve: np.ndarray, steps: set[ir.Node]) -> Found | None:
     node = next(iter(steps)) if len(steps) == 1 else None
-    if node and node.op_type == "Relu":
-        return Found(Activation.CLIP, result, 0.0, math.inf)
-    if node and node.op_type == "Clip" and all(v is None or _is_number(v) for v in node.inputs[1:]):
-        low, high = _bounds(*map(_number, node.inputs[1:]))
-        return Found(Activation.CLIP, result, low, high) if low <= high else None
+    if node and node.op_type in ("Relu", "Clip") and (bounds := clip_bounds(node)):
+        return Found(Activation.CLIP, result, *bounds) if bounds[0] <= bounds[1] else None
     if node and node.op_type == "HardSigmoid":
         line = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
         return Found(Activation.HARD_SIGMOID, result, *line)
@@ -115,7 +112,7 @@ def _identify(result: ir.Value, curve: np.ndarray, steps: set[ir.Node]) -> Found
 
 
 def _steps(x: ir.Value, result: ir.Value | None) -> set[ir.Node]:
-    if result is None or result is x or _is_number(result) or not (node := result.producer()):
+    if result is None or result is x or is_number(result) or not (node := result.producer()):
         return set()
     return {node}.union(*(_steps(x, value) for value in node.inputs))
 
@@ -124,14 +121,6 @@ def _stays_in(value: ir.Value, steps: set[ir.Node]) -> bool:
     return steps.issuperset(value.consumers()) and not value.is_graph_output()
 
 
-def _is_number(value: ir.Value) -> bool:
-    return value.const_value is not None and value.const_value.size == 1
-
-
 def _number(value: ir.Value | None) -> float | None:
     constant = constant_of(value)
     return None if constant is None else float(constant.item())
-
-
-def _bounds(low: float | None = None, high: float | None = None) -> tuple[float, float]:
-    return -math.inf if low is None else low, math.inf if high is None else high

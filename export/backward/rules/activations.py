@@ -1,4 +1,4 @@
-"""Gradient rules for activations. `fuse_sites` relies on the form `Mul(dy, slope)`."""
+"""Gradient rules for activations."""
 
 from __future__ import annotations
 

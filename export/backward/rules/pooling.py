@@ -8,7 +8,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import shaped
+from ...graph.builder import shaped
 from .context import Backward, Request
 from .probed import runner_of
 from .windows import Window, pooling_window, spread
@@ -22,7 +22,7 @@ def average_pool(b: Backward, r: Request) -> ir.Value:
     (means,) = runner_of(r)(np.ones(r.input_shape, np.float32))
     shares = (means[0, 0] / functools.reduce(np.multiply.outer, counts)).astype(np.float32)
     ones = np.ones((channels, 1, *kernel), np.float32)
-    return spread(b, b.op("Mul", r.dy, shares), ones, channels, window)
+    return spread(b, shaped(b.op("Mul", r.dy, shares), r.output_shape), ones, channels, window)
 
 
 def global_average_pool(b: Backward, r: Request) -> ir.Value:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import optional_constant, shape_of
-from ..graph.sums import sum_of_products
+from ...graph.nodes import optional_constant, shape_of
+from ...graph.sums import sum_of_products
 from .context import Backward, NoRule, Request, broadcast_axes
 
 

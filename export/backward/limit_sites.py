@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
 
-from ..gradients import find_obstacles, list_operators
-from ..graph.builder import data_inputs
-from .find_sites import FoundSite
+from ..graph.nodes import data_inputs, list_operators
+from ..sites.find_sites import FoundSite
+from .walker import find_obstacles
 
 log = logging.getLogger("edge_tta")
 

@@ -1,8 +1,10 @@
 """The gradient rule for each ONNX operator."""
 
+from ...sites.site_nodes import SITE
 from . import activations, elementwise, layout, linear, pooling, probed, quantised, reductions
-from .context import Rule
+from .context import Rule, for_all_inputs
 from .max_pool import max_pool
+from .sites import site
 
 RULES: dict[str, Rule] = {
     "Add": elementwise.add,
@@ -73,7 +75,7 @@ RULES: dict[str, Rule] = {
     "ReduceMin": reductions.reduce_extreme,
     "Softmax": reductions.softmax,
     "LogSoftmax": reductions.log_softmax,
-    "BatchNormalization": reductions.batch_normalization,
+    SITE: for_all_inputs(site),
     "LayerNormalization": reductions.layer_normalization,
     "QuantizeLinear": quantised.quantize_linear,
     "DequantizeLinear": quantised.dequantize_linear,

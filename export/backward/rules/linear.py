@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import optional_constant, shape_of
+from ...graph.nodes import optional_constant, shape_of
 from .context import Backward, NoRule, Request
 from .reductions import through_softmax
 from .windows import Window, spread

@@ -11,8 +11,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import runtime
-from ..graph.builder import Builder, attributes_of, empty_graph
+from ...graph import runtime
+from ...graph.builder import Builder, empty_graph
+from ...graph.nodes import attributes_of
 from .context import Backward, NoRule, Request
 
 EXACT_INTEGERS = 2**24  # in float32

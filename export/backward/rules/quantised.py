@@ -10,12 +10,13 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.builder import made_by, operand
+from ...graph.nodes import made_by, operand
+from ...sites.site_nodes import SITE
 from .context import Backward, NoRule, Request
 from .windows import Window, spread
 
 # A quantiser drops the ReLU after one of these, and lets the range do the clipping.
-_CLIPPED_BY_RANGE = ("Conv", "BatchNormalization", "Gemm", "MatMul", "Add", "Sum", "Mul")
+_CLIPPED_BY_RANGE = ("Conv", SITE, "Gemm", "MatMul", "Add", "Sum", "Mul")
 
 
 def quantize_linear(b: Backward, r: Request) -> ir.Value | None:

@@ -1,0 +1,1 @@
+"""Lowering to ONNX's own operators, which any device runs."""
