@@ -21,8 +21,8 @@ from ablations import ABLATIONS
 
 from edge_tta.evaluation.data.classes import Classes
 from edge_tta.evaluation.data.images import from_folder
-from edge_tta.evaluation.data.render import Damage, Studio
-from edge_tta.evaluation.data.streams import STREAMS, plan_shots
+from edge_tta.evaluation.data.render import Damage, Renderer
+from edge_tta.evaluation.data.streams import STREAMS, plan_frames
 from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.metrics import compare, gain_by_frame, moving_mean, paired_interval
 from edge_tta.evaluation.records import FROZEN, Record
@@ -49,19 +49,19 @@ def make_trial(args: argparse.Namespace, spells: int) -> Trial:
     manifest = Bundle.read(args.bundle).manifest
     samples = from_folder(args.images, Classes(manifest.labels, args.classes))
     # The order is planned for the whole run, so that a shorter trial is its beginning.
-    planned = plan_shots(STREAMS["shuffled"], samples, [Damage()], len(SPELLS) * args.spell, 1)
-    shots = [
+    planned = plan_frames(STREAMS["shuffled"], samples, [Damage()], len(SPELLS) * args.spell, 1)
+    specs = [
         # From take 1 on, every showing has a crop and a flip of its own.
-        shot._replace(take=shot.take + 1, damage=Damage.parse(SPELLS[position // args.spell]))
-        for position, shot in enumerate(itertools.islice(planned, spells * args.spell))
+        spec._replace(take=spec.take + 1, damage=Damage.parse(SPELLS[position // args.spell]))
+        for position, spec in enumerate(itertools.islice(planned, spells * args.spell))
     ]
-    studio = Studio(manifest.preprocessing)
+    renderer = Renderer(manifest.preprocessing)
 
     def pictures(start: int) -> Iterator[np.ndarray]:
-        return map(studio.render, shots[start:])
+        return map(renderer.render, specs[start:])
 
-    labels = np.array([samples[shot.number].label for shot in shots])
-    groups = np.array([shot.number for shot in shots])
+    labels = np.array([samples[spec.number].label for spec in specs])
+    groups = np.array([spec.number for spec in specs])
     return Trial("long run", "", labels, groups, pictures, repr((SPELLS[:spells], args.spell)))
 
 
@@ -79,7 +79,7 @@ def run(job: tuple[argparse.Namespace, str]) -> Record:
     # auto runs the frozen model anyway, and its answers serve every row.
     cell = dataclasses.replace(runner.cell(trial, Method.parse(name)), with_frozen=name == "auto")
     runner.complete(cell, report)
-    return cell.ledger.read() | (cell.ledger.read(FROZEN) if cell.with_frozen else {})
+    return cell.files.read() | (cell.files.read(FROZEN) if cell.with_frozen else {})
 
 
 def recovery(right: np.ndarray, spell: int) -> str:

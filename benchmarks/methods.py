@@ -22,7 +22,7 @@ import edge_tta
 from edge_tta.evaluation.data import ccc
 from edge_tta.evaluation.data.classes import Classes
 from edge_tta.evaluation.data.images import from_folder
-from edge_tta.evaluation.data.render import Damage, Studio
+from edge_tta.evaluation.data.render import Damage, Renderer
 from edge_tta.evaluation.data.streams import image_trials
 from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.metrics import paired_interval
@@ -41,11 +41,11 @@ MEMORY_FRAMES = 20
 def make_trial(args: argparse.Namespace) -> Trial:
     manifest = Bundle.read(args.bundle).manifest
     samples = from_folder(args.images, Classes(manifest.labels, args.classes))
-    studio = Studio(dataclasses.replace(manifest.preprocessing, height=SIDE, width=SIDE))
+    renderer = Renderer(dataclasses.replace(manifest.preprocessing, height=SIDE, width=SIDE))
     if args.stream.startswith("ccc-hard"):  # the one level that measures no tables
-        return ccc.trial(args.stream, samples, studio, args.frames, 1, lambda _: [])
+        return ccc.trial(args.stream, samples, renderer, args.frames, 1, lambda _: [])
     damages = [Damage.parse(shift) for shift in args.shift.split(",")]
-    return next(image_trials(args.stream, samples, damages, studio, args.frames, 1))
+    return next(image_trials(args.stream, samples, damages, renderer, args.frames, 1))
 
 
 def camera_for(model: edge_tta.Model, text: str) -> edge_tta.Adapter:

@@ -20,8 +20,8 @@ from rich.table import Table
 import edge_tta
 from edge_tta.evaluation.data.classes import Classes
 from edge_tta.evaluation.data.images import from_folder
-from edge_tta.evaluation.data.render import Damage, Studio
-from edge_tta.evaluation.data.streams import STREAMS, plan_shots
+from edge_tta.evaluation.data.render import Damage, Renderer
+from edge_tta.evaluation.data.streams import STREAMS, plan_frames
 from edge_tta.formats.bundle import Bundle
 from edge_tta.sources import image_files, read_image
 from machine import describe_machine
@@ -50,17 +50,17 @@ def render(args: argparse.Namespace, bundle: Path, shift: str) -> tuple[Path, np
     manifest = Bundle.read(bundle).manifest
     samples = from_folder(args.images, Classes(manifest.labels, args.classes))
     samples = [samples[n] for n in np.random.default_rng(0).permutation(len(samples))]
-    shots, labels, damages = [], [], [Damage.parse(shift)]
+    specs, labels, damages = [], [], [Damage.parse(shift)]
     for kind, pool, count in (
         ("shuffled", samples[: args.prelude], args.prelude),
         (args.stream, samples[args.prelude :], args.frames),
     ):
-        planned = list(plan_shots(STREAMS[kind], pool, damages, count, seed=0)) if count else []
-        shots += planned
-        labels += [pool[shot.number].label for shot in planned]
+        planned = list(plan_frames(STREAMS[kind], pool, damages, count, seed=0)) if count else []
+        specs += planned
+        labels += [pool[spec.number].label for spec in planned]
     path = bundle.with_name(f"{args.stream}-{shift}-{args.prelude}-{args.frames}.npy")
     if not path.exists():
-        np.save(path, list(map(Studio(manifest.preprocessing).render, shots)))
+        np.save(path, list(map(Renderer(manifest.preprocessing).render, specs)))
     return path, np.array(labels)
 
 

@@ -206,11 +206,8 @@ class Adapter:
         return Budget(multiple, share, self.engine.stopwatch)
 
     def _unadapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
-        workspace = self.engine.borrow(self.timed)
-        try:
+        with self.engine.workspace(self.timed) as workspace:
             score = self.loop.frozen_score(picture, workspace)
-        finally:
-            self.engine.give_back(workspace)
         self.loop.counters.frames += 1
         self.loop.counters.forward_passes += 1
         return result_of(self.manifest.labels, score, score if with_frozen else None)

@@ -1,6 +1,8 @@
 """The one exception that edge-tta raises on purpose."""
 
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class EdgeTTAError(ValueError):
@@ -12,6 +14,14 @@ def missing_extra(extra: str, purpose: str, cause: ImportError) -> EdgeTTAError:
         f"{purpose} needs the '{extra}' extra ({cause}). "
         f"In a clone of edge-tta, run: pip install '.[{extra}]'"
     )
+
+
+@contextmanager
+def file_errors(failure: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EdgeTTAError(f"{failure}: {error.strerror}. {advice}") from error
 
 
 def first_line(error: BaseException) -> str:

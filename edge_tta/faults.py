@@ -3,40 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-from enum import IntEnum
 
-from edge_tta.methods.parts.health import KEPT_EVENTS, EventLog, Health
+from edge_tta.methods.parts.health import KEPT_EVENTS, EventLog, Health, Reason
 
 FIRST_REST = 16  # frames; it doubles with each failure in a row
 LONGEST_REST = 4096
 FORGIVEN_AFTER = 1000  # frames without a failure
 
 
-class Fault(IntEnum):
-    """Stored states hold these numbers, so add to them only."""
-
-    NON_FINITE = 0
-    ERROR = 1
-    REPEATED = 2
-    RETRY = 3
+class Fault(Reason):
+    NON_FINITE = 0, "backed_off", "adaptation failed with non-finite logits"
+    ERROR = 1, "backed_off", "adaptation failed with an error, which the log has"
+    REPEATED = 2, "reset", "adaptation failed more than once"
+    RETRY = 3, "active", "adaptation is being tried again after a failure"
 
 
-_TEXT = {
-    Fault.NON_FINITE: ("backed_off", "adaptation failed with non-finite logits"),
-    Fault.ERROR: ("backed_off", "adaptation failed with an error, which the log has"),
-    Fault.REPEATED: ("reset", "adaptation failed more than once"),
-    Fault.RETRY: ("active", "adaptation is being tried again after a failure"),
-}
-
-
-class Faults(EventLog[Fault]):
+class Faults(EventLog):
     """One failure may be passing, so what was learned is kept. A second soon after forgets it."""
 
     name = "faults"
     saved = ("in_a_row", "rest", "retried_at", "last")
 
     def __init__(self) -> None:
-        super().__init__(_TEXT)
+        super().__init__(Fault)
         self.in_a_row = 0
         self.rest = 0  # frames that the frozen model has yet to answer
         self.retried_at = 0
@@ -66,7 +55,7 @@ class Faults(EventLog[Fault]):
             events = sorted((*health.events, *own), key=lambda event: event.frame)
             health = dataclasses.replace(health, events=tuple(events[-KEPT_EVENTS:]))
         if self.rest:
-            _, cause = _TEXT[Fault.ERROR if self.last else Fault.NON_FINITE]
-            reason = f"{cause}; the frozen model answers for now"
+            fault = Fault.ERROR if self.last else Fault.NON_FINITE
+            reason = f"{fault.text}; the frozen model answers for now"
             health = dataclasses.replace(health, active=False, reason=reason)
         return health

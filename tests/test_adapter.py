@@ -102,10 +102,10 @@ def test_calls_on_one_adapter_are_serialised(batch_model):
 def test_cameras_share_one_workspace_and_load_only_the_graphs_they_need(batch_bundle):
     model, (frame,) = edge_tta.load(batch_bundle), frames(1)
     model.adapter("stats")(frame)
-    assert set(model.engine._sessions) == {"forward", "moments"}
+    assert set(model.engine.sessions) == {"forward", "moments"}
     for _ in range(8):
         model.adapter("tent")(frame)
-    assert len(model.engine._idle) == 1
+    assert len(model.engine.idle_workspaces) == 1
 
 
 @pytest.mark.parametrize(

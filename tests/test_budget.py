@@ -39,7 +39,7 @@ def clock(model, monkeypatch):
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run_with_iobinding", timed)
     monkeypatch.setattr(time, "perf_counter_ns", lambda: clock.now)
-    reference._measured[model.engine] = reference.Reference(0.0, FROZEN / clock.costs["forward"])
+    reference.measured[model.engine] = reference.Reference(0.0, FROZEN / clock.costs["forward"])
     return clock
 
 

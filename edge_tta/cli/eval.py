@@ -12,9 +12,9 @@ import typer
 from edge_tta.errors import EdgeTTAError
 from edge_tta.evaluation.data import ccc, images
 from edge_tta.evaluation.data.classes import Classes
-from edge_tta.evaluation.data.imagenet_c import Release
+from edge_tta.evaluation.data.imagenet_c import ImageNetC
 from edge_tta.evaluation.data.recording import Recording
-from edge_tta.evaluation.data.render import Damage, Studio
+from edge_tta.evaluation.data.render import Damage, Renderer
 from edge_tta.evaluation.data.streams import STREAMS, image_trials, stream_kind
 from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.metrics import Comparison
@@ -122,7 +122,7 @@ def evaluate(
         stream_kind(name)  # a misspelt one fails before any image is read
     opened = Bundle.read(bundle)
     names = Classes(opened.manifest.labels, classes)
-    studio = Studio(opened.manifest.preprocessing, frost)
+    renderer = Renderer(opened.manifest.preprocessing, frost)
     study = Study(opened, output, Workers(device, threads, jobs, ray))
     if not data.exists():
         raise EdgeTTAError(f"{data} does not exist. Give a labelled folder, a CSV file or a video.")
@@ -134,9 +134,11 @@ def evaluate(
                 "start, end and label, and leave out --stream, --only and --orders."
             )
         recording = Recording(data.absolute(), labels, names, given_range)
-        trials = [recording.trial(d, studio, frames) for d in dict.fromkeys(damages or [Damage()])]
+        trials = [
+            recording.trial(d, renderer, frames) for d in dict.fromkeys(damages or [Damage()])
+        ]
     else:
-        release = None if labels else Release.find(data, opened.manifest.preprocessing)
+        release = None if labels else ImageNetC.find(data, opened.manifest.preprocessing)
         if release and any(map(ccc.is_level, streams)):
             raise EdgeTTAError(f"CCC damages clean images, and {data} is ImageNet-C. Give those.")
         if release:
@@ -144,7 +146,7 @@ def evaluate(
         else:
             found = _labelled(data, labels, names)
         samples = _usable(found, data, names, _listed(only))
-        studio.scale_by(given_range or measure_range([sample.file for sample in found]))
+        renderer.scale_by(given_range or measure_range([sample.file for sample in found]))
 
         def measure(tables: Sequence[Trial]) -> list[np.ndarray]:
             with terminal.progress("CCC's accuracy tables") as report:
@@ -153,10 +155,10 @@ def evaluate(
         trials = []
         for name, order in itertools.product(streams, range(seed, seed + orders)):
             if ccc.is_level(name):
-                trials.append(ccc.trial(name, samples, studio, frames, order, measure))
+                trials.append(ccc.trial(name, samples, renderer, frames, order, measure))
             else:
                 chosen = damages or (release.damages if release else [])
-                trials += image_trials(name, samples, chosen, release or studio, frames, order)
+                trials += image_trials(name, samples, chosen, release or renderer, frames, order)
     with terminal.progress("Frames") as report:
         comparisons = study.run(trials, methods, report)
 
@@ -165,7 +167,7 @@ def evaluate(
         print(text)
     else:
         _print_table(comparisons)
-    _warn_of_rare_classes(comparisons)
+    warn_of_rare_classes(comparisons)
     try:
         study.write_plots(comparisons)
     except EdgeTTAError as error:
@@ -227,7 +229,7 @@ def _print_table(comparisons: Sequence[Comparison]) -> None:
     terminal.print_table(map(row, comparisons), header)
 
 
-def _warn_of_rare_classes(comparisons: Sequence[Comparison]) -> None:
+def warn_of_rare_classes(comparisons: Sequence[Comparison]) -> None:
     for each in comparisons:
         if each.recall_gain < 0 < each.gain:
             log.warning(

@@ -14,7 +14,7 @@ import typer
 import edge_tta
 from edge_tta.errors import EdgeTTAError
 from edge_tta.service import report
-from edge_tta.service.channel import Answer, Channel
+from edge_tta.service.feed import Answer, Feed
 from edge_tta.service.naming import name_sources, state_path
 from edge_tta.service.output import Output
 from edge_tta.service.runner import Runner
@@ -105,7 +105,7 @@ def run(
     names = name_sources(sources, name)
     given_range = ValueRange.parse(value_range)
     _check_outputs(sources, log_file, state, state_dir, sample)
-    stop, channels = Stop(), list[Channel]()
+    stop, feeds = Stop(), list[Feed]()
     with stop.on_signals(), suppress(Stopped), ExitStack() as held:
         with stop.interruptible():
             output = Output(log_file, stop)
@@ -113,7 +113,7 @@ def run(
             streams = [prepare_source(source, given_range) for source in sources]
             for called, stream in zip(names, streams, strict=True):
                 # Every adapter would give the same warnings as the first.
-                with terminal.muted() if channels else nullcontext():
+                with terminal.muted() if feeds else nullcontext():
                     camera = model.adapter(
                         method,
                         window=window,
@@ -127,7 +127,7 @@ def run(
                 file = StateFile(path, camera, save_every) if path else None
                 if file:
                     held.enter_context(file.held())
-                channels.append(Channel(called.shown, stream, camera, file))
+                feeds.append(Feed(called.shown, stream, camera, file))
             kept = Sample(sample, sample_size) if sample else None
             if kept:
                 held.enter_context(kept.held())
@@ -140,7 +140,7 @@ def run(
                     "device": model.device,
                     "serving": "frozen" if shadow else "adapted",
                 }
-                dashboard = _serve(serve, held, channels, facts, output, kept)
+                dashboard = _serve(serve, held, feeds, facts, output, kept)
             output.open()
             held.callback(output.close)
         log.info("Running %s on %s, with %s kernels.", method, model.device, model.kernels)
@@ -148,27 +148,27 @@ def run(
         # On a terminal the answers are the progress, and a bar would be drawn over them.
         bar = log_file is not None or not sys.stdout.isatty()
         progress = held.enter_context(terminal.progress("Frames", bar))
-        total = _total(channels, max_frames)
+        total = _total(feeds, max_frames)
 
-        def deliver(channel: Channel, answer: Answer) -> None:
-            record = report.record(channel, answer, shadow)
+        def deliver(feed: Feed, answer: Answer) -> None:
+            record = report.record(feed, answer, shadow)
             if jsonl:
                 output.write(json.dumps(record))
             else:
-                cells = report.columns(record, with_source=len(channels) > 1)
+                cells = report.columns(record, with_source=len(feeds) > 1)
                 output.write("\t".join(map(terminal.printable, cells)))
-            progress(sum(each.answered for each in channels), total)
+            progress(sum(each.answered for each in feeds), total)
 
         compared = bool(shadow or kept or dashboard)
-        Runner(channels, deliver, stop, compared, max_frames, kept, dashboard).run()
-        for channel in channels:
-            for line in report.summary(channel, compared):
+        Runner(feeds, deliver, stop, compared, max_frames, kept, dashboard).run()
+        for feed in feeds:
+            for line in report.summary(feed, compared):
                 log.info("%s", line)
-        if lost := output.trouble.failures:
+        if lost := output.failures.count:
             raise EdgeTTAError(
                 f"{lost} answers could not be written to {output.name}. Make room on its disk."
             )
-    _leave_blocked_readers(channels)
+    _leave_blocked_readers(feeds)
 
 
 def _from_environment(source: str) -> str:
@@ -201,7 +201,7 @@ def _check_outputs(
 def _serve(
     address: str,
     held: ExitStack,
-    channels: list[Channel],
+    feeds: list[Feed],
     facts: dict[str, str],
     output: Output,
     sample: Sample | None,
@@ -210,23 +210,23 @@ def _serve(
     from edge_tta.service.dashboard import Dashboard
     from edge_tta.service.server import parse_address, serving
 
-    troubles = {
-        "answers": [output.trouble],
-        "state": [channel.state.trouble for channel in channels if channel.state],
-        "sample": [sample.trouble] if sample else [],
+    failures = {
+        "answers": [output.failures],
+        "state": [feed.state.failures for feed in feeds if feed.state],
+        "sample": [sample.failures] if sample else [],
     }
-    dashboard = Dashboard(channels, facts, troubles)
+    dashboard = Dashboard(feeds, facts, failures)
     held.enter_context(serving(*parse_address(address), dashboard))
     return dashboard
 
 
-def _total(channels: list[Channel], max_frames: int | None) -> int | None:
-    limits = [min(filter(None, (c.stream.length, max_frames)), default=0) for c in channels]
+def _total(feeds: list[Feed], max_frames: int | None) -> int | None:
+    limits = [min(filter(None, (c.stream.length, max_frames)), default=0) for c in feeds]
     return sum(limits) if all(limits) else None
 
 
-def _leave_blocked_readers(channels: list[Channel]) -> None:
+def _leave_blocked_readers(feeds: list[Feed]) -> None:
     """Everything is saved and closed by now, and a stalled camera could take 10 s to time out."""
-    streams = [c.stream for c in channels if isinstance(c.stream, LiveStream)]
+    streams = [c.stream for c in feeds if isinstance(c.stream, LiveStream)]
     if not all(stream.join(READER_PATIENCE) for stream in streams):
         os._exit(0)

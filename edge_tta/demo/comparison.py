@@ -20,7 +20,7 @@ from edge_tta.shifts import apply_shift
 CLEAN_SHARE = 0.1  # of the stream; the shift then takes as long again to reach full severity
 
 
-class Contestant:
+class ScoredModel:
     def __init__(self, name: str, camera: Adapter) -> None:
         self.name, self.camera = name, camera
         self.agreed: list[bool] = []
@@ -44,37 +44,37 @@ class Contestant:
 
 
 @dataclass(frozen=True)
-class Moment:
+class DemoFrame:
     clean: np.ndarray
     shifted: np.ndarray
     severity: int
     reference: Result
-    results: tuple[Result, ...]  # one for each contestant
+    results: tuple[Result, ...]  # one for each model
 
 
 class Comparison:
     def __init__(self, model: Model, method: str, shift: str, severity: int, length: int) -> None:
         self.shift, self.length = shift, length
-        self.contestants = (
-            Contestant("frozen", model.adapter("frozen")),
-            Contestant(f"adapted ({method})", model.adapter(method)),
+        self.models = (
+            ScoredModel("frozen", model.adapter("frozen")),
+            ScoredModel(f"adapted ({method})", model.adapter(method)),
         )
         self.severities: list[int] = []
-        self._judge = model.adapter("frozen")
+        self._reference = model.adapter("frozen")
         self._preprocessing = model.source.manifest.preprocessing
         self._full_severity = severity
         self._random = np.random.default_rng(0)
 
-    def step(self, frame: np.ndarray) -> Moment:
+    def step(self, frame: np.ndarray) -> DemoFrame:
         ramp = len(self.severities) / (CLEAN_SHARE * self.length) - 1
         severity = int(np.clip(np.ceil(ramp * self._full_severity), 0, self._full_severity))
         self.severities.append(severity)
         # Damage at the model's scale: shrinking a large frame afterwards would wash it out.
         clean = dataclasses.replace(self._preprocessing, crop=1.0).fit(frame)
         shifted = apply_shift(clean, self.shift, severity, self._random)
-        reference = self._judge(clean)
-        results = tuple(each.answer(shifted, reference) for each in self.contestants)
-        return Moment(clean, shifted, severity, reference, results)
+        reference = self._reference(clean)
+        results = tuple(each.answer(shifted, reference) for each in self.models)
+        return DemoFrame(clean, shifted, severity, reference, results)
 
     def summary(self) -> Iterator[tuple[str, int, float, float]]:
         """For the clean and the fully shifted frames: their count, and each model's agreement."""
@@ -82,7 +82,7 @@ class Comparison:
             chosen = np.equal(self.severities, severity)
             if chosen.any():
                 frozen, adapted = (
-                    float(np.mean(each.agreed, where=chosen)) for each in self.contestants
+                    float(np.mean(each.agreed, where=chosen)) for each in self.models
                 )
                 phase = f"{self.shift} {severity}" if severity else "clean"
                 yield phase, int(chosen.sum()), frozen, adapted

@@ -13,7 +13,7 @@ import cv2
 from edge_tta.errors import EdgeTTAError
 from edge_tta.sources import Stream
 
-from . import board
+from . import drawing
 from .comparison import Comparison
 from .window import Window
 
@@ -31,7 +31,7 @@ def check_video_path(path: Path, source: str | None) -> None:
     if path.exists() and path.stat().st_size:
         video = cv2.VideoCapture(str(path.absolute()))
         size = video.get(cv2.CAP_PROP_FRAME_WIDTH), video.get(cv2.CAP_PROP_FRAME_HEIGHT)
-        if size != (board.WIDTH, board.HEIGHT):
+        if size != (drawing.WIDTH, drawing.HEIGHT):
             raise EdgeTTAError(
                 f"{path} exists and is not a video of this demo, so it will not be overwritten. "
                 "Choose another with -o."
@@ -51,14 +51,14 @@ def play(
         with ExitStack() as cleanup:
             codec = cv2.VideoWriter.fourcc(*CODECS[draft.suffix])
             fps = min(stream.fps or STILLS_FPS, 60.0)
-            video = cv2.VideoWriter(str(draft), codec, fps, (board.WIDTH, board.HEIGHT))
+            video = cv2.VideoWriter(str(draft), codec, fps, (drawing.WIDTH, drawing.HEIGHT))
             cleanup.callback(video.release)
             if not video.isOpened():
                 raise EdgeTTAError(f"This OpenCV cannot encode {path}. Try an .avi file.")
             if window := Window.open_if_possible() if show else None:
                 cleanup.callback(window.close)
             for done, frame in enumerate(itertools.islice(stream.frames, comparison.length), 1):
-                image = board.draw(comparison, comparison.step(frame.image))
+                image = drawing.draw(comparison, comparison.step(frame.image))
                 video.write(image)
                 progress(done, comparison.length)
                 if window:

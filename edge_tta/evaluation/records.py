@@ -28,7 +28,7 @@ Record = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Ledger:
+class RunFiles:
     """The files of one run: pages of its record, and the state that goes with the last of them."""
 
     stem: Path

@@ -26,7 +26,7 @@ from edge_tta.model import Model, open_model
 from edge_tta.result import Result
 
 from .data.trial import Trial
-from .records import COUNTS, PAGE_FRAMES, Ledger
+from .records import COUNTS, PAGE_FRAMES, RunFiles
 from .software import Software, software_of
 
 CHECKPOINT_SECONDS = 20
@@ -62,7 +62,7 @@ class Cell:
 
     trial: Trial
     method: Method
-    ledger: Ledger
+    files: RunFiles
     with_frozen: bool  # it also records the frozen model's answers, for every cell of its trial
     software: Software  # what its name says that it is computed by
 
@@ -90,9 +90,9 @@ class Runner:
         software = software or self.software
         settings = sorted(software.items()), method.name, sorted(method.options.items())
         name = hashlib.sha256(repr((self._recipe, trial.recipe, settings)).encode()).hexdigest()
-        ledger = Ledger(self._folder / name[:24], len(trial.labels))
-        with_frozen = method.name == "frozen" or ledger.holds_frozen()
-        return Cell(trial, method, ledger, with_frozen, software)
+        files = RunFiles(self._folder / name[:24], len(trial.labels))
+        with_frozen = method.name == "frozen" or files.holds_frozen()
+        return Cell(trial, method, files, with_frozen, software)
 
     def complete(self, cell: Cell, progress: Callable[[int], None]) -> None:
         if differing := dict(self.software.items() ^ cell.software.items()):
@@ -102,8 +102,8 @@ class Runner:
                 f"{cell.software.get(name, 'none')}. Give every machine the same packages, name a "
                 "--device, and run the command again to carry on."
             )
-        with durable.sole_writer(cell.ledger.stem):
-            if (done := cell.ledger.done()) < cell.ledger.length:
+        with durable.sole_writer(cell.files.stem):
+            if (done := cell.files.done()) < cell.files.length:
                 self._play(cell, done, progress)
 
     @functools.cached_property
@@ -116,11 +116,11 @@ class Runner:
         return open_model(bundle, self._device, "auto", self._threads)
 
     def _play(self, cell: Cell, done: int, progress: Callable[[int], None]) -> None:
-        trial, ledger = cell.trial, cell.ledger
+        trial, files = cell.trial, cell.files
         camera = self._model.adapter(cell.method.name, **cell.method.options)
         if done:
-            camera.load(ledger.state(done))
-        page, due = ledger.page_at(done, cell.with_frozen), time.monotonic() + CHECKPOINT_SECONDS
+            camera.load(files.state(done))
+        page, due = files.page_at(done, cell.with_frozen), time.monotonic() + CHECKPOINT_SECONDS
         for position, picture in enumerate(trial.frames(done), done):
             if trial.paused is not None and trial.paused[position]:
                 row = _examine(camera, picture, trial.labels[position])
@@ -132,24 +132,23 @@ class Runner:
             for name in page.keys() & row:
                 page[name][position % PAGE_FRAMES] = row[name]
             done = position + 1
-            if done == ledger.length or done % PAGE_FRAMES == 0 or time.monotonic() > due:
-                ledger.write(page, done, camera.save)
-                page = ledger.page_at(done, cell.with_frozen)
+            if done == files.length or done % PAGE_FRAMES == 0 or time.monotonic() > due:
+                files.write(page, done, camera.save)
+                page = files.page_at(done, cell.with_frozen)
                 due = time.monotonic() + CHECKPOINT_SECONDS
             progress(done)
-        if done < ledger.length:
+        if done < files.length:
             raise EdgeTTAError(
-                f"The frames ran out after {done} of {ledger.length}. Check the recording."
+                f"The frames ran out after {done} of {files.length}. Check the recording."
             )
 
 
 def _examine(camera: Adapter, picture: np.ndarray, label: int) -> dict[str, Any]:
     """Answer with the camera's theta on the source's statistics, and leave the camera be."""
-    parameters, workspace = camera.loop.parameters, camera.engine.borrow()
-    workspace.show(picture)
-    adapted = workspace.forward(parameters.on_source_statistics(camera.source.zeros())).read()
-    frozen = workspace.forward(parameters.source.affine).read()
-    camera.engine.give_back(workspace)
+    affine = camera.loop.parameters.on_source_statistics(camera.source.zeros())
+    with camera.engine.workspace() as workspace:
+        workspace.show(picture)
+        adapted, frozen = (workspace.forward(a).read() for a in (affine, camera.source.affine))
     row: dict[str, Any] = {}
     for prefix, logits in (("", adapted), ("frozen_", frozen)):
         index = logits.argmax() if np.isfinite(logits).all() else -1

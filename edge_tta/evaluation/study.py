@@ -16,14 +16,12 @@ import numpy as np
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.formats.bundle import Bundle
 
-from .data.trial import Trial
+from .data.trial import RUNS, Trial
 from .metrics import Comparison, compare
 from .records import FROZEN, Record
 from .runs import Cell, Method, Runner
 from .software import Software
 from .sweep import Progress, Workers
-
-RUNS = "edge-tta-runs"
 
 
 class Study:
@@ -57,7 +55,7 @@ class Study:
     def frozen_answers(self, trials: Sequence[Trial], progress: Progress) -> list[np.ndarray]:
         cells = [self._cell(trial, Method.parse("frozen")) for trial in trials]
         self._complete(cells, progress)
-        return [cell.ledger.read()["index"] for cell in cells]
+        return [cell.files.read()["index"] for cell in cells]
 
     def write_json(self, comparisons: Sequence[Comparison]) -> str:
         results: dict[str, Any] = {
@@ -90,15 +88,15 @@ class Study:
     def _complete(self, cells: Sequence[Cell], progress: Progress) -> None:
         (self._folder / RUNS).mkdir(parents=True, exist_ok=True)
         # Two spellings of one method share their files.
-        unique = {cell.ledger: cell for cell in sorted(cells, key=lambda cell: cell.with_frozen)}
-        ordered = [unique[ledger] for ledger in dict.fromkeys(cell.ledger for cell in cells)]
+        unique = {cell.files: cell for cell in sorted(cells, key=lambda cell: cell.with_frozen)}
+        ordered = [unique[files] for files in dict.fromkeys(cell.files for cell in cells)]
         self._workers.run(self._bundle, self._runner, ordered, progress)
 
     def _cells(self, trial: Trial, methods: Sequence[Method]) -> list[Cell]:
         """One for each method. The frozen model's answers ride with one of them, if they can."""
         cells = [self._cell(trial, method) for method in methods]
         if not any(cell.with_frozen for cell in cells):
-            fresh = next((at for at, cell in enumerate(cells) if not cell.ledger.done()), None)
+            fresh = next((at for at, cell in enumerate(cells) if not cell.files.done()), None)
             if fresh is None:
                 return [*cells, self._cell(trial, Method.parse("frozen"))]
             cells[fresh] = dataclasses.replace(cells[fresh], with_frozen=True)
@@ -106,4 +104,4 @@ class Study:
 
 
 def _read(cell: Cell, frozen: Cell) -> tuple[Trial, Record]:
-    return cell.trial, cell.ledger.read() | frozen.ledger.read(FROZEN)
+    return cell.trial, cell.files.read() | frozen.files.read(FROZEN)

@@ -50,11 +50,11 @@ class Workers:
         return parallel([delayed(_software)(bundle.folder, self.device)])[0]
 
     def run(self, bundle: Bundle, here: Runner, cells: Sequence[Cell], progress: Progress) -> None:
-        total = sum(cell.ledger.length for cell in cells)
-        cells = [cell for cell in cells if cell.ledger.done() < cell.ledger.length]
+        total = sum(cell.files.length for cell in cells)
+        cells = [cell for cell in cells if cell.files.done() < cell.files.length]
         if not cells:
             return
-        finished = total - sum(cell.ledger.length for cell in cells)
+        finished = total - sum(cell.files.length for cell in cells)
 
         def report(done: int) -> None:
             progress(finished + done, total)
@@ -112,7 +112,7 @@ def _run_here(runner: Runner, cells: Sequence[Cell], report: Callable[[int], Non
     start = 0
     for cell in cells:
         runner.complete(cell, lambda done, start=start: report(start + done))  # type: ignore[misc]
-        start += cell.ledger.length
+        start += cell.files.length
 
 
 def _work(
@@ -126,7 +126,7 @@ def _work(
     bundle = Bundle.read(_seen(folder))
     if bundle.manifest.files != manifest.files:
         raise EdgeTTAError(f"The bundle {folder} has changed. Run the command again.")
-    Runner(bundle, _seen(cell.ledger.stem.parent), threads, device).complete(cell, stop_if_orphaned)
+    Runner(bundle, _seen(cell.files.stem.parent), threads, device).complete(cell, stop_if_orphaned)
 
 
 def _software(folder: Path, device: str) -> Software:
@@ -148,9 +148,9 @@ def _watching(cells: Sequence[Cell], report: Callable[[int], None]) -> Iterator[
     over = threading.Event()
 
     def watch() -> None:
-        done = dict.fromkeys((cell.ledger for cell in cells), 0)
+        done = dict.fromkeys((cell.files for cell in cells), 0)
         while not over.wait(POLL_SECONDS):
-            done |= {ledger: ledger.done() for ledger in done if done[ledger] < ledger.length}
+            done |= {files: files.done() for files in done if done[files] < files.length}
             report(sum(done.values()))
 
     watcher = threading.Thread(target=watch, daemon=True)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import glob
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from edge_tta.errors import EdgeTTAError, first_line
+from edge_tta.errors import EdgeTTAError, file_errors, first_line
 
 from . import durable
 from .manifest import Manifest
@@ -66,15 +66,12 @@ def check_writable(path: Path) -> None:
         )
 
 
-@contextmanager
-def writing_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise EdgeTTAError(
-            f"Cannot save the state to {path}: {error.strerror}. Any earlier state there is "
-            "intact. Check the folder's permissions, and the space on its disk."
-        ) from error
+def writing_errors(path: Path) -> AbstractContextManager[None]:
+    return file_errors(
+        f"Cannot save the state to {path}",
+        "Any earlier state there is intact. "
+        "Check the folder's permissions, and the space on its disk.",
+    )
 
 
 def read_state(path: Path, manifest: Manifest, method: str) -> State:
@@ -154,7 +151,7 @@ def _checksum(path: Path) -> str | None:
 
 
 def _read(path: Path) -> bytes:
-    try:
+    with file_errors(f"Cannot read the state {path}", "Check its permissions and its disk."):
         if not path.exists():
             raise EdgeTTAError(f"The state {path} does not exist. Check its path.")
         if not path.is_file():
@@ -162,10 +159,6 @@ def _read(path: Path) -> bytes:
         if path.stat().st_size > MAX_MEGABYTES << 20:
             raise damaged(path, f"it is larger than a state can be, {MAX_MEGABYTES} MB")
         return path.read_bytes()
-    except OSError as error:
-        raise EdgeTTAError(
-            f"Cannot read the state {path}: {error.strerror}. Check its permissions and its disk."
-        ) from error
 
 
 def _metadata(data: bytes) -> dict[str, str] | None:

@@ -13,13 +13,9 @@ from edge_tta.runtime.engine import Workspace
 from . import carry_over
 from .first_frames import FirstFramesStatistics
 from .papers.asr import StreamedSource
+from .parts import Closed, Frame, Method, Optimiser, Plan, Saved, Setup, Term, Window, state_of
 from .parts.counters import Stats
-from .parts.gradients import Term
 from .parts.health import Cause, HealthLog, Status
-from .parts.method import Frame, Method, Optimiser, Plan
-from .parts.saved import Saved, state_of
-from .parts.setup import Setup
-from .parts.window import Closed, Window
 from .probe import probe_and_replay
 
 _LEARN_FROM_ALL = Plan()
@@ -177,7 +173,7 @@ class Loop:
 
         restart = method.gate.commit(frame, staged.drift) if method.gate else None
         if first_frames and first_frames.measuring and not frame.plan.repeat:
-            restart = first_frames.commit() or restart
+            restart = first_frames.take_in() or restart
         if restart:
             self._start_afresh(input_changed=True)
             if not frame.plan.idle:

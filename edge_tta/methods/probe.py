@@ -15,13 +15,8 @@ from edge_tta.kernels import Buffer
 from edge_tta.kernels.triton_losses import losses_of
 from edge_tta.runtime.engine import Workspace
 
-from .parts import forgetting
-from .parts.averages import BATCH
+from .parts import BATCH, Closed, GradientSum, Saved, Setup, Term, forgetting
 from .parts.forgetting import Retention, Standing
-from .parts.gradients import GradientSum, Term
-from .parts.saved import Saved
-from .parts.setup import Setup
-from .parts.window import Closed
 
 FRAMES_FOR_EACH_LOOK = 16
 TREND_ROUNDS = 3

@@ -11,9 +11,7 @@ from edge_tta.runtime.source import SourceParameters
 from .auto.method import auto
 from .loop import Loop
 from .papers import adacontrast, asr, eata, rdumb, roid, sar, tent
-from .parts.method import Method
-from .parts.options import Options
-from .parts.setup import Setup
+from .parts import Method, Options, Setup
 
 METHODS: dict[str, Callable[[Setup], Method]] = {
     "frozen": lambda _: Method(window=0),

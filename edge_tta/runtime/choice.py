@@ -66,7 +66,7 @@ def _cuda_engine(bundle: Bundle, kernels: str, threads: int | None, record: bool
         try:
             _check_fused_graphs(bundle)
             target, keys = stock.gpu.target, FUSED.programs(graphs)
-            code = _code_for(bundle, cubins.network_file_name(target), target, keys)
+            code = code_for(bundle, cubins.network_file_name(target), target, keys)
             launcher.launch_on(stock.gpu, code)
             return tried(cuda.Cuda(record, half, channels_last=half), FUSED)
         except (EdgeTTAError, GpuError) as error:
@@ -90,7 +90,7 @@ def _interpreted_graphs(bundle: Bundle, kernels: str) -> CudaSet | None:
     """The graphs that CUDA gets, so that their values can be checked without a GPU."""
     if not _is_interpreted(kernels):
         return None
-    interpreter = _interpreter()
+    interpreter = load_interpreter()
     try:
         _check_fused_graphs(bundle)
     except EdgeTTAError as error:
@@ -126,7 +126,7 @@ def open_kernels(bundle: Bundle, name: str, device: str) -> Kernels:
         return interpreted_kernels()
     try:
         gpu, keys = cuda.open_gpu(), variants(bundle.manifest.classes)
-        code = _code_for(bundle, cubins.file_name(gpu.target), gpu.target, keys)
+        code = code_for(bundle, cubins.file_name(gpu.target), gpu.target, keys)
         return TritonKernels(cubins.CubinLaunch(gpu, code), gpu)
     except GpuError as error:
         if name == "auto":
@@ -139,14 +139,14 @@ def open_kernels(bundle: Bundle, name: str, device: str) -> Kernels:
 
 
 def interpreted_kernels() -> Kernels:
-    return TritonKernels(_interpreter().launch, HOST)
+    return TritonKernels(load_interpreter().launch, HOST)
 
 
 def _is_interpreted(kernels: str) -> bool:
     return kernels == "triton" and os.environ.get("TRITON_INTERPRET", "0") != "0"
 
 
-def _interpreter() -> ModuleType:
+def load_interpreter() -> ModuleType:
     try:
         from edge_tta.kernels import triton_interpreter
     except ImportError as error:
@@ -156,7 +156,7 @@ def _interpreter() -> ModuleType:
     return triton_interpreter
 
 
-def _code_for(bundle: Bundle, file: str, target: str, keys: Sequence[str]) -> cubins.Cubins:
+def code_for(bundle: Bundle, file: str, target: str, keys: Sequence[str]) -> cubins.Cubins:
     if file in bundle.manifest.files:
         code = cubins.read(bundle.file_path(file))
         if code.keys() >= set(keys):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import onnxruntime
@@ -49,8 +49,8 @@ class Engine:
         self.weights: dict[str, Buffer] = {}  # those that the graphs take as inputs
         self.stopwatch = Stopwatch()
         self._threads = threads
-        self._sessions: dict[str, onnxruntime.InferenceSession] = {}
-        self._idle: list[Workspace] = []
+        self.sessions: dict[str, onnxruntime.InferenceSession] = {}
+        self.idle_workspaces: list[Workspace] = []
         self._lock = forks.Lock(on_gpu=self.device != "cpu")
         forks.in_children(self, Engine._leave_sessions)
 
@@ -61,9 +61,9 @@ class Engine:
     def session(self, graph: str) -> onnxruntime.InferenceSession:
         """Made on first use: a method that needs no gradients never loads the backward weights."""
         with self._lock:
-            if graph not in self._sessions:
-                self._sessions[graph] = self.open(graph, self.options(), replayed=True)
-            return self._sessions[graph]
+            if graph not in self.sessions:
+                self.sessions[graph] = self.open(graph, self.options(), replayed=True)
+            return self.sessions[graph]
 
     def deliver_to(self, memory: Memory) -> None:
         """Say where the kernels want the graphs' outputs, before any workspace is borrowed."""
@@ -72,13 +72,21 @@ class Engine:
     def borrow(self, timed: bool = False) -> Workspace:
         """A `timed` one waits for each pass. A GPU's is otherwise only queued."""
         with self._lock:
-            workspace = self._idle.pop() if self._idle else Workspace(self)
+            workspace = self.idle_workspaces.pop() if self.idle_workspaces else Workspace(self)
         workspace.timed = timed
         return workspace
 
     def give_back(self, workspace: Workspace) -> None:
         with self._lock:
-            self._idle.append(workspace)
+            self.idle_workspaces.append(workspace)
+
+    @contextmanager
+    def workspace(self, timed: bool = False) -> Iterator[Workspace]:
+        workspace = self.borrow(timed)
+        try:
+            yield workspace
+        finally:
+            self.give_back(workspace)
 
     def options(self) -> onnxruntime.SessionOptions:
         options = onnxruntime.SessionOptions()
@@ -114,7 +122,7 @@ class Engine:
 
     def _leave_sessions(self) -> None:
         """Their threads stayed in the parent, so a child opens its own."""
-        self._sessions = {}
+        self.sessions = {}
 
 
 class Workspace:
@@ -126,7 +134,7 @@ class Workspace:
         graphs = [graph for name, graph in engine.graphs.items() if name in GRAPHS]
         tensors = [tensor for graph in graphs for tensor in graph.inputs + graph.outputs]
         self._roles = {t.role: t for t in tensors}
-        self._tensors = Tensors(engine.provider.memory, tensors, engine.weights)
+        self.tensors = Tensors(engine.provider.memory, tensors, engine.weights)
         self._runs: dict[onnxruntime.InferenceSession, Callable[[], None]] = {}
         if engine.device != "cpu":
             forks.in_children(self, forks.never_free)
@@ -145,14 +153,9 @@ class Workspace:
             self._fetch(role)
         return self._copies.get(role) or self._bound(role)
 
-    @contextmanager
-    def another(self) -> Iterator[Workspace]:
+    def another(self) -> AbstractContextManager[Workspace]:
         """For a pass that must leave this one's activations as they are."""
-        other = self._engine.borrow(self.timed)
-        try:
-            yield other
-        finally:
-            self._engine.give_back(other)
+        return self._engine.workspace(self.timed)
 
     def show(self, picture: np.ndarray) -> None:
         """Make a picture of the model's size the input of the passes that follow."""
@@ -194,7 +197,7 @@ class Workspace:
         with self._engine.stopwatch.stage(graph):
             try:
                 if session not in self._runs:
-                    tensors = self._engine.graphs[graph], self._tensors
+                    tensors = self._engine.graphs[graph], self.tensors
                     self._runs[session] = self._engine.provider.bind(session, *tensors)
                 self._runs[session]()
                 if self.timed:
@@ -208,7 +211,7 @@ class Workspace:
         return self.buffer(_RESULTS[graph])
 
     def _bound(self, role: str) -> Buffer:
-        return self._tensors.buffer(self._roles[role])
+        return self.tensors.buffer(self._roles[role])
 
     def _fetch(self, role: str) -> None:
         if role in self._copies:

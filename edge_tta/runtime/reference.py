@@ -25,14 +25,14 @@ class Reference(NamedTuple):
     share: float  # of a forward pass, which also applies the affine and saves activations
 
 
-_measured: weakref.WeakKeyDictionary[Engine, Reference] = weakref.WeakKeyDictionary()
+measured: weakref.WeakKeyDictionary[Engine, Reference] = weakref.WeakKeyDictionary()
 
 
 def frozen_reference(engine: Engine, affine: Buffer) -> Reference:
     """Measured once for each model. The frozen graph is closed again, to free its weights."""
-    if engine not in _measured:
-        _measured[engine] = _measure(engine, affine)
-    return _measured[engine]
+    if engine not in measured:
+        measured[engine] = _measure(engine, affine)
+    return measured[engine]
 
 
 def plain_session(
@@ -57,8 +57,8 @@ def _measure(engine: Engine, affine: Buffer) -> Reference:
     session = graph and plain_session(engine, "frozen")
     inputs = {t.name: np.ones(t.shape, t.dtype) for t in graph.inputs} if graph else {}
     rounds: list[tuple[float, float]] = []
-    workspace, end = engine.borrow(timed=True), time.perf_counter() + SECONDS
-    try:
+    end = time.perf_counter() + SECONDS
+    with engine.workspace(timed=True) as workspace:
         while len(rounds) < (MOST_ROUNDS if time.perf_counter() < end else FEWEST_ROUNDS):
             start = time.perf_counter()
             workspace.forward(affine)
@@ -68,8 +68,6 @@ def _measure(engine: Engine, affine: Buffer) -> Reference:
                     session.run(None, inputs)
             forward = middle - start
             rounds.append((time.perf_counter() - middle if session else forward, forward))
-    finally:
-        engine.give_back(workspace)
     warm = rounds[1:]
     return Reference(
         statistics.median(frozen for frozen, _ in warm),

@@ -18,11 +18,11 @@ import numpy as np
 from edge_tta.methods.parts.counters import totals
 from edge_tta.methods.parts.health import Event
 
-from .channel import Answer, Channel
+from .feed import Answer, Feed
 from .metrics import Metrics
 from .report import brief
-from .timeline import SPANS, Tally, Timeline
-from .trouble import Trouble
+from .timeline import SPANS, Sums, Timeline
+from .write_failures import WriteFailures
 
 KEPT_EVENTS = 50
 PICTURE_SIDE = 640
@@ -32,24 +32,24 @@ FRESH_SECONDS = 0.2  # a status is reused for this long, so that more viewers co
 class Dashboard:
     def __init__(
         self,
-        channels: Sequence[Channel],
+        feeds: Sequence[Feed],
         facts: Mapping[str, str],
-        troubles: Mapping[str, Sequence[Trouble]],
+        failures: Mapping[str, Sequence[WriteFailures]],
     ) -> None:
-        self.metrics = Metrics(channels, facts, troubles)
-        self._channels, self._facts, self._troubles = channels, facts, troubles
+        self.metrics = Metrics(feeds, facts, failures)
+        self._feeds, self._facts, self._failures = feeds, facts, failures
         self._started = time.monotonic()
-        self._timelines = {channel: Timeline() for channel in channels}
-        self._events: dict[Channel, deque[tuple[float, Event]]] = {
-            channel: deque(maxlen=KEPT_EVENTS) for channel in channels
+        self._timelines = {feed: Timeline() for feed in feeds}
+        self._events: dict[Feed, deque[tuple[float, Event]]] = {
+            feed: deque(maxlen=KEPT_EVENTS) for feed in feeds
         }
         self._statuses: dict[str, tuple[float, bytes]] = {}
-        self._viewers = threading.Lock()  # the frame loop never takes it
+        self.viewers_lock = threading.Lock()  # the frame loop never takes it
         self._closed = False
 
-    def note(self, channel: Channel, answer: Answer, events: Sequence[Event]) -> None:
+    def note(self, feed: Feed, answer: Answer, events: Sequence[Event]) -> None:
         now, result = time.monotonic(), answer.result
-        tally = Tally(
+        sums = Sums(
             frames=1,
             frozen=(result.frozen or result).confidence,
             adapted=result.confidence,
@@ -58,12 +58,12 @@ class Dashboard:
             active=int(answer.health.active),
             resets=sum(event.kind == "reset" for event in events),
         )
-        self._timelines[channel].add(now, tally)
-        self._events[channel].extend((now, event) for event in events)
+        self._timelines[feed].add(now, sums)
+        self._events[feed].extend((now, event) for event in events)
 
     def status(self, span: str) -> bytes:
         """JSON. Times are in seconds ago, since a device's clock is often wrong."""
-        with self._viewers:
+        with self.viewers_lock:
             made, status = self._statuses.get(span, (-math.inf, b"{}"))
             if time.monotonic() - made > FRESH_SECONDS and not self._closed:
                 status = json.dumps(self._describe_run(span)).encode()
@@ -72,27 +72,27 @@ class Dashboard:
 
     def close(self) -> None:
         """A thread that returns from OpenCV while Python shuts down aborts the process."""
-        with self._viewers:
+        with self.viewers_lock:
             self._closed = True
 
     def _describe_run(self, span: str) -> dict[str, Any]:
-        troubles = (trouble for group in self._troubles.values() for trouble in group)
+        failures = (each for group in self._failures.values() for each in group)
         return {
             **self._facts,
             "uptime": time.monotonic() - self._started,
             "span": SPANS[span],
-            "problems": list(filter(None, (trouble.message for trouble in troubles))),
-            "sources": [self._describe(channel, span) for channel in self._channels],
+            "problems": list(filter(None, (each.message for each in failures))),
+            "sources": [self._describe(feed, span) for feed in self._feeds],
         }
 
-    def _describe(self, channel: Channel, span: str) -> dict[str, Any]:
-        now, stats, stream = time.monotonic(), channel.stats, channel.stream
-        health, latest = stats.health, channel.latest
-        saved_at = channel.state.saved_at if channel.state else None
-        history = self._timelines[channel].read(span, now)
+    def _describe(self, feed: Feed, span: str) -> dict[str, Any]:
+        now, stats, stream = time.monotonic(), feed.stats, feed.stream
+        health, latest = stats.health, feed.latest
+        saved_at = feed.state.saved_at if feed.state else None
+        history = self._timelines[feed].read(span, now)
         return {
-            "name": channel.name,
-            "link": "ended" if channel.ended else "live" if stream.connected else "connecting",
+            "name": feed.name,
+            "link": "ended" if feed.ended else "live" if stream.connected else "connecting",
             "latest": _describe_answer(latest) if latest else None,
             "shifted": health.shifted,
             "drift": health.drift if health.drift and math.isfinite(health.drift) else None,
@@ -100,18 +100,18 @@ class Dashboard:
             "reason": health.reason,
             "counts": {
                 **totals(stats),
-                "answered": channel.answered,
-                "differing": channel.differing,
+                "answered": feed.answered,
+                "differing": feed.differing,
                 "dropped": stream.dropped,
                 "reconnects": stream.reconnects,
                 "unreadable": stream.unreadable + stream.damaged,
             },
-            "keeps_state": channel.state is not None,
+            "keeps_state": feed.state is not None,
             "saved_ago": time.time() - saved_at if saved_at else None,
-            "history": [tally._asdict() if tally else None for tally in history],
+            "history": [sums._asdict() if sums else None for sums in history],
             "events": [
                 {"ago": now - then, **dataclasses.asdict(event)}
-                for then, event in reversed(self._events[channel].copy())
+                for then, event in reversed(self._events[feed].copy())
             ],
         }
 

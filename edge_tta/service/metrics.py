@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 
 from edge_tta.methods.parts.counters import totals
 
-from .channel import Channel
-from .trouble import Trouble
+from .feed import Feed
+from .write_failures import WriteFailures
 
 CONTENT_TYPE = prometheus_client.CONTENT_TYPE_LATEST
 
@@ -49,11 +49,11 @@ class Metrics(Collector):
 
     def __init__(
         self,
-        channels: Sequence[Channel],
+        feeds: Sequence[Feed],
         facts: Mapping[str, str],
-        troubles: Mapping[str, Sequence[Trouble]],
+        failures: Mapping[str, Sequence[WriteFailures]],
     ) -> None:
-        self._channels, self._facts, self._troubles = channels, facts, troubles
+        self._feeds, self._facts, self._failures = feeds, facts, failures
         self._registry = prometheus_client.CollectorRegistry()
         self._registry.register(self)
         prometheus_client.ProcessCollector(registry=self._registry)
@@ -64,7 +64,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         facts = {key: _valid(value) for key, value in self._facts.items()}
         yield InfoMetricFamily("edge_tta", "What is running", facts)
-        readings = [(_valid(channel.name), _read(channel)) for channel in self._channels]
+        readings = [(_valid(feed.name), _read(feed)) for feed in self._feeds]
         for name, text in _HELP.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = kind(f"edge_tta_{name}", text, labels=["source"])
@@ -76,36 +76,36 @@ class Metrics(Collector):
         failures = CounterMetricFamily(
             "edge_tta_write_failures_total", "Writes that failed", labels=["output"]
         )
-        for output, troubles in self._troubles.items():
-            failures.add_metric([output], sum(trouble.failures for trouble in troubles))
+        for output, group in self._failures.items():
+            failures.add_metric([output], sum(each.count for each in group))
         yield failures
 
     def _retention(self) -> Iterator[Metric]:
         for name, (field, text) in _RETENTION.items():
             family = GaugeMetricFamily(f"edge_tta_{name}", text, labels=["source", "score"])
-            for channel in self._channels:
-                if retention := channel.stats.health.retention:
+            for feed in self._feeds:
+                if retention := feed.stats.health.retention:
                     for score, value in getattr(retention, field).items():
-                        family.add_metric([_valid(channel.name), score], value)
+                        family.add_metric([_valid(feed.name), score], value)
             yield family
 
 
-def _read(channel: Channel) -> dict[str, float | None]:
-    stats, stream, latest = channel.stats, channel.stream, channel.latest
+def _read(feed: Feed) -> dict[str, float | None]:
+    stats, stream, latest = feed.stats, feed.stream, feed.latest
     return {
         **{f"{name}_total": count for name, count in totals(stats).items()},
-        "differing_frames_total": channel.differing,
+        "differing_frames_total": feed.differing,
         "dropped_frames_total": stream.dropped,
         "reconnects_total": stream.reconnects,
         "unreadable_files_total": stream.unreadable,
         "damaged_frames_total": stream.damaged,
-        "connected": stream.connected and not channel.ended,
+        "connected": stream.connected and not feed.ended,
         "shifted": stats.health.shifted,
         "drift": stats.health.drift,
         "active": stats.health.active,
         "frame_age_seconds": latest.age if latest else None,
         "last_frame_timestamp_seconds": latest.time if latest else None,
-        "last_save_timestamp_seconds": channel.state.saved_at if channel.state else None,
+        "last_save_timestamp_seconds": feed.state.saved_at if feed.state else None,
     }
 
 

@@ -13,7 +13,7 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.formats import durable
 
 from .stop import Stop, Stopped
-from .trouble import Trouble
+from .write_failures import WriteFailures
 
 _RECORD_START = b'{"frame": '
 _LONGEST_TAIL = 1 << 20
@@ -22,7 +22,7 @@ _LONGEST_TAIL = 1 << 20
 class Output:
     def __init__(self, path: Path | None, stop: Stop) -> None:
         self.name = str(path or "stdout")
-        self.trouble = Trouble(f"Writing the answers to {self.name} again.")
+        self.failures = WriteFailures(f"Writing the answers to {self.name} again.")
         self._path, self._stop = path, stop
         self._descriptor = None if path else sys.stdout.fileno()
         if path and path.is_file():
@@ -52,10 +52,10 @@ class Output:
         except BrokenPipeError:  # the reader has seen enough, as with `| head`
             raise Stopped from None
         except OSError as error:
-            self.trouble.report(self._failure(error))
+            self.failures.report(self._failure(error))
             self.close()  # which takes off the half-written line
         else:
-            self.trouble.clear()
+            self.failures.clear()
 
     def close(self) -> None:
         if self._path and self._descriptor is not None:

@@ -8,17 +8,17 @@ from typing import Any
 from edge_tta.methods.parts.counters import totals
 from edge_tta.result import Result
 
-from .channel import Answer, Channel
+from .feed import Answer, Feed
 
 
-def record(channel: Channel, answer: Answer, shadow: bool) -> dict[str, Any]:
+def record(feed: Feed, answer: Answer, shadow: bool) -> dict[str, Any]:
     result = answer.result
     served = result.frozen if shadow and result.frozen else result
     line = {"frame": answer.number, **brief(served)}
     if answer.file:
         line["file"] = str(answer.file)
     line |= {
-        "source": channel.name,
+        "source": feed.name,
         "shifted": answer.health.shifted,
         "active": answer.health.active,
     }
@@ -28,7 +28,7 @@ def record(channel: Channel, answer: Answer, shadow: bool) -> dict[str, Any]:
         line |= {
             "time": round(answer.time, 3),
             "age": round(answer.age, 3),
-            "dropped": channel.stream.dropped,
+            "dropped": feed.stream.dropped,
         }
     return line
 
@@ -45,8 +45,8 @@ def brief(result: Result) -> dict[str, Any]:
     return {"index": result.index, "label": result.label, "confidence": round(result.confidence, 6)}
 
 
-def summary(channel: Channel, compared: bool) -> Iterator[str]:
-    stream, stats = channel.stream, channel.camera.stats
+def summary(feed: Feed, compared: bool) -> Iterator[str]:
+    stream, stats = feed.stream, feed.camera.stats
     health = stats.health
     mishaps = {
         "dropped frames": stream.dropped,
@@ -55,22 +55,22 @@ def summary(channel: Channel, compared: bool) -> Iterator[str]:
         "damaged frames": stream.damaged,
     }
     counts = [f"{name} {count}" for name, count in mishaps.items() if count]
-    yield f"Done with {channel.name}: {', '.join([f'answered {channel.answered}', *counts])}."
+    yield f"Done with {feed.name}: {', '.join([f'answered {feed.answered}', *counts])}."
     in_all = (f"{name.replace('_', ' ')} {count}" for name, count in totals(stats).items())
     yield f"  In all: {', '.join(in_all)}."
-    if not channel.answered:
+    if not feed.answered:
         return
 
     def share(frames: int) -> str:
-        return f"{frames / channel.answered:.0%}"
+        return f"{frames / feed.answered:.0%}"
 
     shifted = {None: "unknown", True: "yes", False: "no"}[health.shifted]
     yield f"  Input shifted: {shifted}" + (
-        f" (on {share(channel.shifted)} of this run)." if health.shifted is not None else "."
+        f" (on {share(feed.shifted)} of this run)." if health.shifted is not None else "."
     )
     yield (
         f"  Adaptation {'active' if health.active else 'not active'}: {health.reason} "
-        f"(active on {share(channel.active)} of this run)."
+        f"(active on {share(feed.active)} of this run)."
     )
     if kept := health.retention:
         yield (
@@ -80,6 +80,6 @@ def summary(channel: Channel, compared: bool) -> Iterator[str]:
         )
     if compared:
         yield (
-            f"  The frozen and adapted answers differed on {channel.differing} frames "
-            f"({share(channel.differing)})."
+            f"  The frozen and adapted answers differed on {feed.differing} frames "
+            f"({share(feed.differing)})."
         )

@@ -13,7 +13,7 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.sources import SourceFrame
 from edge_tta.sources.live import LiveStream
 
-from .channel import Answer, Channel
+from .feed import Answer, Feed
 from .sample import Sample
 from .stop import Stop, Stopped
 
@@ -29,82 +29,82 @@ IDLE_SECONDS = 0.1  # between looks at the clock and for a stop, while no source
 class Runner:
     """One thread for all sources, so that they share a workspace and ONNX Runtime's cores."""
 
-    channels: Sequence[Channel]
-    deliver: Callable[[Channel, Answer], None]
+    feeds: Sequence[Feed]
+    deliver: Callable[[Feed, Answer], None]
     stop: Stop
     with_frozen: bool = False
     max_frames: int | None = None  # for each source
     sample: Sample | None = None
     dashboard: Dashboard | None = None
-    _unreachable: set[Channel] = field(default_factory=set)
+    _unreachable: set[Feed] = field(default_factory=set)
 
     def run(self) -> None:
         """Until every source has ended, or a stop. States are saved whatever happens."""
         news = threading.Event()
-        for channel in self.channels:
-            if isinstance(channel.stream, LiveStream):
-                channel.stream.news = news
+        for feed in self.feeds:
+            if isinstance(feed.stream, LiveStream):
+                feed.stream.news = news
         try:
             with suppress(Stopped):
-                while running := [channel for channel in self.channels if not channel.ended]:
+                while running := [feed for feed in self.feeds if not feed.ended]:
                     news.clear()
                     if not sum(map(self._turn, running)):
                         self._check_connections(running)
                         news.wait(IDLE_SECONDS)
         finally:
-            for channel in self.channels:
-                channel.stream.close()
+            for feed in self.feeds:
+                feed.stream.close()
             self._save_all()
 
-    def _turn(self, channel: Channel) -> bool:
+    def _turn(self, feed: Feed) -> bool:
         """False if the source has nothing for now."""
         self.stop.check()
         # A folder may have many bad files to skip. A live source never waits, but takes locks.
-        live = isinstance(channel.stream, LiveStream)
+        live = isinstance(feed.stream, LiveStream)
         try:
             with nullcontext() if live else self.stop.interruptible():
-                frame = channel.stream.poll()
+                frame = feed.stream.poll()
         except StopIteration:
-            frame, channel.ended = None, True
+            frame, feed.ended = None, True
         if frame is not None:
-            self._answer(channel, frame)
-        elif any(each.answered for each in self.channels):
-            self._warn_if_unreachable(channel)
-        if channel.answered == self.max_frames:
-            channel.ended = True
-            channel.stream.close()
-        for each in self.channels:  # one that has ended still has its last frames to save
+            self._answer(feed, frame)
+        elif any(each.answered for each in self.feeds):
+            self._warn_if_unreachable(feed)
+        if feed.answered == self.max_frames:
+            feed.ended = True
+            feed.stream.close()
+        for each in self.feeds:  # one that has ended still has its last frames to save
             if each.state:
                 each.state.save_if_due()
-        return frame is not None or channel.ended
+        return frame is not None or feed.ended
 
-    def _answer(self, channel: Channel, frame: SourceFrame) -> None:
-        answer = channel.predict(frame, self.with_frozen)
-        self.deliver(channel, answer)
-        events = channel.learn()
+    def _answer(self, feed: Feed, frame: SourceFrame) -> None:
+        answer = feed.predict(frame, self.with_frozen)
+        self.deliver(feed, answer)
+        events = feed.learn()
         if self.dashboard:
-            self.dashboard.note(channel, answer, events)
+            self.dashboard.note(feed, answer, events)
         if self.sample and answer.differs:
-            self.sample.offer(answer, channel.name)
+            self.sample.offer(answer, feed.name)
 
-    def _check_connections(self, running: list[Channel]) -> None:
+    def _check_connections(self, running: list[Feed]) -> None:
         """With no source that ever worked, a wrong address is likelier than an outage."""
-        if not any(channel.answered for channel in self.channels):
-            failures = [channel.stream.failure for channel in running]
+        if not any(feed.answered for feed in self.feeds):
+            failures = [feed.stream.failure for feed in running]
             if all(failures):
                 raise EdgeTTAError(" ".join(map(str, failures)))
 
-    def _warn_if_unreachable(self, channel: Channel) -> None:
-        if (failure := channel.stream.failure) and channel not in self._unreachable:
-            self._unreachable.add(channel)
+    def _warn_if_unreachable(self, feed: Feed) -> None:
+        if (failure := feed.stream.failure) and feed not in self._unreachable:
+            self._unreachable.add(feed)
             log.warning("%s It will be tried again, and the other sources go on.", failure)
 
     def _save_all(self) -> None:
         failures = []
-        for channel in self.channels:
+        for feed in self.feeds:
             try:
-                if channel.state:
-                    channel.state.save()
+                if feed.state:
+                    feed.state.save()
             except EdgeTTAError as error:
                 failures.append(str(error))
         if failures:

@@ -7,20 +7,20 @@ import io
 import random
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime
 from itertools import zip_longest
 from pathlib import Path
 
 import cv2
 
-from edge_tta.errors import EdgeTTAError
+from edge_tta.errors import EdgeTTAError, file_errors
 from edge_tta.formats import durable
 from edge_tta.formats.tables import Table, readings
 from edge_tta.formats.text import read_text
 
-from .channel import Answer
-from .trouble import Trouble
+from .feed import Answer
+from .write_failures import WriteFailures
 
 TABLE = "labels.csv"
 COLUMNS = ("file", "label", "frozen", "adapted", "source", "frame", "time")
@@ -39,7 +39,7 @@ class Sample:
 
     def __init__(self, folder: Path, size: int, seed: int | None = None) -> None:
         self.folder = folder
-        self.trouble = Trouble(f"Keeping frames in {folder} again.")
+        self.failures = WriteFailures(f"Keeping frames in {folder} again.")
         self._table, self._size = folder / TABLE, size
         self._random = random.Random(seed)
         self._bar: str | None = None  # the name to beat, once the sample is full
@@ -70,9 +70,9 @@ class Sample:
             with self._errors():
                 self._keep(name, answer, source)
         except EdgeTTAError as error:
-            self.trouble.report(str(error))
+            self.failures.report(str(error))
         else:
-            self.trouble.clear()
+            self.failures.clear()
 
     def _keep(self, name: str, answer: Answer, source: str) -> None:
         columns, rows = self._read()
@@ -136,15 +136,9 @@ class Sample:
         data = text.getvalue().encode("utf-8-sig", "backslashreplace")
         durable.replace(self._table, data, private=True)
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise EdgeTTAError(
-                f"Cannot keep frames in {self.folder}: {error.strerror}. "
-                "Check the path, and the space on its disk."
-            ) from error
+    def _errors(self) -> AbstractContextManager[None]:
+        advice = "Check the path, and the space on its disk."
+        return file_errors(f"Cannot keep frames in {self.folder}", advice)
 
     def _not_ours(self) -> EdgeTTAError:
         return EdgeTTAError(

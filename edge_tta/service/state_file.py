@@ -16,7 +16,7 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.formats import durable, state
 
 from .snapshots import Snapshots
-from .trouble import Trouble
+from .write_failures import WriteFailures
 
 log = logging.getLogger("edge_tta")
 
@@ -33,7 +33,7 @@ class StateFile:
     def __init__(self, path: Path, camera: Adapter, interval: float) -> None:
         self.path = path
         self.saved_at: float | None = None  # Unix time, in this run
-        self.trouble = Trouble(f"Saved the state to {path} again.")
+        self.failures = WriteFailures(f"Saved the state to {path} again.")
         self._camera, self._interval = camera, interval
         self._target = path.resolve()
         ending = f".{camera.method}.{camera.manifest.identity[:12]}.state"
@@ -61,7 +61,7 @@ class StateFile:
             try:
                 self.save()
             except EdgeTTAError as error:
-                self.trouble.report(str(error))
+                self.failures.report(str(error))
             self._due = time.monotonic() + self._interval
 
     def save(self) -> None:
@@ -73,4 +73,4 @@ class StateFile:
             with durable.replacing(self._target, self._camera.encode_state(), private=True):
                 self._snapshots.keep()
         self._saved_frames, self.saved_at = frames, time.time()
-        self.trouble.clear()
+        self.failures.clear()

@@ -9,7 +9,7 @@ SPANS = {"minutes": 5 * 60, "day": 24 * 3600, "month": 30 * 24 * 3600}  # in sec
 BUCKETS = 150
 
 
-class Tally(NamedTuple):
+class Sums(NamedTuple):
     """Sums over frames."""
 
     frames: int
@@ -25,22 +25,22 @@ class Timeline:
     """One thread adds, and any may read."""
 
     def __init__(self) -> None:
-        self._buckets: dict[str, deque[tuple[int, Tally]]] = {
+        self.buckets: dict[str, deque[tuple[int, Sums]]] = {
             span: deque(maxlen=BUCKETS) for span in SPANS
         }
 
-    def add(self, now: float, tally: Tally) -> None:
-        for span, buckets in self._buckets.items():
+    def add(self, now: float, sums: Sums) -> None:
+        for span, buckets in self.buckets.items():
             index = _bucket(span, now)
             if buckets and buckets[-1][0] == index:
-                sums = (old + new for old, new in zip(buckets[-1][1], tally, strict=True))
-                buckets[-1] = index, Tally._make(sums)
+                added = (old + new for old, new in zip(buckets[-1][1], sums, strict=True))
+                buckets[-1] = index, Sums._make(added)
             else:
-                buckets.append((index, tally))
+                buckets.append((index, sums))
 
-    def read(self, span: str, now: float) -> list[Tally | None]:
+    def read(self, span: str, now: float) -> list[Sums | None]:
         """Up to now, with None where no frame was answered."""
-        known, last = dict(self._buckets[span].copy()), _bucket(span, now)
+        known, last = dict(self.buckets[span].copy()), _bucket(span, now)
         return [known.get(index) for index in range(last - BUCKETS + 1, last + 1)]
 
 

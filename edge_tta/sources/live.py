@@ -51,7 +51,7 @@ class LiveStream(Stream):
         self._changed = threading.Condition()
         self._newest: SourceFrame | None = None
         self._has_worked = self._has_been_live = self._ended = self._jammed = False
-        self._closed = threading.Event()
+        self.closed = threading.Event()
         self._keeper = threading.Thread(target=self._keep_connected, daemon=True)
         self._readers: list[threading.Thread] = []
 
@@ -73,7 +73,7 @@ class LiveStream(Stream):
             raise self.failure
 
     def close(self) -> None:
-        self._closed.set()
+        self.closed.set()
         with self._changed:
             self._ended = True
             self._announce()
@@ -116,11 +116,11 @@ class LiveStream(Stream):
 
     def _keep_connected(self) -> None:
         delay = FIRST_DELAY
-        while not self._closed.is_set():
+        while not self.closed.is_set():
             attempt = self._attempt()
             with self._changed:
                 attempt.abandoned = True
-                if self._closed.is_set():
+                if self.closed.is_set():
                     return
                 if not self._has_worked:
                     self.failure = attempt.error or self._target.unreadable()
@@ -134,7 +134,7 @@ class LiveStream(Stream):
             if self._ended:
                 return
             delay = FIRST_DELAY if attempt.frames else delay
-            self._closed.wait(delay)
+            self.closed.wait(delay)
             delay = min(2 * delay, LONGEST_DELAY)
 
     def _attempt(self) -> _Attempt:
@@ -142,7 +142,7 @@ class LiveStream(Stream):
         reader = threading.Thread(target=self._read, args=(attempt,), daemon=True)
         with self._changed:
             stuck = [thread for thread in self._readers if thread.is_alive()]
-            if self._closed.is_set():
+            if self.closed.is_set():
                 return attempt
             if len(stuck) >= MOST_STUCK:
                 if not self._jammed:

@@ -14,13 +14,13 @@ import scipy.stats
 
 import edge_tta
 from edge_tta import EdgeTTAError
-from edge_tta.cli.eval import _warn_of_rare_classes
+from edge_tta.cli.eval import warn_of_rare_classes
 from edge_tta.evaluation import metrics, records, runs, software
 from edge_tta.evaluation.data import images
 from edge_tta.evaluation.data.classes import Classes
 from edge_tta.evaluation.data.recording import Recording
-from edge_tta.evaluation.data.render import Damage, Studio
-from edge_tta.evaluation.data.streams import STREAMS, image_trials, plan_shots
+from edge_tta.evaluation.data.render import Damage, Renderer
+from edge_tta.evaluation.data.streams import STREAMS, image_trials, plan_frames
 from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.study import Study
 from edge_tta.evaluation.sweep import Workers
@@ -44,8 +44,8 @@ def samples(folder):
 
 
 @pytest.fixture(scope="module")
-def studio(batch_bundle):
-    return Studio(Bundle.read(batch_bundle).manifest.preprocessing)
+def renderer(batch_bundle):
+    return Renderer(Bundle.read(batch_bundle).manifest.preprocessing)
 
 
 def test_the_command_reports_what_a_plain_loop_finds(batch_bundle, batch_model, folder, tmp_path):
@@ -63,9 +63,9 @@ def test_the_command_reports_what_a_plain_loop_finds(batch_bundle, batch_model, 
     assert (clean["frozen"]["accuracy"], clean["gain"], clean["shifted"]) == (100, 0, 0)
     assert auto["verdict"] == "helps" and auto["shifted"] > 90 and "helps" in done.stdout
 
-    studio = Studio(Bundle.read(batch_bundle).manifest.preprocessing)
+    renderer = Renderer(Bundle.read(batch_bundle).manifest.preprocessing)
     samples, cast = images.from_folder(folder, DIGITS), [Damage("colour_cast", 5.0)]
-    (trial,) = image_trials("shuffled", samples, cast, studio, None, 1)
+    (trial,) = image_trials("shuffled", samples, cast, renderer, None, 1)
     for scores, camera in [
         (eta["frozen"], batch_model.adapter("frozen")),
         (auto["adapted"], batch_model.adapter()),
@@ -80,12 +80,12 @@ def test_the_command_reports_what_a_plain_loop_finds(batch_bundle, batch_model, 
 
 
 def test_a_stopped_run_carries_on_to_the_same_result(
-    batch_bundle, samples, studio, tmp_path, monkeypatch
+    batch_bundle, samples, renderer, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(runs, "CHECKPOINT_SECONDS", 0)
     for module in (runs, records):
         monkeypatch.setattr(module, "PAGE_FRAMES", 15)  # one stop is inside a page, one between
-    trials = list(image_trials("held", samples, [NOISE], studio, 60, 1))
+    trials = list(image_trials("held", samples, [NOISE], renderer, 60, 1))
     methods = [runs.Method.parse(text) for text in ("auto:always=True", "sar:window=7")]
 
     def run(name, stop_at=None):
@@ -110,8 +110,8 @@ def test_a_stopped_run_carries_on_to_the_same_result(
 
 
 @pytest.mark.parametrize("name", STREAMS)
-def test_a_stream_gives_the_same_frames_from_any_position(name, samples, studio):
-    trial = next(image_trials(name, samples, [NOISE, FOG], studio, 45, 1))
+def test_a_stream_gives_the_same_frames_from_any_position(name, samples, renderer):
+    trial = next(image_trials(name, samples, [NOISE, FOG], renderer, 45, 1))
     start = len(trial.labels) - 45
     assert (trial.labels[:start] == -1).all()
     assert (trial.labels[start:] >= 0).all() or STREAMS[name].examines
@@ -122,23 +122,23 @@ def test_a_stream_gives_the_same_frames_from_any_position(name, samples, studio)
 
 def test_streams_have_the_shape_that_their_names_say(samples):
     def plan(name, count=400):
-        shots = list(plan_shots(STREAMS[name], samples, [NOISE, FOG], count, 1))
-        return shots, [samples[shot.number].label for shot in shots]
+        specs = list(plan_frames(STREAMS[name], samples, [NOISE, FOG], count, 1))
+        return specs, [samples[spec.number].label for spec in specs]
 
-    shots, _ = plan("shuffled")
-    assert Counter(shot.take for shot in shots[:200]) == {0: 200} and shots[-1].take == 1
-    assert len({(shot.number, shot.take) for shot in shots}) == 400
+    specs, _ = plan("shuffled")
+    assert Counter(spec.take for spec in specs[:200]) == {0: 200} and specs[-1].take == 1
+    assert len({(spec.number, spec.take) for spec in specs}) == 400
     assert (labels := plan("sorted")[1]) == sorted(labels)
     assert len(set(plan("few")[1])) == 5
     assert max(Counter(plan("dominant")[1]).values()) == 380
-    assert set(Counter(shot.number for shot in plan("held")[0]).values()) == {20}
-    assert len({shot.backdrop for shot in plan("fixed")[0]} - {None}) == 1
-    assert [shot.damage for shot in plan("continual")[0]] == [NOISE] * 200 + [FOG] * 200
-    assert [shot.damage for shot in plan("back-to-clean")[0]] == [NOISE] * 200 + [Damage()] * 200
-    assert 150 < sum(shot.damage == FOG for shot in plan("mixed")[0][:350]) < 200
-    night = np.array([shot.damage.severity == 5 for shot in plan("day-night")[0]])
+    assert set(Counter(spec.number for spec in plan("held")[0]).values()) == {20}
+    assert len({spec.backdrop for spec in plan("fixed")[0]} - {None}) == 1
+    assert [spec.damage for spec in plan("continual")[0]] == [NOISE] * 200 + [FOG] * 200
+    assert [spec.damage for spec in plan("back-to-clean")[0]] == [NOISE] * 200 + [Damage()] * 200
+    assert 150 < sum(spec.damage == FOG for spec in plan("mixed")[0][:350]) < 200
+    night = np.array([spec.damage.severity == 5 for spec in plan("day-night")[0]])
     assert np.sum(night[1:] & ~night[:-1]) == 4
-    dusk = [shot.damage.severity for shot in plan("dusk")[0]]
+    dusk = [spec.damage.severity for spec in plan("dusk")[0]]
     assert dusk == sorted(dusk) and (dusk[0], dusk[-1]) == (0, 5) and len(set(plan("dusk")[1])) == 1
 
 
@@ -166,12 +166,12 @@ def test_the_interval_for_mean_recall_covers_the_truth_though_one_class_is_rare(
 def test_a_gain_at_the_cost_of_a_rare_class_gets_a_warning(tmp_path, caplog):
     """The method always answers 0. Frozen misses a fifth of that class, and none of the other."""
     labels = np.repeat([0, 1], [90, 10])
-    record = records.Ledger(tmp_path / "run", 100).page_at(0, with_frozen=True)
+    record = records.RunFiles(tmp_path / "run", 100).page_at(0, with_frozen=True)
     record["frozen_index"][72:] = record["rank"][:] = record["frozen_rank"][:] = 1
     trial = Trial("dominant", "fog", labels, np.arange(100), iter, "")
     found = metrics.compare("auto", [(trial, record)], 2)
     assert (found.gain, found.recall_gain) == pytest.approx((8, (20 - 100) / 2))
-    _warn_of_rare_classes([found, dataclasses.replace(found, recall_gain=1.0)])
+    warn_of_rare_classes([found, dataclasses.replace(found, recall_gain=1.0)])
     assert len(caplog.messages) == 1 and "mean recall moves by -40.0" in caplog.text
 
 
@@ -292,10 +292,10 @@ def test_a_table_reads_however_it_was_saved(delimiter, encoding, tmp_path):
     assert [(sample.file.name, sample.label) for sample in found] == [("0.png", 4), ("2.png", 0)]
 
 
-def test_a_recording_is_scored_only_inside_its_ranges(studio, tmp_path):
+def test_a_recording_is_scored_only_inside_its_ranges(renderer, tmp_path):
     video, ranges = write_video(tmp_path / "clip.avi", frames(50)), tmp_path / "ranges.csv"
     ranges.write_text("start;end;label\n0,5;0:01;3\n0:00:02;2.3;7\n")
-    trial = Recording(video, ranges, DIGITS).trial(Damage(), studio, None)
+    trial = Recording(video, ranges, DIGITS).trial(Damage(), renderer, None)
     assert trial.labels.tolist() == [-1] * 5 + [3] * 5 + [-1] * 10 + [7] * 3
     np.testing.assert_array_equal(list(trial.frames(20)), list(trial.frames(0))[20:])
     for row, message in [
@@ -309,20 +309,20 @@ def test_a_recording_is_scored_only_inside_its_ranges(studio, tmp_path):
             Recording(video, ranges, DIGITS)
 
 
-def test_a_corrected_label_is_scored_afresh(batch_bundle, studio, tmp_path):
+def test_a_corrected_label_is_scored_afresh(batch_bundle, renderer, tmp_path):
     video, ranges = write_video(tmp_path / "clip.avi", frames(10)), tmp_path / "ranges.csv"
 
     def evaluate(label, output):
         ranges.write_text(f"start,end,label\n0,1,{label}\n")
-        trial = Recording(video, ranges, DIGITS).trial(Damage(), studio, None)
+        trial = Recording(video, ranges, DIGITS).trial(Damage(), renderer, None)
         study = Study(Bundle.read(batch_bundle), tmp_path / output, Workers(threads=1))
         return study.run([trial], [runs.Method.parse("stats")], lambda *_: None)
 
     assert evaluate(3, "reused") != evaluate(7, "reused") == evaluate(7, "new")
 
 
-def test_runs_are_computed_again_by_other_software(batch_bundle, samples, studio, tmp_path):
-    trials = list(image_trials("shuffled", samples, [NOISE], studio, 4, 1))
+def test_runs_are_computed_again_by_other_software(batch_bundle, samples, renderer, tmp_path):
+    trials = list(image_trials("shuffled", samples, [NOISE], renderer, 4, 1))
 
     def frames_computed():
         study, seen = Study(Bundle.read(batch_bundle), tmp_path, Workers("cpu", 1)), []
@@ -354,9 +354,9 @@ def test_the_digest_of_the_code_follows_each_source_file(file, tmp_path, monkeyp
     assert software.code_digest.__wrapped__() != here
 
 
-def test_a_worker_with_other_software_writes_nothing(batch_bundle, samples, studio, tmp_path):
+def test_a_worker_with_other_software_writes_nothing(batch_bundle, samples, renderer, tmp_path):
     runner = runs.Runner(Bundle.read(batch_bundle), tmp_path, 1)
-    trial = next(image_trials("shuffled", samples, [NOISE], studio, 4, 1))
+    trial = next(image_trials("shuffled", samples, [NOISE], renderer, 4, 1))
     cell = runner.cell(trial, runs.Method.parse("stats"), runner.software | {"numpy": "0.1"})
     with pytest.raises(EdgeTTAError, match=rf"differ in numpy: {np.__version__} against 0\.1"):
         runner.complete(cell, lambda _: None)

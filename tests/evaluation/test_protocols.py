@@ -13,8 +13,8 @@ from edge_tta import EdgeTTAError
 from edge_tta.cli.commands import app
 from edge_tta.evaluation.data import ccc, images
 from edge_tta.evaluation.data.classes import Classes
-from edge_tta.evaluation.data.imagenet_c import Release
-from edge_tta.evaluation.data.render import Damage, Studio
+from edge_tta.evaluation.data.imagenet_c import ImageNetC
+from edge_tta.evaluation.data.render import Damage, Renderer
 from edge_tta.evaluation.data.streams import image_trials
 from edge_tta.evaluation.runs import Method
 from edge_tta.evaluation.study import Study
@@ -37,8 +37,8 @@ def samples(batch_model, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def studio(batch_bundle):
-    return Studio(Bundle.read(batch_bundle).manifest.preprocessing)
+def renderer(batch_bundle):
+    return Renderer(Bundle.read(batch_bundle).manifest.preprocessing)
 
 
 def quietly(*_):
@@ -46,8 +46,8 @@ def quietly(*_):
 
 
 @pytest.mark.parametrize(("name", "share"), [("label-shift", 1), ("label-shift:9", 0.5)])
-def test_label_shift_favours_each_class_for_a_phase(name, share, samples, studio):
-    (trial,) = image_trials(name, samples, [], studio, None, 1)
+def test_label_shift_favours_each_class_for_a_phase(name, share, samples, renderer):
+    (trial,) = image_trials(name, samples, [], renderer, None, 1)
     favourites = [Counter(phase).most_common(1)[0] for phase in trial.labels.reshape(10, 100)]
     order = [label for label, _ in favourites]
     assert order != sorted(order) == list(range(10))
@@ -55,21 +55,21 @@ def test_label_shift_favours_each_class_for_a_phase(name, share, samples, studio
 
 
 @pytest.mark.parametrize("name", ["label-shift:0", "label-shift:x", "label-shift:", "held:3"])
-def test_a_bad_setting_of_a_stream_is_refused(name, samples, studio):
+def test_a_bad_setting_of_a_stream_is_refused(name, samples, renderer):
     with pytest.raises(EdgeTTAError, match=name):
-        next(image_trials(name, samples, [], studio, None, 1))
+        next(image_trials(name, samples, [], renderer, None, 1))
 
 
-def test_the_forgetting_test_scores_a_clean_pass_after_each_shift(samples, studio):
-    (trial,) = image_trials("forgetting", samples, [NOISE, FOG], studio, None, 1)
+def test_the_forgetting_test_scores_a_clean_pass_after_each_shift(samples, renderer):
+    (trial,) = image_trials("forgetting", samples, [NOISE, FOG], renderer, None, 1)
     assert (trial.labels >= 0).tolist() == ([False] * 80 + [True] * 80) * 2
     assert len(set(trial.groups[80:160])) == 80
 
 
 def test_a_paused_pass_examines_theta_alone(
-    batch_bundle, batch_model, batch_net, samples, studio, tmp_path
+    batch_bundle, batch_model, batch_net, samples, renderer, tmp_path
 ):
-    (trial,) = image_trials("forgetting-paused", samples, [NOISE, FOG], studio, None, 1)
+    (trial,) = image_trials("forgetting-paused", samples, [NOISE, FOG], renderer, None, 1)
     study = Study(Bundle.read(batch_bundle), tmp_path, Workers(threads=1))
     (result,) = study.run([trial], [Method.parse("tent:window=4,lr=0.05")], quietly)
 
@@ -144,7 +144,7 @@ def test_a_corruption_renders_between_its_severities(shift):
 
 
 def test_ccc_easy_comes_near_its_target_and_keeps_its_tables(
-    batch_bundle, batch_model, studio, tmp_path
+    batch_bundle, batch_model, renderer, tmp_path
 ):
     # Plain colours, because this model would not know a picture again after a crop.
     plain = [np.full_like(frame, frame[0, 0]) for frame in frames(80)]
@@ -155,7 +155,7 @@ def test_ccc_easy_comes_near_its_target_and_keeps_its_tables(
         def measure(tables):
             return study.frozen_answers(tables, lambda done, _: measured.append(done))
 
-        return ccc.trial("ccc-easy:25", samples, studio, 500, 1, measure)
+        return ccc.trial("ccc-easy:25", samples, renderer, 500, 1, measure)
 
     trial = build()
     (answers,) = study.frozen_answers([trial], quietly)
@@ -165,8 +165,8 @@ def test_ccc_easy_comes_near_its_target_and_keeps_its_tables(
     assert len(measured) == count > 0
 
 
-def test_a_full_length_stream_is_made_as_it_is_played(samples, studio):
-    trial = ccc.trial("ccc-hard:1000", samples[:50] * 40, studio, 7_500_000, 43, None)
+def test_a_full_length_stream_is_made_as_it_is_played(samples, renderer):
+    trial = ccc.trial("ccc-hard:1000", samples[:50] * 40, renderer, 7_500_000, 43, None)
     assert len(trial.labels) == 7_500_000 and len(list(trial.frames(7_499_990))) == 10
 
 
@@ -181,7 +181,7 @@ def released(tmp_path):
 
 
 def test_imagenet_c_is_shown_as_it_was_released(released):
-    release = Release.find(released, CROPPING)
+    release = ImageNetC.find(released, CROPPING)
     found = release.samples(DIGITS, named=False)
     assert [str(each) for each in release.damages] == ["fog:5", "elastic:5", "jpeg:5"]
     (trial,) = image_trials("continual", found, [FOG, Damage("jpeg", 5.0)], release, 8, 1)
@@ -205,14 +205,14 @@ def test_wordnet_ids_number_imagenets_classes(tmp_path):
         (folder := tmp_path / "fog" / "5" / f"n{7 * number:08}").mkdir(parents=True)
         (folder / "a.JPEG").touch()
     model = Classes([f"thing {number}" for number in range(1000)])
-    found = Release.find(tmp_path, CROPPING).samples(model, named=False)
+    found = ImageNetC.find(tmp_path, CROPPING).samples(model, named=False)
     assert [sample.label for sample in found] == list(range(1000))
 
 
 def test_a_class_named_after_a_corruption_is_not_imagenet_c(tmp_path):
     (tmp_path / "snow").mkdir()
     write_images(tmp_path / "snow" / "1", frames(2))
-    assert Release.find(tmp_path, CROPPING) is None
+    assert ImageNetC.find(tmp_path, CROPPING) is None
 
 
 def test_the_command_runs_every_corruption_of_imagenet_c(

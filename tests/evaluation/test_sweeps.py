@@ -17,7 +17,7 @@ import ray_head
 from edge_tta import EdgeTTAError
 from edge_tta.evaluation.data import images
 from edge_tta.evaluation.data.classes import Classes
-from edge_tta.evaluation.data.render import Damage, Studio
+from edge_tta.evaluation.data.render import Damage, Renderer
 from edge_tta.evaluation.data.streams import image_trials
 from edge_tta.evaluation.data.trial import Trial
 from edge_tta.evaluation.runs import Method
@@ -128,8 +128,8 @@ def test_a_cluster_that_is_not_there_is_one_error(batch_bundle, folder, tmp_path
 def run(batch_bundle, folder, tmp_path):
     bundle = Bundle.read(batch_bundle)
     samples = images.from_folder(folder, Classes(bundle.manifest.labels))
-    studio = Studio(bundle.manifest.preprocessing)
-    trials = list(image_trials("shuffled", samples, [Damage("fog", 3)], studio, None, 1))
+    renderer = Renderer(bundle.manifest.preprocessing)
+    trials = list(image_trials("shuffled", samples, [Damage("fog", 3)], renderer, None, 1))
 
     def run(*texts, **workers):
         study = Study(bundle, tmp_path, Workers(**workers))

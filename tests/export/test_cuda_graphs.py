@@ -179,8 +179,8 @@ class TestChoice:
                 self.gpu = type("Gpu", (), {"target": "sm_87"})
 
         monkeypatch.setattr(cuda, "Cuda", Pretended)
-        monkeypatch.setattr(choice, "_code_for", lambda *arguments: {})
-        launcher.interpret_with(choice._interpreter().launch_node)
+        monkeypatch.setattr(choice, "code_for", lambda *arguments: {})
+        launcher.interpret_with(choice.load_interpreter().launch_node)
 
     def chosen(self, bundle, kernels="auto"):
         opened = bundle if isinstance(bundle, Bundle) else Bundle.read(bundle)
@@ -202,7 +202,7 @@ class TestChoice:
         assert self.chosen(bundle) == "backward.onnx" and "Export it again" in caplog.text
 
     def test_fused_graphs_that_are_wrong_are_not_used(self, batch_bundle, caplog):
-        interpret = choice._interpreter().launch_node
+        interpret = choice.load_interpreter().launch_node
 
         def without_totals(variant, *rest):
             return variant.name == "total" or interpret(variant, *rest)

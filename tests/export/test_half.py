@@ -6,20 +6,17 @@ import onnx.reference
 import pytest
 import timm
 import torch
+from small_graphs import NORM, floats, parsed
 
 import edge_tta
 from edge_tta import EdgeTTAError
+from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
+from edge_tta.export.graph import runtime
 from edge_tta.formats.bundle import Bundle
 from edge_tta.kernels import Buffer
 from gpus import NO_CUDA, load_on, on_gpu
-from support import (
-    assert_close_to_largest,
-    export_module,
-    frames,
-    randomise_norms,
-    tent_gradient,
-)
+from support import assert_close_to_largest, export_module, frames, randomise_norms, tent_gradient
 
 MODELS = {
     "resnet10t": {},
@@ -91,7 +88,7 @@ def test_nothing_underflows_or_overflows(seed_size, gain, half_bundle, batch_mod
         workspace.backward(Buffer.of(seed))
     graphs = Bundle.read(half_bundle).manifest.graphs
     inputs = graphs["backward"].inputs + graphs["moments"].inputs
-    values = {t.name: half._tensors.buffer(t).read().reshape(t.shape) for t in inputs}
+    values = {t.name: half.tensors.buffer(t).read().reshape(t.shape) for t in inputs}
     (gradient,) = in_true_half(half_bundle, "backward", values).values()
     assert_close_to_largest(gradient, full.buffer("affine_gradient").read(), 0.01)
     (moments,) = in_true_half(half_bundle, "moments", values).values()
@@ -107,6 +104,24 @@ def test_its_state_bakes_with_the_float32_bundle(half_bundle, batch_bundle, tmp_
         bake(half_bundle, tmp_path / "state", tmp_path / "baked.onnx")
     bake(batch_bundle, tmp_path / "state", tmp_path / "baked.onnx")
     onnx.checker.check_model(tmp_path / "baked.onnx", full_check=True)
+
+
+@pytest.mark.parametrize(
+    "extreme", ["GlobalMaxPool(r)", "ReduceMax(r, area)", "ReduceMin(r, area)"]
+)
+@pytest.mark.parametrize("activation", ["Identity", "Relu"])
+def test_the_gradient_finds_an_extreme_in_spite_of_rounding(extreme, activation, tmp_path):
+    body = f"c = Conv<strides=[4,4]>(x, w) n = BatchNormalization(c, {NORM}) r = {activation}(n) "
+    body += f"e = {extreme} f = Flatten(e) y = MatMul(f, head)"
+    weights = {"w": floats(4, 3, 3, 3) / 9, "t": np.float32([9, 8, 7, 9]), "s": floats(4) / 9}
+    graph = parsed(body, x="float[1,3,32,32]", area=[2, 3], head=floats(4, 10) / 9, **weights)
+    runtime.save(graph, source := tmp_path / "model.onnx")
+    full, half = (
+        edge_tta.load(export(source, tmp_path / name, preset="imagenet", precision=name), "cpu")
+        for name in ("fp32", "fp16")
+    )
+    (frame,) = frames(1)
+    assert cosine(tent_gradient(full, frame), tent_gradient(half, frame)) > 0.999
 
 
 def test_an_unknown_precision_is_refused(batch_net, tmp_path):

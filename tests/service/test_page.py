@@ -15,12 +15,12 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from edge_tta import EdgeTTAError
-from edge_tta.service.channel import Channel
 from edge_tta.service.dashboard import Dashboard
+from edge_tta.service.feed import Feed
 from edge_tta.service.runner import Runner
 from edge_tta.service.server import parse_address, serving
 from edge_tta.service.stop import Stop
-from edge_tta.service.timeline import BUCKETS, Tally, Timeline
+from edge_tta.service.timeline import BUCKETS, Sums, Timeline
 from edge_tta.sources import SourceFrame, Stream
 from running import Camera, Run, free_port, program, wait_for
 from support import export_module, frames, write_images
@@ -56,9 +56,9 @@ def scrape(page):
 
 
 def watched(adapter, images):
-    channel = Channel("gate", Stream(map(SourceFrame, images), None), adapter, None)
-    dashboard = Dashboard([channel], {"model": "tiny"}, {})
-    return Runner([channel], lambda *_: None, Stop(), True, dashboard=dashboard), dashboard
+    feed = Feed("gate", Stream(map(SourceFrame, images), None), adapter, None)
+    dashboard = Dashboard([feed], {"model": "tiny"}, {})
+    return Runner([feed], lambda *_: None, Stop(), True, dashboard=dashboard), dashboard
 
 
 def test_the_page_shows_a_run_and_html_stays_text(browser, batch_net, tmp_path):
@@ -143,20 +143,20 @@ def test_stuck_viewers_hold_up_no_frame_and_no_other_viewer(batch_model):
     with serving("127.0.0.1", port, dashboard), ExitStack() as viewers:
         for request in (b"", b"GET /sta", b"GET /status/day HTTP/1.0\r\n\r\n") * 5:
             viewers.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(request)
-        with dashboard._viewers:  # and one that is stuck in the middle of making a status
+        with dashboard.viewers_lock:  # and one that is stuck in the middle of making a status
             runner.run()
         assert scrape(f"//127.0.0.1:{port}")["edge_tta_frames_total", "gate"] == 50
 
 
 def test_the_timeline_sums_each_scale_and_forgets_the_rest():
-    timeline, one = Timeline(), Tally(1, 0.25, 0.5, 1, 0, 1, 0)
+    timeline, one = Timeline(), Sums(1, 0.25, 0.5, 1, 0, 1, 0)
     for minute in range(40 * 24 * 6):
         timeline.add(600.0 * minute, one)
     now = 40 * 24 * 3600.0 - 1
     for span, frames_in_span in (("minutes", 0), ("day", 24 * 6), ("month", 30 * 24 * 6)):
-        tallies = timeline.read(span, now)
-        assert len(tallies) == len(timeline._buckets[span]) == BUCKETS
-        assert sum(tally.adapted for tally in tallies if tally) == frames_in_span / 2
+        buckets = timeline.read(span, now)
+        assert len(buckets) == len(timeline.buckets[span]) == BUCKETS
+        assert sum(sums.adapted for sums in buckets if sums) == frames_in_span / 2
 
 
 def test_memory_stays_flat_through_frames_and_events(batch_model):

@@ -17,7 +17,7 @@ import safetensors.numpy
 from edge_tta import EdgeTTAError
 from edge_tta.cli.commands import app
 from edge_tta.service import report
-from edge_tta.service.channel import Channel
+from edge_tta.service.feed import Feed
 from edge_tta.service.output import Output
 from edge_tta.service.runner import Runner
 from edge_tta.service.state_file import StateFile
@@ -335,13 +335,13 @@ def test_each_event_is_logged_once_with_the_frame_of_its_answer(batch_model, cap
     camera, lines = batch_model.adapter("tent", window=1, reset="periodic", period=2), []
     for frame in frames(6):  # an earlier run's events are no news
         camera(frame)
-    channel = Channel("gate", Stream(map(SourceFrame, frames(100)), 100), camera, None)
-    Runner([channel], lambda *sent: lines.append(report.record(*sent, False)), Stop()).run()
+    feed = Feed("gate", Stream(map(SourceFrame, frames(100)), 100), camera, None)
+    Runner([feed], lambda *sent: lines.append(report.record(*sent, False)), Stop()).run()
     assert caplog.messages == [
         f"gate, frame {frame}: reset (the period ran out)." for frame in range(1, 100, 2)
     ]
     assert {(line["shifted"], line["active"]) for line in lines} == {(None, True)}
-    summary = "".join(report.summary(channel, compared=False))
+    summary = "".join(report.summary(feed, compared=False))
     assert f"Adaptation active: {camera.stats.health.reason}" in summary
 
 

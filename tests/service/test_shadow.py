@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from edge_tta import EdgeTTAError, Health, Result
-from edge_tta.service.channel import Answer
+from edge_tta.service.feed import Answer
 from edge_tta.service.sample import Sample
 from running import records
 from support import cli, contents, frames, write_images
@@ -173,5 +173,5 @@ def test_a_full_disk_costs_the_sample_nothing(tmp_path, monkeypatch, caplog):
     offer(tmp_path, range(5))
     before = contents(tmp_path)
     monkeypatch.setattr(os, "fsync", full_disk)
-    assert offer(tmp_path, range(50), seed=1).trouble.failures > 1
+    assert offer(tmp_path, range(50), seed=1).failures.count > 1
     assert contents(tmp_path) == before and caplog.text.count("No space left") == 1

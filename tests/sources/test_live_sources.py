@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from edge_tta import EdgeTTAError
-from edge_tta.service.channel import Channel
+from edge_tta.service.feed import Feed
 from edge_tta.service.runner import Runner
 from edge_tta.service.stop import Stop
 from edge_tta.sources import live, open_source, prepare_source
@@ -111,11 +111,11 @@ def test_a_slow_model_answers_fresh_frames(batch_model, monkeypatch):
     monkeypatch.setattr(adapter, "predict", slow_predict)
     monkeypatch.setattr(adapter, "learn", lambda: (order.append("learn"), learn()))
     with Camera() as camera:
-        channel = Channel("camera", prepare_source(camera.url), adapter, None)
-        Runner([channel], deliver, Stop(), max_frames=25).run()
+        feed = Feed("camera", prepare_source(camera.url), adapter, None)
+        Runner([feed], deliver, Stop(), max_frames=25).run()
     # Even a queue of one would be 6 frames behind. The median allows for a busy machine's pauses.
     assert np.median(behind[-15:]) < 5
-    assert channel.stream.dropped > 25
+    assert feed.stream.dropped > 25
     assert order == ["deliver", "learn"] * 25
 
 
@@ -241,7 +241,7 @@ def test_reconnecting_backs_off(monkeypatch):
             stream.close()
 
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_, closed=cv2.VideoCapture: closed())
-    monkeypatch.setattr(stream._closed, "wait", wait)
+    monkeypatch.setattr(stream.closed, "wait", wait)
     assert list(stream.frames) == []
     assert delays == [0.5, 1, 2, 4, 8, 15, 15, 15]
 

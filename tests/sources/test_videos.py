@@ -169,6 +169,6 @@ def test_a_varying_rate_is_no_cut_and_labels_follow_its_times(name, tmp_path, ca
     assert len(played(video)[1]) == 6
     (tmp_path / "ranges.csv").write_text("start,end,label\n0.1,0.3,cat\n2,3,dog\n")
     recording = Recording(video, tmp_path / "ranges.csv", Classes(["cat", "dog"], None))
-    studio = type("Studio", (), {"recipe": ""})
-    assert recording.trial(Damage(), studio, None).labels.tolist() == [-1, 0, 0, -1, 1]
+    renderer = type("Renderer", (), {"recipe": ""})
+    assert recording.trial(Damage(), renderer, None).labels.tolist() == [-1, 0, 0, -1, 1]
     assert not caplog.text

@@ -16,7 +16,7 @@ from edge_tta.shifts import IMAGENET_C, digital, weather
 from edge_tta.sources import read_image
 
 from .images import Sample
-from .render import Studio
+from .render import Renderer
 from .trial import Trial, laps, setting, stamp
 
 SPEED = 2000  # frames for each step
@@ -71,14 +71,14 @@ def is_level(stream: str) -> bool:
 def trial(
     stream: str,
     samples: Sequence[Sample],
-    studio: Studio,
+    renderer: Renderer,
     frames: int | None,
     seed: int,
     measure: Measure,
 ) -> Trial:
     name, speed = stream.partition(":")[0], setting(stream, SPEED)
     frames = frames or LONGEST_WALK * speed
-    source = _Source(samples, studio)
+    source = _Source(samples, renderer)
     steps = route(LEVELS[name], -(-frames // speed), seed, lambda ps: source.tables(ps, measure))
     return source.trial(f"{name}:{speed}", steps, speed, frames, seed)
 
@@ -141,9 +141,9 @@ def _pairs(shifts: Sequence[str], random: Generator) -> Iterator[Pair]:
 
 
 class _Source:
-    def __init__(self, samples: Sequence[Sample], studio: Studio) -> None:
-        self._samples, self._studio = samples, studio
-        self._recipe = repr(([(stamp(each.file), each.label) for each in samples], studio.recipe))
+    def __init__(self, samples: Sequence[Sample], renderer: Renderer) -> None:
+        self._samples, self._renderer = samples, renderer
+        self._recipe = repr(([(stamp(each.file), each.label) for each in samples], renderer.recipe))
 
     def trial(
         self, name: str, steps: Sequence[tuple[Pair, Place]], speed: int, frames: int, seed: int
@@ -177,13 +177,13 @@ class _Source:
         ]
 
     def _render(self, sample: Sample, pair: Pair, place: Place, random: Generator) -> np.ndarray:
-        image = read_image(sample.file, self._studio.value_range)
-        picture = random_crop(image, SMALLEST_CROP, self._studio.size, random)
+        image = read_image(sample.file, self._renderer.value_range)
+        picture = random_crop(image, SMALLEST_CROP, self._renderer.size, random)
         for shift, step in zip(pair, place, strict=True):
             if step:
                 corrupt = IMAGENET_C[shift][0]
                 if shift == "frost":
-                    corrupt = functools.partial(weather.frost, photographs=self._studio.frost)
+                    corrupt = functools.partial(weather.frost, photographs=self._renderer.frost)
                 damaged = corrupt(picture, constants(shift, 5 * step / STEPS), random)
                 picture = np.clip(damaged, 0, 255).astype(np.uint8)
         return digital.jpeg(picture, JPEG_QUALITY, random)

@@ -15,7 +15,7 @@ from edge_tta.shifts import IMAGENET_C
 
 from . import images
 from .classes import Classes
-from .render import Damage, Shot, Studio
+from .render import Damage, FrameSpec, Renderer
 from .trial import stamp
 
 FOLDER_NAMES = {"elastic": "elastic_transform", "jpeg": "jpeg_compression"}
@@ -23,21 +23,21 @@ FOLDER_NAMES = {"elastic": "elastic_transform", "jpeg": "jpeg_compression"}
 ARCHIVES = ("", "noise", "blur", "weather", "digital")
 
 
-class Release:
-    """Stands in for a studio: it shows the released file where that would add the damage."""
+class ImageNetC:
+    """Stands in for a renderer: it shows the released file where that would add the damage."""
 
     def __init__(self, root: Path, sets: dict[Damage, Path], preprocessing: Preprocessing) -> None:
         self._root, self._sets = root, dict(sets)
         worst = max(damage.severity for damage in sets)
         self.damages = [damage for damage in sets if damage.severity == worst]
         self._first = sets[self.damages[0]]
-        self._cropping = Studio(preprocessing)
-        self._whole = Studio(dataclasses.replace(preprocessing, crop=1.0))
+        self._cropping = Renderer(preprocessing)
+        self._whole = Renderer(dataclasses.replace(preprocessing, crop=1.0))
         self._sets[Damage()] = root / "clean"
         self.recipe = repr(("imagenet-c", str(root), stamp(self._first)))
 
     @classmethod
-    def find(cls, root: Path, preprocessing: Preprocessing) -> Release | None:
+    def find(cls, root: Path, preprocessing: Preprocessing) -> ImageNetC | None:
         places = (
             (Damage(shift, float(severity)), root / archive / name / str(severity))
             for shift, name in ((shift, FOLDER_NAMES.get(shift, shift)) for shift in IMAGENET_C)
@@ -55,8 +55,8 @@ class Release:
             classes = Classes(ids)
         return images.from_folder(self._first, classes)
 
-    def check(self, shots: Sequence[Shot]) -> None:
-        for damage in dict.fromkeys(shot.damage for shot in shots):
+    def check(self, specs: Sequence[FrameSpec]) -> None:
+        for damage in dict.fromkeys(spec.damage for spec in specs):
             if not damage.severity and not self._sets[damage].is_dir():
                 raise EdgeTTAError(
                     f"This stream needs clean images, which ImageNet-C lacks. Link the validation "
@@ -67,19 +67,19 @@ class Release:
                     f"{self._root} has no files for {damage}. Choose a shift and a whole severity "
                     "that it has, or give clean images to have the damage made."
                 )
-        for shot in shots:
-            if not (file := self._file(shot)).is_file():
+        for spec in specs:
+            if not (file := self._file(spec)).is_file():
                 raise EdgeTTAError(f"{file} is missing. Unpack that set again.")
 
-    def render(self, shot: Shot) -> np.ndarray:
-        studio = self._whole if shot.damage.severity else self._cropping
-        file = shot.file and self._file(shot)
-        return studio.render(shot._replace(file=file, take=0, damage=Damage()))
+    def render(self, spec: FrameSpec) -> np.ndarray:
+        renderer = self._whole if spec.damage.severity else self._cropping
+        file = spec.file and self._file(spec)
+        return renderer.render(spec._replace(file=file, take=0, damage=Damage()))
 
-    def _file(self, shot: Shot) -> Path:
-        assert shot.file is not None
-        folder = self._sets[shot.damage if shot.damage.severity else Damage()]
-        return folder / shot.file.relative_to(self._first)
+    def _file(self, spec: FrameSpec) -> Path:
+        assert spec.file is not None
+        folder = self._sets[spec.damage if spec.damage.severity else Damage()]
+        return folder / spec.file.relative_to(self._first)
 
 
 def _holds_classes(folder: Path) -> bool:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.evaluation.study import RUNS
 from edge_tta.sources import image_files
 from edge_tta.sources.images import count_pages
 
 from .classes import Classes
 from .tables import read_rows
+from .trial import RUNS
 
 log = logging.getLogger("edge_tta")
 

@@ -15,7 +15,7 @@ from edge_tta.sources import Stream, ValueRange, open_source
 
 from .classes import Classes
 from .images import LABEL_NAMES
-from .render import Damage, Studio
+from .render import Damage, Renderer
 from .tables import read_rows
 from .trial import UNLABELLED, Trial, stamp
 
@@ -54,7 +54,7 @@ class Recording:
         last = np.flatnonzero(labels != UNLABELLED)[-1]
         self._labels, self._groups = labels[: last + 1], groups[: last + 1]
 
-    def trial(self, damage: Damage, studio: Studio, frames: int | None) -> Trial:
+    def trial(self, damage: Damage, renderer: Renderer, frames: int | None) -> Trial:
         labels, groups = self._labels[:frames], self._groups[:frames]
         if (labels == UNLABELLED).all():
             raise EdgeTTAError(f"None of the first {frames} frames has a label. Raise --frames.")
@@ -62,11 +62,12 @@ class Recording:
         def pictures(start: int) -> Iterator[np.ndarray]:
             numbered = enumerate(self._open().frames)
             for number, frame in itertools.islice(numbered, start, len(labels)):
-                yield studio.damage(studio.fit(frame.image), damage, np.random.default_rng(number))
+                picture = renderer.fit(frame.image)
+                yield renderer.damage(picture, damage, np.random.default_rng(number))
 
         # A record holds the true class's rank, so it is stale once a label is corrected.
         source = stamp(self._video), self._value_range
-        recipe = repr((source, damage, zlib.crc32(labels.tobytes()), studio.recipe))
+        recipe = repr((source, damage, zlib.crc32(labels.tobytes()), renderer.recipe))
         return Trial("recording", str(damage), labels, groups, pictures, recipe)
 
     def _open(self) -> Stream:

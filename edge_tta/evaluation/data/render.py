@@ -41,7 +41,7 @@ class Damage(NamedTuple):
         return f"{self.shift}:{self.severity:g}" if self.severity else "clean"
 
 
-class Shot(NamedTuple):
+class FrameSpec(NamedTuple):
     file: Path | None  # None is a black frame
     number: int  # seeds what is random in the image's crop and damage
     take: int = 0  # from 1 on, the image is cropped and flipped at random
@@ -51,7 +51,7 @@ class Shot(NamedTuple):
     damage: Damage = Damage()
 
 
-class Studio:
+class Renderer:
     """Damages pictures at the model's scale: shrinking them afterwards would wash it out."""
 
     def __init__(self, preprocessing: Preprocessing, frost_folder: Path | None = None) -> None:
@@ -66,7 +66,7 @@ class Studio:
         self._view = functools.lru_cache(maxsize=4)(self._read_view)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A sweep sends studios to other processes, and a cache can't travel."""
+        """A sweep sends renderers to other processes, and a cache can't travel."""
         return {name: value for name, value in vars(self).items() if name != "_view"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -77,20 +77,20 @@ class Studio:
         self.value_range = value_range
         self.recipe += str(value_range or "")
 
-    def render(self, shot: Shot) -> np.ndarray:
-        if shot.file is None:
+    def render(self, spec: FrameSpec) -> np.ndarray:
+        if spec.file is None:
             return np.zeros((*self.size, 3), np.uint8)
-        picture = self._view(shot.file, shot.number, shot.take)
-        random = np.random.default_rng([shot.number, shot.take, shot.moment, 1])
-        if shot.backdrop:
-            place = np.random.default_rng([shot.number, shot.take, 2]).random(2)
-            picture = _paste(picture, self._view(shot.backdrop, 0, 0), place)
-        if shot.shaky:
+        picture = self._view(spec.file, spec.number, spec.take)
+        random = np.random.default_rng([spec.number, spec.take, spec.moment, 1])
+        if spec.backdrop:
+            place = np.random.default_rng([spec.number, spec.take, 2]).random(2)
+            picture = _paste(picture, self._view(spec.backdrop, 0, 0), place)
+        if spec.shaky:
             picture = _shake(picture, random)
-        if shot.moment:
+        if spec.moment:
             noise = SENSOR_NOISE * random.standard_normal(picture.shape, np.float32)
             picture = np.clip(picture + noise + 0.5, 0, 255).astype(np.uint8)
-        return self.damage(picture, shot.damage, random)
+        return self.damage(picture, spec.damage, random)
 
     def damage(
         self, picture: np.ndarray, damage: Damage, random: np.random.Generator

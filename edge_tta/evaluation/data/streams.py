@@ -16,9 +16,9 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.shifts import IMAGENET_C
 
 from .ccc import LEVELS
-from .imagenet_c import Release
+from .imagenet_c import ImageNetC
 from .images import Sample
-from .render import Damage, Shot, Studio
+from .render import Damage, FrameSpec, Renderer
 from .trial import UNLABELLED, Trial, laps, setting, stamp
 
 HELD_FRAMES = 20
@@ -164,9 +164,9 @@ def stream_kind(name: str) -> StreamKind:
     return STREAMS[name]
 
 
-def plan_shots(
+def plan_frames(
     kind: StreamKind, samples: Sequence[Sample], damages: Sequence[Damage], frames: int, seed: int
-) -> Iterator[Shot]:
+) -> Iterator[FrameSpec]:
     random = np.random.default_rng(seed)
     hold = kind.hold or frames
     picks = kind.order(np.array([s.label for s in samples]), -(-frames // hold), random)
@@ -175,7 +175,7 @@ def plan_shots(
     for position in range(frames):
         number, moment = int(picks[position // hold]), position % hold
         takes[number] += moment == 0
-        yield Shot(
+        yield FrameSpec(
             samples[number].file,
             number,
             take=takes[number] - 1,
@@ -190,7 +190,7 @@ def image_trials(
     name: str,
     samples: Sequence[Sample],
     damages: Sequence[Damage],
-    studio: Studio | Release,
+    renderer: Renderer | ImageNetC,
     frames: int | None,
     seed: int,
 ) -> Iterator[Trial]:
@@ -200,24 +200,24 @@ def image_trials(
     files = [(stamp(sample.file), sample.label) for sample in samples]
     for chosen in [damages] if kind.all_shifts else [[damage] for damage in dict.fromkeys(damages)]:
         length = frames or kind.default_frames(samples, len(chosen))
-        shots = list(plan_shots(kind, samples, chosen, length, seed))
-        if isinstance(studio, Release):
-            studio.check(shots)
+        specs = list(plan_frames(kind, samples, chosen, length, seed))
+        if isinstance(renderer, ImageNetC):
+            renderer.check(specs)
         labels = [
-            UNLABELLED if kind.examines and shot.damage.severity else samples[shot.number].label
-            for shot in shots
+            UNLABELLED if kind.examines and spec.damage.severity else samples[spec.number].label
+            for spec in specs
         ]
         if max(labels) == UNLABELLED:
             raise EdgeTTAError(f"In {length} frames, {name} has no clean one. Raise --frames.")
         if kind.prelude:
-            still = shots[-1] if kind.prelude == "still" else Shot(None, 0)
-            shots, labels = [still] * PRELUDE_FRAMES + shots, [UNLABELLED] * PRELUDE_FRAMES + labels
+            still = specs[-1] if kind.prelude == "still" else FrameSpec(None, 0)
+            specs, labels = [still] * PRELUDE_FRAMES + specs, [UNLABELLED] * PRELUDE_FRAMES + labels
 
-        def pictures(start: int, shots: list[Shot] = shots) -> Iterator[np.ndarray]:
-            return map(studio.render, itertools.islice(shots, start, None))
+        def pictures(start: int, specs: list[FrameSpec] = specs) -> Iterator[np.ndarray]:
+            return map(renderer.render, itertools.islice(specs, start, None))
 
         shift = "+".join(map(str, chosen))
-        groups = np.array([shot.number for shot in shots])
-        recipe = repr((name, chosen, length, seed, files, studio.recipe))
+        groups = np.array([spec.number for spec in specs])
+        recipe = repr((name, chosen, length, seed, files, renderer.recipe))
         paused = np.array(labels) != UNLABELLED if kind.examines == "paused" else None
         yield Trial(name, shift, np.array(labels), groups, pictures, recipe, paused)

@@ -12,6 +12,7 @@ from numpy.random import Generator
 from edge_tta.errors import EdgeTTAError
 
 UNLABELLED = -1
+RUNS = "edge-tta-runs"  # the folder in which an evaluation keeps its runs
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ..parts.averages import moving_rate
-from ..parts.saved import Saved
+from ..parts import Saved, moving_rate
 
 CONFIDENT = 0.5
 HEALTHY_SHARE = 0.6

@@ -11,9 +11,7 @@ from edge_tta.kernels import Drift, DriftRule
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ..parts.averages import moving_rate
-from ..parts.method import Frame
-from ..parts.saved import Saved
+from ..parts import Frame, Saved, moving_rate
 from .confidence import CONFIDENT
 from .levels import contrast
 

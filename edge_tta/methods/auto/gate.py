@@ -8,9 +8,7 @@ from edge_tta.kernels import Drift
 from edge_tta.runtime.engine import Workspace
 
 from ..papers.asr import AdaptiveSelectiveReset
-from ..parts.health import Cause, Status
-from ..parts.method import Frame, Plan
-from ..parts.setup import Setup
+from ..parts import Cause, Frame, Plan, Setup, Status
 from .confidence import FrozenConfidence
 from .detector import ShiftDetector, can_detect
 from .levels import LevelsOn, is_flat_by_nature, stretch

@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_tta.formats.bundle import Bundle
 
-from ..parts.saved import Saved
+from ..parts import Saved
 
 # In grey levels. A photograph's standard deviation is about 55, and its mean about 115.
 FLAT_FROM, FLAT_AT = 24.0, 12.0

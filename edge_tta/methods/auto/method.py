@@ -9,11 +9,8 @@ from edge_tta.kernels import ScoreRule
 
 from ..papers import eata
 from ..papers.asr import AdaptiveSelectiveReset
-from ..papers.tent import entropy_loss
-from ..parts.averages import BATCH
-from ..parts.method import Method
-from ..parts.outliers import Outliers
-from ..parts.setup import Setup
+from ..papers.tent import entropy_term
+from ..parts import BATCH, Method, Outliers, Setup
 from .detector import FEW_CLASSES
 from .gate import ShiftGate
 from .quota import ClassQuota
@@ -76,7 +73,7 @@ def auto(setup: Setup) -> Method:
         enough=count,
         divisor=lambda closed: max(closed.accepted, count),
         rule=rule,
-        loss=entropy_loss(setup),
+        loss=lambda frame: entropy_term(setup, frame.workspace, frame.score),
         penalty=eata.fisher_penalty(setup, beta),
         optimiser=setup.optimiser(lr * min(count / usual_count, 1), nesterov=False),
         asr=asr,

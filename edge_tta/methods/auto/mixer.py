@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from edge_tta.kernels import Score, ScoreRule
 
-from ..parts.averages import moving_rate
-from ..parts.parameters import Parameters
-from ..parts.saved import Saved
-from ..parts.scorer import Scorer
+from ..parts import Parameters, Saved, Scorer, moving_rate
 from .confidence import FrozenConfidence
 from .detector import rise
 

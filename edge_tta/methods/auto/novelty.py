@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ..parts.saved import Saved
+from ..parts import Saved
 
 SIDE = 6
 KEY_FRAMES = 8

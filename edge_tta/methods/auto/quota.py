@@ -6,12 +6,8 @@ import math
 
 import numpy as np
 
-from ..papers.tent import entropy_loss
-from ..parts.gradients import Term
-from ..parts.method import Frame
-from ..parts.saved import Saved
-from ..parts.setup import Setup
-from ..parts.window import Closed
+from ..papers.tent import entropy_term
+from ..parts import Closed, Frame, Saved, Setup, Term
 
 
 class ClassQuota(Saved):
@@ -23,18 +19,18 @@ class ClassQuota(Saved):
     saved = ("accepted",)
 
     def __init__(self, setup: Setup, window: int) -> None:
-        self._entropy, self._quota = entropy_loss(setup), math.ceil(window / setup.classes)
+        self._setup, self._quota = setup, math.ceil(window / setup.classes)
         self.accepted = np.zeros(setup.classes, np.int64)
 
-    def loss(self, frame: Frame) -> Term | None:
+    def loss(self, frame: Frame) -> Term:
         if not frame.score.selected:
             return Term()
         # The gradient sharpens the adapted model's top class, not the mixed answer's.
         top = frame.workspace.buffer("logits").read().argmax()
         if self.accepted[top] >= self._quota:
             return Term()
-        term = self._entropy(frame)
-        return term and term._replace(commit=lambda: np.add.at(self.accepted, top, 1))
+        term = entropy_term(self._setup, frame.workspace, frame.score)
+        return term._replace(commit=lambda: np.add.at(self.accepted, top, 1))
 
     def clear(self, closed: Closed, keep: int | None) -> None:
         self.accepted[:] = 0

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..papers.asr import AdaptiveSelectiveReset
-from ..parts.parameters import Parameters
-from ..parts.saved import Saved
+from ..parts import Parameters, Saved
 from .detector import MIDDLING, ShiftDetector
 
 SHIFTS = 8

@@ -16,13 +16,8 @@ from edge_tta.kernels.losses import RunningMean, Table
 from edge_tta.kernels.triton_losses import losses_of
 from edge_tta.runtime.engine import Workspace
 
-from ..parts.averages import window_rate
-from ..parts.gradients import Term
-from ..parts.method import Frame, Method
-from ..parts.saved import Saved
-from ..parts.setup import Setup
+from ..parts import Closed, Frame, Method, Saved, Setup, Term, window_rate
 from ..parts.views import strong_view, weak_view
-from ..parts.window import Closed
 
 WARM_UP_FRAMES = 1024  # until then, a frame's label is its own top class
 ENCODER_MOMENTUM = 0.999  # for each batch

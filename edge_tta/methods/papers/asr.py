@@ -12,13 +12,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_tta.kernels import Buffer, NewMoments, Recovery, Score, UpdateRule
+from edge_tta.kernels import Buffer, Recovery, Score, UpdateRule
 from edge_tta.runtime.engine import Workspace
 
-from ..parts.averages import BATCH
-from ..parts.parameters import StreamedModel
-from ..parts.saved import Saved
-from ..parts.setup import Setup
+from ..parts import BATCH, Saved, Setup, StreamedModel
 
 LONG_TERM_DECAY = 0.9
 CALIBRATION_GROUPS = 4
@@ -170,6 +167,4 @@ class StreamedSource(StreamedModel):
         if self._adapted.frames % self._sampled_every or not self._streams:
             return False
         # The rate keeps up with the adapted model's statistics, which see every frame.
-        rate = self._rate(self._sampled_every)
-        moments = NewMoments(workspace.moments(), rate, self._next_statistics)
-        return self.source.kernels.stage(self.norms, moments, None)
+        return self._stage_statistics(workspace, self._rate(self._sampled_every))

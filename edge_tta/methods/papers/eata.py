@@ -13,13 +13,9 @@ from edge_tta.kernels import Average, Norms, Score, ScoreRule
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
+from ..parts import GradientSum, Method, Penalty, Saved, Scorer, Setup
 from ..parts.averages import BATCH, filtered_rate
 from ..parts.counters import Counters
-from ..parts.gradients import GradientSum
-from ..parts.method import Method, Penalty
-from ..parts.saved import Saved
-from ..parts.scorer import Scorer
-from ..parts.setup import Setup
 from .tent import tent
 
 BETA = 2000.0

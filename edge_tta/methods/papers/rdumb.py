@@ -7,12 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..parts.averages import BATCH
-from ..parts.health import Cause
-from ..parts.method import Method
-from ..parts.saved import Saved
-from ..parts.setup import Setup
-from ..parts.window import Closed
+from ..parts import BATCH, Cause, Closed, Method, Saved, Setup
 from .eata import eta
 
 PERIOD = 1000 * BATCH  # in frames, so that it doesn't depend on the window

@@ -15,14 +15,9 @@ from edge_tta.kernels import Average, Buffer, Score
 from edge_tta.kernels.triton_losses import losses_of
 from edge_tta.runtime.engine import Workspace
 
+from ..parts import Closed, Frame, KeptPictures, Method, Parameters, Replayed, Saved, Setup, Term
 from ..parts.averages import BATCH, window_rate
-from ..parts.gradients import Replayed, Term
-from ..parts.method import Frame, Method
-from ..parts.parameters import Parameters
-from ..parts.saved import Saved
-from ..parts.setup import Setup
 from ..parts.views import roid_view
-from ..parts.window import Closed, KeptPictures
 
 TEMPERATURE = 1 / 3
 DECAY = 0.9  # of m, for each batch

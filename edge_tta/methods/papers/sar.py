@@ -6,18 +6,16 @@ theta + rho g / |g|, from the frames that stay under E0 there. Reset if that los
 
 from __future__ import annotations
 
+import functools
 import math
 
 from edge_tta.kernels import Buffer, ScoreRule
 from edge_tta.runtime.engine import Workspace
 
+from ..parts import Closed, Frame, KeptPictures, Method, Replayed, Saved, Setup, Term
 from ..parts.averages import BATCH, filtered_rate
-from ..parts.gradients import Replayed, Term
 from ..parts.health import Cause
-from ..parts.method import Frame, Method
-from ..parts.saved import Saved
-from ..parts.setup import Setup
-from ..parts.window import Closed, KeptPictures
+from .tent import entropy_term
 
 
 def sar(setup: Setup) -> Method:
@@ -40,28 +38,24 @@ class SharpnessAwareLoss:
     """The move uphill depends on the whole window, so its accepted pictures wait for that."""
 
     def __init__(self, setup: Setup, layers: int | None, rule: ScoreRule) -> None:
-        self._parameters, self._scorer, self._sum = setup.parameters, setup.scorer, setup.gradients
+        self._setup, self._parameters, self._sum = setup, setup.parameters, setup.gradients
         self._adapted, self._rule = setup.theta_length(layers), rule
         self._rho = setup.options.get("rho", 0.05)
         self._uphill, self._affine = setup.source.zeros(), setup.source.zeros()
         self.kept = KeptPictures(setup.source.manifest)
 
     def first_pass(self, frame: Frame) -> Term:
-        if not frame.score.selected:
-            return Term()
-        gradient = self._sum.backward(frame.workspace, self._scorer.logits_gradient)
-        return Term(gradient, commit=lambda: self.kept.pictures.append(frame.picture))
+        term = entropy_term(self._setup, frame.workspace, frame.score)
+        keep = functools.partial(self.kept.pictures.append, frame.picture)
+        return term._replace(commit=keep) if term.gradient else term
 
     def second_pass(self, workspace: Workspace) -> Replayed | None:
         if not (pictures := self.kept.take()):
             return None
 
         def entropy(_: int, logits: Buffer) -> Term | None:
-            score = self._scorer.score(logits, self._rule)
-            if not (score.finite and score.selected):
-                return Term() if score.finite else None
-            gradient = self._sum.backward(workspace, self._scorer.logits_gradient)
-            return Term(gradient, value=score.entropy)
+            score = self._setup.scorer.score(logits, self._rule)
+            return entropy_term(self._setup, workspace, score) if score.finite else None
 
         theta, norms = self._parameters.theta, self._parameters.norms
         kernels = self._parameters.source.kernels

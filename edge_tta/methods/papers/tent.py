@@ -5,21 +5,23 @@ L = mean H(p) over a window, with one step of SGD on the norm layers.
 
 from __future__ import annotations
 
-from ..parts.gradients import Term
-from ..parts.method import Frame, Loss, Method
-from ..parts.setup import Setup
+from edge_tta.kernels import Score
+from edge_tta.runtime.engine import Workspace
+
+from ..parts import Method, Setup, Term
 
 
 def tent(setup: Setup) -> Method:
-    return Method(setup.window, loss=entropy_loss(setup), optimiser=setup.published_optimiser())
+    return Method(
+        setup.window,
+        loss=lambda frame: entropy_term(setup, frame.workspace, frame.score),
+        optimiser=setup.published_optimiser(),
+    )
 
 
-def entropy_loss(setup: Setup) -> Loss:
-    """Scoring a frame leaves dH/dz = -p (ln p + H), with any filter and weight of the rule's."""
-
-    def loss(frame: Frame) -> Term:
-        if not frame.score.selected:
-            return Term()
-        return Term(setup.gradients.backward(frame.workspace, setup.scorer.logits_gradient))
-
-    return loss
+def entropy_term(setup: Setup, workspace: Workspace, score: Score) -> Term:
+    """Scoring a pass leaves dH/dz = -p (ln p + H), with any filter and weight of the rule's."""
+    if not score.selected:
+        return Term()
+    gradient = setup.gradients.backward(workspace, setup.scorer.logits_gradient)
+    return Term(gradient, value=score.entropy)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,25 +14,33 @@ from .saved import Saved
 
 KEPT_EVENTS = 32
 
-Code = TypeVar("Code", bound=int)
+
+class Reason(IntEnum):
+    """An event's number, kind and words. Stored states hold the numbers, so only add to them."""
+
+    kind: str
+    text: str
+
+    def __new__(cls, number: int, kind: str, text: str) -> Reason:
+        reason = int.__new__(cls, number)
+        reason._value_, reason.kind, reason.text = number, kind, text
+        return reason
 
 
-class Cause(IntEnum):
-    """Why a stream is as it is. Stored states hold these numbers, so only ever add to them."""
-
-    NEVER_ADAPTS = 0
-    ALWAYS_ADAPTS = 1
-    PERIOD = 2
-    LOW_LOSS = 3
-    CONCENTRATION = 4
-    CHANGE = 5
-    SHIFT_BEGAN = 6
-    SHIFT_ENDED = 7
-    NO_SHIFT = 8
-    MEASURING = 9
-    FEW_VIEWS = 10
-    SHIFTED = 11
-    UNDECIDED = 12
+class Cause(Reason):
+    NEVER_ADAPTS = 0, "backed_off", "this method never adapts"
+    ALWAYS_ADAPTS = 1, "active", "it adapts whatever the input"
+    PERIOD = 2, "reset", "the period ran out"
+    LOW_LOSS = 3, "reset", "the loss fell so low that the model had probably collapsed"
+    CONCENTRATION = 4, "reset", "predictions were narrowing to a few classes"
+    CHANGE = 5, "reset", "the input changed, so what was learned no longer fits"
+    SHIFT_BEGAN = 6, "shifted", "the early layers see something unlike the source images"
+    SHIFT_ENDED = 7, "clean", "the early layers see something like the source images"
+    NO_SHIFT = 8, "backed_off", "the input has not shifted, so the frozen model answers"
+    MEASURING = 9, "backed_off", "it needs more views for its source statistics, or --calibrate"
+    FEW_VIEWS = 10, "active", "it has seen too few kinds of view, so it corrects only levels"
+    SHIFTED = 11, "active", "the input has shifted"
+    UNDECIDED = 12, "backed_off", "it has seen too few views to tell if the input has shifted"
 
 
 class Status(NamedTuple):
@@ -58,42 +66,18 @@ class Health:
     retention: Retention | None = None  # given a probe set, and a method that takes steps
 
 
-_TEXT = {
-    Cause.NEVER_ADAPTS: ("backed_off", "this method never adapts"),
-    Cause.ALWAYS_ADAPTS: ("active", "it adapts whatever the input"),
-    Cause.PERIOD: ("reset", "the period ran out"),
-    Cause.LOW_LOSS: ("reset", "the loss fell so low that the model had probably collapsed"),
-    Cause.CONCENTRATION: ("reset", "predictions were narrowing to a few classes"),
-    Cause.CHANGE: ("reset", "the input changed, so what was learned no longer fits"),
-    Cause.SHIFT_BEGAN: ("shifted", "the early layers see something unlike the source images"),
-    Cause.SHIFT_ENDED: ("clean", "the early layers see something like the source images"),
-    Cause.NO_SHIFT: ("backed_off", "the input has not shifted, so the frozen model answers"),
-    Cause.UNDECIDED: ("backed_off", "it has seen too few views to tell if the input has shifted"),
-    Cause.MEASURING: (
-        "backed_off",
-        "it needs more views for its source statistics, or --calibrate",
-    ),
-    Cause.FEW_VIEWS: ("active", "it has seen too few kinds of view, so it corrects only levels"),
-    Cause.SHIFTED: ("active", "the input has shifted"),
-}
-
-
-def _is_active(status: Status) -> bool:
-    return _TEXT[status.cause][0] == "active"
-
-
-class EventLog(Saved, Generic[Code]):
+class EventLog(Saved):
     """A part that keeps its latest events, and stores them as numbers."""
 
-    def __init__(self, text: Mapping[Code, tuple[str, str]]) -> None:
-        self._text = text  # the kind and the reason of each code
-        self._events: list[tuple[int, Code]] = []
+    def __init__(self, reasons: type[Reason]) -> None:
+        self._reasons = {int(reason): reason for reason in reasons}
+        self._events: list[tuple[int, Reason]] = []
 
-    def note(self, frame: int, code: Code) -> None:
-        self._events = [*self._events, (frame, code)][-KEPT_EVENTS:]
+    def note(self, frame: int, reason: Reason) -> None:
+        self._events = [*self._events, (frame, reason)][-KEPT_EVENTS:]
 
     def events(self) -> tuple[Event, ...]:
-        return tuple(Event(frame, *self._text[code]) for frame, code in self._events)
+        return tuple(Event(frame, reason.kind, reason.text) for frame, reason in self._events)
 
     def state(self) -> dict[str, np.ndarray]:
         return {**super().state(), "events": np.array(self._events, np.int64).reshape(-1, 2)}
@@ -102,22 +86,22 @@ class EventLog(Saved, Generic[Code]):
         super().restore(arrays)
         if "events" in arrays:
             rows = arrays["events"].reshape(-1, 2).tolist()[-KEPT_EVENTS:]
-            self._events = [(frame, code) for frame, code in rows if code in self._text]
+            self._events = [(frame, self._reasons[n]) for frame, n in rows if n in self._reasons]
 
 
-class HealthLog(EventLog[Cause]):
+class HealthLog(EventLog):
     name = "health"
     survives_reset = True
 
     def __init__(self) -> None:
-        super().__init__(_TEXT)
+        super().__init__(Cause)
 
     def note_changes(self, frame: int, before: Status, after: Status) -> None:
         if bool(before.shifted) != bool(after.shifted):
             self.note(frame, Cause.SHIFT_BEGAN if after.shifted else Cause.SHIFT_ENDED)
-        if _is_active(before) != _is_active(after):
+        if (before.cause.kind == "active") != (after.cause.kind == "active"):
             self.note(frame, after.cause)
 
     def snapshot(self, status: Status, retention: Retention | None) -> Health:
-        active, reason = _is_active(status), _TEXT[status.cause][1]
+        active, reason = status.cause.kind == "active", status.cause.text
         return Health(status.shifted, status.drift, active, reason, self.events(), retention)

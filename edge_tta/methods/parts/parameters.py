@@ -61,6 +61,10 @@ class StreamedModel(Saved):
         super().restore(arrays)
         self.stale = True
 
+    def _stage_statistics(self, workspace: Workspace, rate: float) -> bool:
+        moments = NewMoments(workspace.moments(), rate, self._next_statistics)
+        return self.source.kernels.stage(self.norms, moments, None)
+
     def _rate(self, every: int = 1) -> float:
         return moving_rate(SOURCE_WEIGHT + self.frames, 1, every * SLOWEST_RATE)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from edge_tta.adapter import Result
 
-from .comparison import Comparison, Moment
+from .comparison import Comparison, DemoFrame
 
 WIDTH, HEIGHT = 1024, 704
 MARGIN, PANEL = 20, 314
@@ -20,27 +20,27 @@ Colour = tuple[int, int, int]
 BACKGROUND, PLOT, SHIFTED = (28, 24, 22), (44, 39, 36), (62, 54, 50)
 TEXT, FAINT = (240, 240, 240), (165, 160, 155)
 RIGHT, WRONG, RESET = (120, 215, 120), (105, 105, 245), (215, 130, 215)
-CONTESTANT_COLOURS = ((70, 170, 255), (255, 200, 90))
+MODEL_COLOURS = ((70, 170, 255), (255, 200, 90))
 
 
-def draw(comparison: Comparison, moment: Moment) -> np.ndarray:
-    board = np.full((HEIGHT, WIDTH, 3), BACKGROUND, np.uint8)
-    frozen, adapted = comparison.contestants
+def draw(comparison: Comparison, shown: DemoFrame) -> np.ndarray:
+    canvas = np.full((HEIGHT, WIDTH, 3), BACKGROUND, np.uint8)
+    frozen, adapted = comparison.models
     stats = adapted.camera.stats
-    state = f"{comparison.shift}, severity {moment.severity}" if moment.severity else "clean"
-    _write(board, f"Frame {stats.frames}: {state}", MARGIN, 34, TEXT, 0.7)
+    state = f"{comparison.shift}, severity {shown.severity}" if shown.severity else "clean"
+    _write(canvas, f"Frame {stats.frames}: {state}", MARGIN, 34, TEXT, 0.7)
     counts = (
         f"learned from {stats.learned_frames}   updates {stats.updates}   resets {stats.resets}"
     )
-    _write(board, counts, _left(2), 24, FAINT)
+    _write(canvas, counts, _left(2), 24, FAINT)
     doing = "adapting" if stats.health.active else "idle: the frozen model answers"
-    _write(board, doing, _left(2), 44, FAINT)
+    _write(canvas, doing, _left(2), 44, FAINT)
 
-    _panel(board, 0, "undamaged, for reference", FAINT, moment.clean, moment.reference, TEXT)
-    for index, contestant in enumerate(comparison.contestants):
-        verdict = RIGHT if contestant.agreed[-1] else WRONG
-        colour, result = CONTESTANT_COLOURS[index], moment.results[index]
-        _panel(board, index + 1, contestant.name, colour, moment.shifted, result, verdict)
+    _panel(canvas, 0, "undamaged, for reference", FAINT, shown.clean, shown.reference, TEXT)
+    for index, scored in enumerate(comparison.models):
+        verdict = RIGHT if scored.agreed[-1] else WRONG
+        colour, result = MODEL_COLOURS[index], shown.results[index]
+        _panel(canvas, index + 1, scored.name, colour, shown.shifted, result, verdict)
 
     plots = {
         "agreement with the reference, %": [100 * _smooth(c.agreed) for c in (frozen, adapted)],
@@ -48,16 +48,16 @@ def draw(comparison: Comparison, moment: Moment) -> np.ndarray:
         "concentration": [np.array(c.concentration) for c in (frozen, adapted)],
     }
     for column, (title, curves) in enumerate(plots.items()):
-        _plot(board, column, title, curves, comparison)
+        _plot(canvas, column, title, curves, comparison)
     _write(
-        board, "Time runs left to right. The lighter area is shifted.", MARGIN, HEIGHT - 16, FAINT
+        canvas, "Time runs left to right. The lighter area is shifted.", MARGIN, HEIGHT - 16, FAINT
     )
-    _write(board, "| marks a reset", _left(2), HEIGHT - 16, RESET)
-    return board
+    _write(canvas, "| marks a reset", _left(2), HEIGHT - 16, RESET)
+    return canvas
 
 
 def _panel(
-    board: np.ndarray,
+    canvas: np.ndarray,
     column: int,
     title: str,
     title_colour: Colour,
@@ -66,36 +66,40 @@ def _panel(
     verdict: Colour,
 ) -> None:
     left, bottom = _left(column), PICTURE_TOP + PANEL
-    _write(board, title, left, PICTURE_TOP - 10, title_colour, 0.6)
+    _write(canvas, title, left, PICTURE_TOP - 10, title_colour, 0.6)
     enlarged = cv2.resize(picture, (PANEL, PANEL), interpolation=cv2.INTER_NEAREST)
-    board[PICTURE_TOP:bottom, left : left + PANEL] = enlarged
-    _write(board, result.label.split(",")[0][:24], left, bottom + 30, verdict, 0.7)
-    bar = board[bottom + 44 : bottom + 52, left : left + PANEL - 50]
+    canvas[PICTURE_TOP:bottom, left : left + PANEL] = enlarged
+    _write(canvas, result.label.split(",")[0][:24], left, bottom + 30, verdict, 0.7)
+    bar = canvas[bottom + 44 : bottom + 52, left : left + PANEL - 50]
     bar[:] = PLOT
     bar[:, : round(result.confidence * bar.shape[1])] = verdict
-    _write(board, f"{result.confidence:.0%}", left + PANEL - 42, bottom + 53, FAINT)
+    _write(canvas, f"{result.confidence:.0%}", left + PANEL - 42, bottom + 53, FAINT)
 
 
 def _plot(
-    board: np.ndarray, column: int, title: str, curves: Sequence[np.ndarray], comparison: Comparison
+    canvas: np.ndarray,
+    column: int,
+    title: str,
+    curves: Sequence[np.ndarray],
+    comparison: Comparison,
 ) -> None:
     left = _left(column)
-    _write(board, title, left, PLOT_TOP - 10, TEXT)
+    _write(canvas, title, left, PLOT_TOP - 10, TEXT)
     area = np.full((PLOT_HEIGHT, PANEL, 3), PLOT, np.uint8)
     x = np.arange(len(comparison.severities)) * (PANEL - 1) // comparison.length
     if (shifted := x[np.flatnonzero(comparison.severities)]).size:
         area[:, shifted[0] : shifted[-1] + 1] = SHIFTED
-    area[:, x[comparison.contestants[1].reset_frames]] = RESET
+    area[:, x[comparison.models[1].reset_frames]] = RESET
     if np.isfinite(curves).any():
         low, high = np.floor(np.nanmin(curves)), np.ceil(np.nanmax(curves))
         low -= low == high
-        for curve, colour in zip(curves, CONTESTANT_COLOURS, strict=True):
+        for curve, colour in zip(curves, MODEL_COLOURS, strict=True):
             y = np.interp(curve, (low, high), (PLOT_HEIGHT - 4, 4))
             points = np.column_stack([x, y])[np.isfinite(y)].astype(np.int32)
             cv2.polylines(area, [points], False, colour, 2, cv2.LINE_AA)
         _write(area, f"{high:g}", PANEL - 34, 16, FAINT)
         _write(area, f"{low:g}", PANEL - 34, PLOT_HEIGHT - 6, FAINT)
-    board[PLOT_TOP : PLOT_TOP + PLOT_HEIGHT, left : left + PANEL] = area
+    canvas[PLOT_TOP : PLOT_TOP + PLOT_HEIGHT, left : left + PANEL] = area
 
 
 def _smooth(values: Sequence[float]) -> np.ndarray:

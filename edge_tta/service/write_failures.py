@@ -10,18 +10,18 @@ log = logging.getLogger("edge_tta")
 REMIND_AFTER = 3600.0  # seconds
 
 
-class Trouble:
+class WriteFailures:
     """Logs a lasting failure once an hour, and its end."""
 
     def __init__(self, recovered: str) -> None:
-        self.failures = 0
+        self.count = 0
         self.message: str | None = None  # while it lasts
         self._recovered = recovered
         self._logged_at = -float("inf")
         self._end_is_news = False
 
     def report(self, message: str) -> None:
-        self.failures += 1
+        self.count += 1
         self.message = message
         if time.monotonic() - self._logged_at > REMIND_AFTER:
             self._logged_at, self._end_is_news = time.monotonic(), True

@@ -34,7 +34,7 @@ class Answer:
         return self.result.frozen is not None and self.result.frozen.index != self.result.index
 
 
-class Channel:
+class Feed:
     """Other threads may read its attributes: each is replaced whole, so they need no lock."""
 
     def __init__(self, name: str, stream: Stream, camera: Adapter, state: StateFile | None) -> None:
