@@ -10,7 +10,7 @@ from edge_tta.runtime.source import SourceParameters
 
 from .auto.method import auto
 from .loop import Loop
-from .papers import adacontrast, asr, eata, rdumb, roid, sar, tent
+from .papers import adacontrast, asr, eata, rdumb, roid, sar, tent, zerosiam
 from .parts import Method, Options, Setup
 
 METHODS: dict[str, Callable[[Setup], Method]] = {
@@ -23,6 +23,7 @@ METHODS: dict[str, Callable[[Setup], Method]] = {
     "rdumb": rdumb.rdumb,
     "roid": roid.roid,
     "adacontrast": adacontrast.adacontrast,
+    "zerosiam": zerosiam.zerosiam,
     "auto": auto,
 }
 
