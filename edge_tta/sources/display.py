@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
+from typing import Any, cast
 
 import av
 import av.filter
@@ -81,7 +82,7 @@ def _display_matrix(frame: av.VideoFrame) -> np.ndarray:
     data = graph.vpull().side_data.get("DISPLAYMATRIX")
     if data is None:
         return np.eye(2)
-    return np.frombuffer(bytes(data), np.int32).reshape(3, 3)[:2, :2].astype(float)
+    return np.frombuffer(bytes(cast(Any, data)), np.int32).reshape(3, 3)[:2, :2].astype(float)
 
 
 def _upright(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from deployed import bring, quantise, residual_net, to_onnx
 
 import edge_tta
-from deployed import bring, quantise, residual_net, to_onnx
 from support import entropy, frames, learned_state
 from torch_methods import TorchMethod
 
