@@ -9,27 +9,24 @@ A Site node multiplies and adds at once, for each channel.
 
 from __future__ import annotations
 
-import itertools
-
 import onnx_ir as ir
 
 from ..graph.builder import Builder, shaped
 from ..graph.nodes import made_by, only_user, operand, operands_of, shape_of
-from ..graph.rewrite import rewrite_nodes
+from ..graph.tidy import tidy
 from ..sites.site_nodes import SITE
 
 
 def merge_steps(backward: ir.Graph) -> None:
-    rewrite_nodes(backward, "merged", {"Add": _merged})
-
-
-def _merged(b: Builder, total: ir.Node) -> list[ir.Value]:
-    for value, term in itertools.permutations(operands_of(total)):
-        if (product := made_by(value, "Mul")) and only_user(value, "Add") and term is not value:
+    b = Builder(backward, "merged")
+    for product in list(backward):
+        total = only_user(product.outputs[0], "Add") if product.op_type == "Mul" else None
+        if total and total.inputs[0] is not total.inputs[1]:
             x, factor = operands_of(product)
+            term = operand(total, int(total.inputs[0] is product.outputs[0]))
             if merged := _into_site(b, x, factor, term) or _gated(b, x, factor, term):
-                return [merged]
-    return []
+                total.outputs[0].replace_all_uses_with(merged)
+    tidy(backward)  # which puts each just before its reader, so a slope is still made late
 
 
 def _into_site(b: Builder, x: ir.Value, factor: ir.Value, term: ir.Value) -> ir.Value | None:
@@ -49,4 +46,4 @@ def _gated(b: Builder, x: ir.Value, gate: ir.Value, term: ir.Value) -> ir.Value 
     if not gate.shape == share.shape == (1, channels, 1, 1):
         return None
     scale, shift = (b.reshape(each, [channels]) for each in (gate, share))
-    return b.op(SITE, x, scale, shift, shape=[1, channels, 1, 1])
+    return shaped(b.op(SITE, x, scale, shift, shape=[1, channels, 1, 1]), shape_of(x))

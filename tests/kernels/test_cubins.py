@@ -164,7 +164,7 @@ def test_a_bundle_has_code_for_its_graphs_and_none_of_this_machines_paths(target
 
 
 def test_the_networks_abi_is_raised_when_its_programs_change():
-    """If one takes or does anything new, raise network.ABI. Then record both here."""
+    """If one takes or does anything new, raise NETWORK_ABI. Then record both here."""
     folder = Path(network.__file__).parent
     names = "activations", "layers", "sites", "tiles"
     sources = b"".join((folder / f"{name}.py").read_bytes() for name in names)
