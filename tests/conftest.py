@@ -7,6 +7,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's; the suite runs one worker on e
 # Tests start the command over a hundred times, and each start would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+import logging
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,6 +23,15 @@ if find_spec("triton"):
     import quick_interpreter
 
     quick_interpreter.install()
+
+
+def refuse_missing_cuda_graphs(record):
+    """Export only warns of this, so every model that any test exports is a test of the lowering."""
+    assert "gets no fused graphs for CUDA" not in record.getMessage(), record.getMessage()
+    return True
+
+
+logging.getLogger("edge_tta").addFilter(refuse_missing_cuda_graphs)
 
 
 def pytest_addoption(parser):

@@ -4,6 +4,7 @@
 source "$(dirname "$0")/common.sh"
 source "$here/emulator.sh"
 need micromamba "It fetches Python 3.10 from conda-forge."
+need aarch64-linux-gnu-gcc "On Debian, run: sudo apt-get install gcc-aarch64-linux-gnu"
 install=$(grep -E '^python3 -m venv|^pip install .*# JetPack 6' "$checkout/docs/gpu.md")
 [ "$(wc -l <<< "$install")" = 2 ] || fail "docs/gpu.md no longer has the two commands."
 
@@ -24,13 +25,16 @@ rm -r "$system"/opencv_python_headless-*.dist-info
 copy_checkout clone
 cd clone
 export QEMU_UNAME=5.15.148-tegra
-PATH=$scratch/jetpack/bin:$PATH bash -ec "$install" > /dev/null
+CC=aarch64-linux-gnu-gcc PATH=$scratch/jetpack/bin:$PATH bash -ec "$install" > /dev/null
 python=$PWD/env/bin/python
 cd "$scratch"
 
 [ "$("$python" -c 'import cv2, onnxruntime; print(*cv2.__path__, *onnxruntime.__path__)')" = \
     "$system/cv2 $system/onnxruntime" ] || fail "The install hid ONNX Runtime or OpenCV."
 "$python" -I "$here/try_it.py" | grep aarch64
+"$python" -I -c "import onnxruntime; from edge_tta.kernels import native
+onnxruntime.SessionOptions().register_custom_ops_library(str(native.LAUNCHER))" ||
+    fail "The library that launches kernels on CUDA was not built for aarch64."
 
 # The control: under another kernel, the same package does ask for both.
 wanted=$(QEMU_UNAME=5.15.0-generic "$python" -m pip check || true)
