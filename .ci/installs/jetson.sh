@@ -8,7 +8,7 @@ need aarch64-linux-gnu-gcc "On Debian, run: sudo apt-get install gcc-aarch64-lin
 install=$(grep -E '^python3 -m venv|^pip install .*# JetPack 6' "$checkout/docs/gpu.md")
 [ "$(wc -l <<< "$install")" = 2 ] || fail "docs/gpu.md no longer has the two commands."
 
-debian_arm64 root libc6
+debian_arm64 root libc6,libstdc++6
 micromamba create --yes --quiet --prefix "$scratch/jetpack" --platform linux-aarch64 --no-pyc \
     --always-copy --override-channels --channel conda-forge python=3.10
 emulate root jetpack/bin/python3
