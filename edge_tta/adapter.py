@@ -75,7 +75,7 @@ class Adapter:
                 result = self._unadapted(picture, with_frozen)
                 self._faults.rested(self.loop.counters.frames)
             else:
-                result = self._adapted(picture, with_frozen)
+                result = self._adapted(picture, (frame.shape[1], frame.shape[0]), with_frozen)
             return self._smoother.add(picture, result) if self._smoother else result
 
     def learn(self) -> None:
@@ -94,7 +94,7 @@ class Adapter:
         """A copy of theta: the scale, then the shift, of every norm layer in running order."""
         with self._lock:
             self.learn()
-            return self.loop.parameters.theta.read()
+            return self.loop.theta()
 
     @property
     def stats(self) -> Stats:
@@ -133,6 +133,16 @@ class Adapter:
             self._start_again(self.loop.record())
             self._faults.forgive()
 
+    def mark_home(self) -> None:
+        """Say that the frames which follow are good ones. They replace those that it remembers."""
+        with self._lock:
+            if not self.loop.method.camera:
+                log.warning("mark_home() has no effect: only auto, with remember, keeps a home.")
+                return
+            self._release()
+            self.loop.mark_home()
+            self._forget_answers()
+
     def freeze(self) -> None:
         """Stop learning, and keep answering with what was learned."""
         with self._lock:
@@ -150,11 +160,11 @@ class Adapter:
             state = {**self.loop.state(), self._faults.name: self._faults.state()}
             return encode_state(state, self.manifest, self.method)
 
-    def _adapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
+    def _adapted(self, picture: np.ndarray, size: tuple[int, int], with_frozen: bool) -> Result:
         last, self._reusable = self._reusable, None
         workspace = self.engine.borrow(self.timed)
         try:
-            plan, effort = self.loop.plan(picture), Effort.FULL
+            plan, effort = self.loop.plan(picture, size), Effort.FULL
             if self._budget:
                 can_reuse = last is not None and not (with_frozen and last.frozen is None)
                 effort = self._budget.choose(picture, plan.wanted, can_reuse)

@@ -95,10 +95,7 @@ class Preprocessing:
         if self.pad:
             zoom = min(cover_height / frame.shape[0], cover_width / frame.shape[1])
             height, width = (max(round(side * zoom), 1) for side in frame.shape[:2])
-            inner = self._resize_and_crop(frame, height, width)
-            rows, columns = _bars(self.height - inner.shape[0]), _bars(self.width - inner.shape[1])
-            bgr = self.pad[::-1]
-            return cv2.copyMakeBorder(inner, *rows, *columns, cv2.BORDER_CONSTANT, value=bgr)
+            return self.with_bars(self._resize_and_crop(frame, height, width))
         zoom = max(cover_height / frame.shape[0], cover_width / frame.shape[1])
         # A thin strip would grow huge; all but its middle is cropped away in any case.
         frame = _centre(
@@ -106,6 +103,30 @@ class Preprocessing:
         )
         height, width = (math.floor(side * zoom + 1e-6) for side in frame.shape[:2])
         return self._resize_and_crop(frame, height, width)
+
+    def with_bars(self, inner: np.ndarray) -> np.ndarray:
+        if not self.pad:
+            return inner
+        rows, columns = _bars(self.height - inner.shape[0]), _bars(self.width - inner.shape[1])
+        return cv2.copyMakeBorder(inner, *rows, *columns, cv2.BORDER_CONSTANT, value=self.pad[::-1])
+
+    def without_bars(self, picture: np.ndarray) -> np.ndarray:
+        """Judged by the pixels, so that it also suits a frame that came with its bars."""
+        if not self.pad:
+            return picture
+        bar = np.array(self.pad[::-1], np.uint8)
+        left, top, width, height = cv2.boundingRect(~cv2.inRange(picture, bar, bar))
+        if not width:
+            return picture
+        # A bar has its match on the other side, which is one pixel wider at most.
+        below, right = self.height - top - height, self.width - left - width
+        spare = min(2 * top + 1, 2 * below), min(2 * left + 1, 2 * right)
+        return self.centre(picture, (self.height - spare[0], self.width - spare[1]))
+
+    def centre(self, picture: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """The part that `with_bars` would put a picture of that height and width in."""
+        top, left = (self.height - size[0]) // 2, (self.width - size[1]) // 2
+        return np.ascontiguousarray(picture[top : top + size[0], left : left + size[1]])
 
     def normalise(
         self, picture: np.ndarray, layout: str | None = "NCHW", dtype: str = "float32"

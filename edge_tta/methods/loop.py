@@ -50,12 +50,15 @@ class Loop:
         self._parts = [part for part in parts if isinstance(part, Saved)]
         self._fresh = [(part, part.state()) for part in self._parts if not part.survives_reset]
 
-    def plan(self, picture: np.ndarray) -> Plan:
-        """What a picture is for, before any pass."""
+    def plan(self, picture: np.ndarray, frame_size: tuple[int, int] | None = None) -> Plan:
+        """What a picture is for, before any pass. `frame_size` is its frame's width and height."""
+        sight = self.method.camera.look(picture, frame_size) if self.method.camera else None
+        if sight and sight.fixed:
+            return Plan(idle=True, wanted=sight.wanted, sight=sight)
         plan = self.method.gate.plan(picture) if self.method.gate else _LEARN_FROM_ALL
         if self.first_frames and self.first_frames.measuring:
-            return plan._replace(idle=True, compare=False)
-        return plan
+            plan = plan._replace(idle=True, compare=False)
+        return plan._replace(sight=sight)
 
     def predict(
         self,
@@ -66,6 +69,8 @@ class Loop:
         single_pass: bool = False,
     ) -> Frame:
         """The adapted pass goes last, so that its activations are the ones left for `learn`."""
+        if plan.sight and plan.sight.remedied:
+            return self._remedied(picture, workspace, plan, with_frozen, single_pass)
         method, streamed_source = self.method, self._streamed_source
         frozen_answers = plan.idle or not method.window or (single_pass and plan.frozen_is_surer)
         compared = plan.compare and not single_pass
@@ -100,24 +105,58 @@ class Loop:
         self.counters.frames += 1
         self.counters.forward_passes += 2 if compared else 1
         self.counters.skipped_frames += not score.finite
-        return Frame(picture, workspace, plan, score, frozen, compared, sampled)
+        return Frame(picture, workspace, plan, score, frozen, compared, sampled, single_pass)
+
+    def _remedied(
+        self,
+        picture: np.ndarray,
+        workspace: Workspace,
+        plan: Plan,
+        with_frozen: bool,
+        hurried: bool,
+    ) -> Frame:
+        assert self.method.camera
+        frozen = self.frozen_score(picture, workspace) if with_frozen else None
+        self._reference_logits.write(self.method.camera.answer(plan.sight, workspace))
+        score = self.scorer.score(self._reference_logits, _UNFILTERED)
+        self.counters.frames += 1
+        self.counters.skipped_frames += not score.finite
+        return Frame(picture, workspace, plan, score, frozen, False, False, hurried)
 
     def learn(self, frame: Frame) -> None:
         """A frame is staged whole before any of it is committed, so a bad one changes nothing."""
         method, window = self.method, self._window
         if not (method.window and frame.score.finite):
             return
+        if (sight := frame.plan.sight) and sight.fixed:
+            return self._show_camera(frame)
         if frame.plan.wanted:
             if (staged := self._stage(frame)) is None:
                 self.counters.skipped_frames += 1
                 return
             self._commit(frame, staged)
+        if sight:
+            self._show_camera(frame)
         if not frame.plan.idle:
             window.elapsed += 1
             if window.elapsed >= method.window or self._gradients.accepted >= method.enough:
                 self._close_window(frame.workspace)
         if self.parameters.stale:
             self.parameters.refold()  # here, so that the next answer needn't wait for it
+
+    def mark_home(self) -> None:
+        assert self.method.camera
+        before = self._status()
+        self.method.camera.mark_home()
+        self._health.note_spell(self.counters.frames, before, self._status())
+
+    def _show_camera(self, frame: Frame) -> None:
+        camera, before = self.method.camera, self._status()
+        assert camera
+        cause = camera.learn(frame.plan.sight, frame.score.logits, frame.workspace, frame.hurried)
+        self._health.note_spell(self.counters.frames, before, self._status())
+        if cause:
+            self._note_reset(cause)
 
     def _stage(self, frame: Frame) -> _Staged | None:
         """Compute into scratch buffers. None if any result is not finite."""
@@ -236,6 +275,8 @@ class Loop:
         self._health.note(self.counters.frames, cause)
 
     def _status(self) -> Status:
+        if self.method.camera and self.method.camera.in_charge:
+            return self.method.camera.status()
         status = Status(Cause.ALWAYS_ADAPTS if self.method.window else Cause.NEVER_ADAPTS)
         if self.method.gate:
             status = self.method.gate.status()
@@ -247,6 +288,10 @@ class Loop:
     def stats(self) -> Stats:
         retention = self._probe.retention if self._probe else None
         return self.counters.snapshot(self._health.snapshot(self._status(), retention))
+
+    def theta(self) -> np.ndarray:
+        camera = self.method.camera
+        return camera.theta() if camera and camera.in_charge else self.parameters.theta.read()
 
     def frozen_score(self, picture: np.ndarray, workspace: Workspace) -> Score:
         workspace.show(picture)
@@ -270,6 +315,8 @@ class Loop:
             if self.first_frames:  # it settles the source's statistics
                 self.first_frames.restore(carry_over.first_frames_of(state, basis))
             state = carry_over.carried_over(state, basis, self.source)
+        if self.method.camera:
+            state = self.method.camera.usable(state)
         for part in self._parts:
             part.restore(state.get(part.name, {}))
         if self.parameters.name not in state:

@@ -12,6 +12,8 @@ from ..papers.asr import AdaptiveSelectiveReset
 from ..papers.tent import entropy_term
 from ..parts import BATCH, Method, Outliers, Setup
 from .detector import FEW_CLASSES
+from .fixed_camera.camera import FixedCamera
+from .fixed_camera.home import REMEMBERED
 from .gate import ShiftGate
 from .quota import ClassQuota
 
@@ -28,6 +30,15 @@ PATIENCE = 16  # the longest wait for a window to fill, in multiples of its coun
 
 
 def auto(setup: Setup) -> Method:
+    method, options = _for_varied_streams(setup), setup.options
+    # A home would overrule `always`, since it leaves clean frames to the frozen model.
+    if options.given.get("always") or not (remember := options.get("remember", REMEMBERED)):
+        return method
+    camera = FixedCamera(setup.source, setup.counters, remember)
+    return replace(method, camera=camera, saved=[*method.saved, *camera.parts])
+
+
+def _for_varied_streams(setup: Setup) -> Method:
     manifest, parameters = setup.source.manifest, setup.parameters
     streams, few_classes = manifest.has_statistics, setup.classes <= FEW_CLASSES
     early_only = streams and not (setup.transformer or manifest.all_layers)

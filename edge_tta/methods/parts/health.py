@@ -41,12 +41,23 @@ class Cause(Reason):
     FEW_VIEWS = 10, "active", "it has seen too few kinds of view, so it corrects only levels"
     SHIFTED = 11, "active", "the input has shifted"
     UNDECIDED = 12, "backed_off", "it has seen too few views to tell if the input has shifted"
+    LEFT_HOME = 13, "shifted", "the picture is unlike those remembered from good conditions"
+    CAME_HOME = 14, "clean", "the picture is like those remembered from good conditions"
+    HOME_FILLING = 15, "backed_off", "it is still remembering how the scene looks"
+    SEARCHING = 16, "backed_off", "the input has shifted, and it is looking for a remedy"
+    REMEDIED = 17, "active", "the input has shifted, and a remedy beats the frozen model"
+    NO_REMEDY = 18, "backed_off", "the input has shifted, but no remedy beats the frozen model"
+    UNEXPLAINED = 19, "backed_off", "the input has shifted in a way that it cannot imitate"
+    BAD_START = 20, "reset", "its first frames were bad ones, so it remembers these instead"
+    MOVED = 21, "reset", "the camera shows another scene, so it remembers that instead"
 
 
 class Status(NamedTuple):
     cause: Cause  # of adapting, or of not doing so
     shifted: bool | None = None
     drift: float | None = None
+    agreement: float | None = None
+    frozen_agreement: float | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,10 @@ class Health:
     reason: str  # why it does, or doesn't
     events: tuple[Event, ...]  # the latest, oldest first
     retention: Retention | None = None  # given a probe set, and a method that takes steps
+    # On a fixed camera under a shift: the share of home's answers that are expected to survive it,
+    # from 0 to 1, for the model that answers and for the frozen one.
+    agreement: float | None = None
+    frozen_agreement: float | None = None
 
 
 class EventLog(Saved):
@@ -102,6 +117,12 @@ class HealthLog(EventLog):
         if (before.cause.kind == "active") != (after.cause.kind == "active"):
             self.note(frame, after.cause)
 
+    def note_spell(self, frame: int, before: Status, after: Status) -> None:
+        """A fixed camera has one event at each end of a shift."""
+        if bool(before.shifted) != bool(after.shifted):
+            self.note(frame, Cause.LEFT_HOME if after.shifted else Cause.CAME_HOME)
+
     def snapshot(self, status: Status, retention: Retention | None) -> Health:
-        active, reason = status.cause.kind == "active", status.cause.text
-        return Health(status.shifted, status.drift, active, reason, self.events(), retention)
+        cause, shifted, drift, *agreements = status
+        active, shifted = cause.kind == "active", None if shifted is None else bool(shifted)
+        return Health(shifted, drift, active, cause.text, self.events(), retention, *agreements)

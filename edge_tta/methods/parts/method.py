@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from edge_tta.formats.state import State
 from edge_tta.kernels import Average, Buffer, Drift, Norms, Score, ScoreRule, UpdateRule
 from edge_tta.runtime.engine import Workspace
 
@@ -17,6 +18,17 @@ from .health import Cause, Status
 from .outliers import Outliers
 from .saved import Saved
 from .window import Closed
+
+
+class Sight(Protocol):
+    """What a `Camera` makes of a picture."""
+
+    @property
+    def fixed(self) -> bool: ...  # the frame is the camera's, and the rest of the method sits out
+    @property
+    def remedied(self) -> bool: ...  # the camera answers, and not the frozen model
+    @property
+    def wanted(self) -> bool: ...
 
 
 class Plan(NamedTuple):
@@ -30,6 +42,7 @@ class Plan(NamedTuple):
     frozen_is_surer: bool = False  # so it answers, if there is time for only one pass
     view: Callable[[np.ndarray], np.ndarray] | None = None  # makes the adapted model's picture
     thumbnail: np.ndarray | None = None
+    sight: Sight | None = None
 
     @property
     def learns(self) -> bool:
@@ -46,6 +59,7 @@ class Frame(NamedTuple):
     frozen: Score | None  # the source model's answer, if it was scored
     compared: bool  # a reference pass ran, so `score.disagrees` means something
     sampled: bool  # that pass staged statistics of its own
+    hurried: bool = False  # there is no time for a further pass
 
 
 Loss = Callable[[Frame], Term | None]
@@ -66,6 +80,24 @@ class Gate(Protocol):
     def drift(self) -> Drift: ...  # wait for that measure
     def commit(self, frame: Frame, drift: Drift | None) -> Cause | None: ...  # why to start afresh
     def status(self) -> Status: ...
+
+
+class Camera(Protocol):
+    """Takes over while the stream stays on one scene, which its own statistics would erase."""
+
+    @property
+    def in_charge(self) -> bool: ...
+    @property
+    def remedying(self) -> bool: ...
+    def look(self, picture: np.ndarray, frame_size: tuple[int, int] | None) -> Sight: ...
+    def answer(self, sight: Any, workspace: Workspace) -> np.ndarray: ...  # logits
+    def learn(
+        self, sight: Any, logits: np.ndarray, workspace: Workspace, hurried: bool
+    ) -> Cause | None: ...  # why it started afresh
+    def mark_home(self) -> None: ...
+    def theta(self) -> np.ndarray: ...
+    def status(self) -> Status: ...
+    def usable(self, state: State) -> State: ...
 
 
 class PredictionAverage(Protocol):
@@ -111,6 +143,7 @@ class Method:
     layers: int | None = None  # how many sites learn, from the first; None for all
     streamed: int = 2**31 - 1  # channels whose statistics follow the stream
 
+    camera: Camera | None = None
     gate: Gate | None = None
     rule: Callable[[], ScoreRule] = ScoreRule  # the next frame's filters, weight and mix
     correct: Callable[[Buffer, Score], Score] | None = None  # the answer, given the raw logits

@@ -55,6 +55,11 @@ _RANGES = {
     "r0": _SHARE,
     "lambda_r": _NOT_NEGATIVE,
     "budget": _number("a multiple of frozen inference, 1 or more", lambda value: value >= 1),
+    "remember": _number(
+        "0, or a whole number from 8 to 128",
+        lambda value: value == 0 or 8 <= value <= 128,
+        numbers.Integral,
+    ),
     "always": _SWITCH,
     "levels": _SWITCH,
     "consistency": _SWITCH,

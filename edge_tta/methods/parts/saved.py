@@ -39,6 +39,22 @@ class Saved:
                 setattr(self, name, array.copy() if array.ndim else array.item())
 
 
+def checked(
+    part: str,
+    arrays: Mapping[str, np.ndarray],
+    name: str,
+    shape: tuple[int | None, ...],
+    dtype: type = np.float32,
+) -> np.ndarray:
+    """A stored array that must be there, and be finite. A side of None has any length but 0."""
+    array = arrays.get(name, np.zeros(0))
+    sides = zip(array.shape, shape, strict=False)
+    fits = array.ndim == len(shape) and all(wanted in (None, side) for side, wanted in sides)
+    if not (fits and array.size and array.dtype == dtype and np.isfinite(array).all()):
+        raise ValueError(f"{part}.{name} has the wrong shape, type or values")
+    return array
+
+
 def state_of(parts: Iterable[Saved]) -> State:
     state: dict[str, dict[str, np.ndarray]] = {}
     for part in parts:

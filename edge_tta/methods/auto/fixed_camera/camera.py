@@ -1,0 +1,250 @@
+"""One fixed camera: its home, its verdict, and what answers it while it is shifted."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_tta.formats.state import State
+from edge_tta.runtime.engine import Workspace
+from edge_tta.runtime.source import SourceParameters
+
+from ...parts.counters import Counters
+from ...parts.health import Cause, Status
+from .estimate import estimate, explains, signatures_after
+from .home import Home, Memory
+from .mending import home_was_spoiled, is_another_scene, is_blank, is_poor
+from .network import Network, Outputs
+from .remedy import Learned
+from .scene import Scenes, View
+from .search import Search
+from .signature import distance, signature_of
+from .verdict import LIMIT, PATIENCE, Verdict
+
+CALM_PERIOD = 6  # frames between looks, while all is well
+PASSES = 4  # that a frame may spend on estimating and rehearsing
+REVIEW = 300  # frames between estimates, while a shift lasts
+EXPLAINED = 1.5 * LIMIT  # the furthest that a frame may be from home's pictures after the chain
+BUNDLED = "home_"  # starts the names of a bundle's arrays that hold a home
+
+
+@dataclass(frozen=True, eq=False)
+class Sight:
+    """What a camera makes of one picture, before any pass."""
+
+    picture: np.ndarray  # without its bars
+    frame_size: tuple[int, int] | None
+    view: View | None = None  # None where it was not looked at
+    known: bool = True  # it shows the scene
+    fixed: bool = True  # the frame is the camera's to answer
+    wanted: bool = False  # there is work that should not wait for the scene to move
+    signature: np.ndarray | None = None  # only while shifted
+    explained: bool = False  # by the present estimate
+    remedied: bool = False
+
+
+class FixedCamera:
+    """For each frame: `look`, then the frozen model or `answer` as that says, then `learn`."""
+
+    def __init__(self, source: SourceParameters, counters: Counters, remember: int) -> None:
+        self._preprocessing, self._counters = source.manifest.preprocessing, counters
+        self.network = Network(source, counters)
+        self.scenes, self.home, self.verdict = Scenes(), Home(self.network, remember), Verdict()
+        self.learned = Learned(self.network, self.home)
+        self.parts = [self.scenes, self.home, self.verdict, self.learned]
+        self._top = 0  # the remedy's own answer to the frame that is waiting for `learn`
+        self._stop_work()
+        arrays = source.bundle.arrays
+        self.home.restore({k[len(BUNDLED) :]: arrays[k] for k in arrays if k.startswith(BUNDLED)})
+        for view in map(View, self.home.pictures):
+            self.scenes.commit(view, known=True)
+            self.scenes.establish()
+
+    @property
+    def in_charge(self) -> bool:
+        """Whether the stream is taken for a fixed camera's, so far."""
+        home = self.home
+        return not self.scenes.varied and (home.given or bool(home.memories))
+
+    @property
+    def remedying(self) -> bool:
+        return self.in_charge and bool(self.verdict.shifted and self.learned.remedy)
+
+    def look(self, picture: np.ndarray, frame_size: tuple[int, int] | None) -> Sight:
+        """Changes nothing."""
+        home, verdict, learned, frames = (
+            self.home,
+            self.verdict,
+            self.learned,
+            self._counters.frames,
+        )
+        picture = self._without_bars(picture)
+        calm = self.in_charge and home.full and not (verdict.shifted or verdict.doubt)
+        if calm and frames % CALM_PERIOD:
+            return Sight(picture, frame_size)
+        known = self.scenes.knows(view := View(picture))
+        fixed = not self.scenes.varied and (known or home.ready or home.given)
+        busy = not home.full or verdict.doubt or self._reviewing or self._searching
+        wanted = (
+            bool(busy or (verdict.shifted and self._wait <= 0)) or frames % (4 * CALM_PERIOD) == 0
+        )
+        if not (fixed and verdict.shifted and learned.chain):
+            return Sight(picture, frame_size, view, known, fixed, wanted)
+        # Judged for each frame, so the first clean one already has the frozen model's answer.
+        signature = signature_of(picture)
+        apart = distance(signature, learned.expected, home.tiles)
+        explained = apart < min(home.distance(signature), EXPLAINED)
+        remedied = explained and learned.remedy is not None
+        return Sight(picture, frame_size, view, known, True, wanted, signature, explained, remedied)
+
+    def answer(self, sight: Sight, workspace: Workspace) -> np.ndarray:
+        """The logits, for a sight that is `remedied`."""
+        self.network.workspace = workspace
+        scores, self._top = self.learned.answer(sight.picture)
+        return scores
+
+    def learn(
+        self, sight: Sight, logits: np.ndarray, workspace: Workspace, hurried: bool
+    ) -> Cause | None:
+        """Returns why home was replaced, if it was. A `hurried` frame gets no further pass."""
+        self.network.workspace, home, verdict = workspace, self.home, self.verdict
+        frames = CALM_PERIOD if sight.fixed and home.full and not verdict.shifted else 1
+        if sight.view:
+            self.scenes.commit(sight.view, sight.known or sight.explained, frames)
+        if self.scenes.varied and (verdict.shifted or (home.memories and not home.given)):
+            self._leave_scene()
+        if self.scenes.varied or not sight.fixed:
+            return None
+        if not (sight.view or home.lacks(int(logits.argmax()))):
+            return None
+
+        signature = signature_of(sight.picture) if sight.signature is None else sight.signature
+        trusted = not home.ready or (home.given and not home.full and not verdict.shifted)
+        verdict.commit(apart := 0.0 if trusted else home.distance(signature))
+        if apart > LIMIT:
+            self._recent.append(sight.picture)
+        if verdict.shifted:
+            if sight.remedied:
+                self.learned.commit(self._top)
+            return self._work(sight, 0 if hurried else PASSES)
+        self._reviewing, self._wait, self._moved = None, 0, False
+        self.learned.guard_all_classes()
+        if apart <= LIMIT and not sight.remedied:
+            feature = self.network.feature()
+            if np.isfinite(feature).all():
+                home.offer(Memory(sight.picture, signature, Outputs(logits, feature)), frames)
+        return None
+
+    def mark_home(self) -> None:
+        self._start_home(given=True)
+        self.scenes.establish()
+
+    def theta(self) -> np.ndarray:
+        remedy = self.learned.remedy
+        return self.network.theta(remedy.affine if remedy and self.remedying else None)
+
+    def status(self) -> Status:
+        if not self.home.ready:
+            return Status(Cause.HOME_FILLING)
+        drift = self.verdict.distance / LIMIT
+        if not self.verdict.shifted:
+            return Status(Cause.NO_SHIFT, False, drift)
+        learned, cause = self.learned, Cause.SEARCHING
+        if learned.remedy:
+            cause = Cause.REMEDIED
+        elif learned.settled:
+            cause = Cause.NO_REMEDY
+        elif not (learned.chain or self._reviewing) and self._wait > 0:
+            cause = Cause.UNEXPLAINED
+        agreements = (None if np.isnan(each) else each for each in learned.agreements.tolist())
+        return Status(cause, True, drift, *agreements)
+
+    def usable(self, state: State) -> State:
+        """A home that was exported with the model outranks one that a stream found for itself."""
+        stored: Mapping[str, np.ndarray] = state.get(self.home.name, {})
+        if self.home.given and not np.any(stored.get("given", False)):
+            return {name: state[name] for name in state.keys() - {p.name for p in self.parts}}
+        return state
+
+    def _without_bars(self, picture: np.ndarray) -> np.ndarray:
+        """Home's pictures fix the size, since a dark frame's own edge can pass for a bar."""
+        if not (self.home.memories and self.in_charge):
+            return self._preprocessing.without_bars(picture)
+        return self._preprocessing.centre(picture, self.home.memories[0].picture.shape[:2])
+
+    def _leave_scene(self) -> None:
+        if not self.home.given:
+            self._start_home(given=False)
+        self.verdict.clear()
+        self._stop_work()
+
+    def _start_home(self, given: bool) -> None:
+        self.home.clear(given)
+        self.verdict.clear()
+        self.learned.clear()
+        self._stop_work()
+
+    def _stop_work(self) -> None:
+        self._recent: deque[np.ndarray] = deque(maxlen=PATIENCE)  # frames that were far from home
+        self._reviewing: Generator[int, None, Cause | None] | None = None
+        self._searching: Iterator[int] | None = None
+        self._wait = 0  # frames until the next review
+        self._unexplained = 0
+        self._moved = False  # at the last review
+
+    def _work(self, sight: Sight, passes: int) -> Cause | None:
+        """Carry on with the review of the estimate, or else with the search for a remedy."""
+        self._wait -= 1
+        self._unexplained = max(self._unexplained + (-1 if sight.explained else 1), 0)
+        outdated = self.learned.chain and self._unexplained > 2 * PATIENCE
+        if not self._reviewing and (self._wait <= 0 or outdated) and len(self._recent) == PATIENCE:
+            self._reviewing, self._wait = self._review(sight.frame_size), REVIEW
+        try:
+            while passes > 0 and (work := self._reviewing or self._searching):
+                passes -= next(work)
+        except StopIteration as end:
+            if self._reviewing:
+                self._reviewing, self._unexplained = None, 0
+            else:
+                self._searching, self.learned.settled = None, True
+            if cause := end.value:
+                self._start_home(given=False)
+                return Cause(cause)
+        except BaseException:
+            self._stop_work()  # a generator that has raised can't go on
+            raise
+        return None
+
+    def _review(self, frame_size: tuple[int, int] | None) -> Generator[int, None, Cause | None]:
+        """Returns why home must be replaced, if it must."""
+        home, learned = self.home, self.learned
+        good, live = home.pictures, list(self._recent)
+        fit = yield from estimate(good, live, frame_size, learned.chain)
+        expected = signatures_after(fit.chain, good)
+        fits = explains(fit, expected, live, home.tiles, EXPLAINED)
+        if not fits and is_blank(good) and not is_blank(live):
+            return Cause.BAD_START
+        if not home.given:
+            # A lorry may stand in the view for a while, so a new scene must last two reviews.
+            moved, self._moved = self._moved, not fits and is_another_scene(good, live)
+            if moved and self._moved:
+                return Cause.MOVED
+            if not fits or fit.chain.contrast.max() > 2 or is_poor(good):
+                reverse = yield from estimate(live, good, frame_size)
+                spoiled = signatures_after(reverse.chain, live)
+                reverse_fits = explains(reverse, spoiled, good, home.tiles, EXPLAINED)
+                if reverse_fits and home_was_spoiled(reverse.chain, good):
+                    return Cause.BAD_START
+        new_class = ((home.counts > 0) & (learned.classes == 0)).any()
+        if not fits or fit.chain is not learned.chain or new_class:
+            learned.clear()
+            self._searching = None
+        if fits:
+            learned.chain, learned.expected = fit.chain, expected
+            if not (learned.settled or self._searching):
+                learned.classes = home.counts
+                self._searching = Search(self.network, home.memories, learned, live).run()
+        return None

@@ -1,0 +1,67 @@
+"""A classifier's score without labels: do spoiled pictures still get the answers of home?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+# A class's standing is its mean margin in deviations, so that 1 is a recall of 84%, and 3 of 99.9%.
+ASSURED = 1.0  # the standing that a class keeps at all times, if it has that when frozen
+SUREST = 3.0  # the same, while the class fills the stream
+DOUBT = 0.75  # by how much a few pictures may understate the frozen model's standing
+
+
+@dataclass(frozen=True, eq=False)
+class Grade:
+    offset: np.ndarray  # to add to the scores
+    reserve: np.ndarray  # to add to a class's score as well, while it fills the stream
+    agreement: float  # the expected recall, as a mean over the classes that home has
+    harmless: bool
+
+
+class Check:
+    """Judges scores, one row for each trial picture, against the frozen model's on the same."""
+
+    def __init__(self, targets: np.ndarray, weights: np.ndarray, frozen: np.ndarray) -> None:
+        self._targets, self._answers = targets, targets.argmax(axis=1)
+        self.classes = np.unique(self._answers)
+        # A picture that the model was torn over at home says little by changing its answer.
+        sureness = np.tanh(self._margins(targets) / 2) + 1e-6
+        members = (self._answers == self.classes[:, None]) * weights * sureness
+        self._members = members / members.sum(axis=1, keepdims=True)
+        self._frozen = np.divide(*self._fit(frozen))
+        self.frozen_agreement = _mean_recall(self._frozen)
+
+    def grade(self, scores: np.ndarray) -> Grade:
+        """Removes the mean error, then favours each class that does better when frozen."""
+        offset = (self._members @ (self._targets - scores)).mean(axis=0)
+        wanted = np.minimum(self._frozen, ASSURED)
+        step = np.abs(self._margins(scores + offset)).mean() / 50
+        for _ in range(200):
+            means, deviations = self._fit(scores + offset)
+            if not (short := means < wanted * deviations).any():
+                break
+            offset[self.classes[short]] += step
+        reserve = np.zeros(len(offset), np.float32)
+        safe = np.minimum(self._frozen + DOUBT, SUREST)
+        reserve[self.classes] = np.maximum(safe * deviations - means, 0)
+        harmless = np.isfinite(scores).all() and not short.any()
+        return Grade(offset.astype(np.float32), reserve, _mean_recall(means / deviations), harmless)
+
+    def _margins(self, scores: np.ndarray) -> np.ndarray:
+        own = np.arange(scores.shape[1]) == self._answers[:, None]
+        return np.asarray(scores[own] - np.where(own, -np.inf, scores).max(axis=1))
+
+    def _fit(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and deviation of each class's margins, since a count of so few is too coarse."""
+        margins = self._margins(scores)
+        means = self._members @ margins
+        variances = (self._members * (margins - means[:, None]) ** 2).sum(axis=1)
+        # Half of each variance is pooled, so that a class with one picture has some.
+        return means, np.sqrt((variances + variances.mean()) / 2) + 1e-6
+
+
+def _mean_recall(standings: np.ndarray) -> float:
+    return float(np.mean([NormalDist().cdf(z) for z in np.nan_to_num(standings, nan=-np.inf)]))

@@ -1,0 +1,185 @@
+"""Finds the chain that turns good pictures of a scene into the ones that the camera now gives."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from .imaging import Chain
+from .signature import distance, signature_of, tile_means, tile_patches
+
+PAIRS, PAIRED_TILES = 3, 15
+GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
+# Coarse grids, even in the logarithm. The best few stages then have their step halved twice.
+RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
+BLOCKS = np.geomspace(1.5, 9, 6)
+QUALITIES = np.geomspace(3, 40, 9)
+REFINED = 3
+SIMPLER = 0.8  # a further stage must bring the misfit under this share of what it was
+SAME_MISFIT = 0.02  # what two estimates of one shift differ by
+SAME_SCENE = 0.45  # the least likeness; noise reaches about 0.25 by chance
+
+_CHEQUER = np.array([[1, -1], [-1, 1]], np.float32) / 2  # keeps the power of white noise
+
+
+@dataclass(frozen=True)
+class Fit:
+    chain: Chain
+    likeness: float  # the correlation of the paired tiles, whatever the chain
+
+
+class _Pair:
+    """A good picture and a live one, and the tiles in which they show the same thing."""
+
+    def __init__(self, good: np.ndarray, live: np.ndarray, tiles: np.ndarray) -> None:
+        self.good, self.tiles = good, tiles
+        self.mean = np.array(cv2.mean(good)[:3])
+        self.patches, self.power = self.patches_of(live), self.power_of(live)
+        self.signature = signature_of(live, GRAIN)
+
+    def patches_of(self, picture: np.ndarray) -> np.ndarray:
+        return tile_patches(picture, 4)[self.tiles].reshape(-1, 3)
+
+    def power_of(self, picture: np.ndarray) -> np.ndarray:
+        finest = cv2.filter2D(picture, cv2.CV_32F, _CHEQUER)
+        return tile_means(finest * finest)[self.tiles].mean(axis=1)
+
+
+class _Stage:
+    """The best value so far of one setting, such as the radius of a defocus."""
+
+    def __init__(self, start: Chain, setting: str, coarse: np.ndarray) -> None:
+        self._start, self._setting, self.coarse = start, setting, coarse
+        self.chain, self.value, self.misfit = start, float(coarse[0]), np.inf
+
+    def try_values(
+        self, values: Iterable[float], pairs: Sequence[_Pair], tied: bool
+    ) -> Generator[int, None, None]:
+        for value in map(float, values):
+            if self._setting == "quality":
+                chain = replace(self._start, quality=round(value))
+            else:
+                setting: dict[str, Any] = {self._setting: value}
+                chain = _refined(replace(self._start, **setting), pairs, tied)
+            if (misfit := _misfit(chain, pairs)) < self.misfit:
+                self.chain, self.value, self.misfit = chain, value, misfit
+            yield 1
+
+
+def estimate(
+    good: Sequence[np.ndarray],
+    live: Sequence[np.ndarray],
+    frame_size: tuple[int, int] | None,
+    held: Chain | None = None,
+) -> Generator[int, None, Fit]:
+    """A direct search. It yields after each chain that it tries, as other work does a pass.
+
+    The chain that is `held` is returned unless another is clearly better.
+    """
+    pairs, likeness = _pair_up(good, live)
+    # Noise can hide a flat scene's contrast, so a plain gain stands unless it fits clearly worse.
+    gain = free = Chain()
+    for _ in range(4):  # clipping hides part of each correction
+        gain, free = _refined(gain, pairs, tied=True), _refined(free, pairs, tied=False)
+        yield 2
+    tied = SIMPLER * _misfit(gain, pairs) <= _misfit(free, pairs)
+    plain = gain if tied else free
+    # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
+    codecs = [
+        replace(tone, coded_size=size, noise=0.0)
+        for tone in (Chain(), plain)
+        for size in dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1]))
+    ]
+    stages = [
+        _Stage(plain, "disc", RADII),
+        _Stage(plain, "softness", RADII / 2),
+        _Stage(replace(plain, noise=0.0), "block", BLOCKS),
+        *(_Stage(codec, "quality", QUALITIES) for codec in codecs),
+    ]
+    for stage in stages:
+        yield from stage.try_values(stage.coarse, pairs, tied)
+    for stage in sorted(stages, key=lambda each: each.misfit)[:REFINED]:
+        for halvings in (1, 2):
+            ratio = (stage.coarse[1] / stage.coarse[0]) ** 0.5**halvings
+            yield from stage.try_values([stage.value / ratio, stage.value * ratio], pairs, tied)
+    stage = min(stages, key=lambda each: each.misfit)
+    best = stage.chain if stage.misfit < SIMPLER * _misfit(plain, pairs) else plain
+    if held and SIMPLER * _misfit(held, pairs) <= _misfit(best, pairs) + SAME_MISFIT:
+        best = held
+    return Fit(best, likeness)
+
+
+def signatures_after(chain: Chain, pictures: Sequence[np.ndarray]) -> np.ndarray:
+    random = np.random.default_rng(0)
+    return np.array([signature_of(chain.apply(picture, random)) for picture in pictures])
+
+
+def explains(
+    fit: Fit, expected: np.ndarray, live: Sequence[np.ndarray], tiles: np.ndarray, limit: float
+) -> bool:
+    """Any scene can be dimmed into a covered lens, so the pairs must also show the same thing."""
+    apart = np.median([distance(signature_of(picture), expected, tiles) for picture in live])
+    return bool(fit.likeness > SAME_SCENE and apart < limit)
+
+
+def _pair_up(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> tuple[list[_Pair], float]:
+    """Correlation within a tile is blind to tone, so it can be taken before the tone is known."""
+    correlations = np.einsum("ltp,gtp->lgt", _patterns(live), _patterns(good))
+    tiles = np.argsort(-correlations)[..., :PAIRED_TILES]
+    likeness = np.take_along_axis(correlations, tiles, axis=2).mean(axis=2)
+    chosen = [(at, likeness[at].argmax()) for at in np.argsort(-likeness.max(axis=1))[:PAIRS]]
+    pairs = [_Pair(good[match], live[at], tiles[at, match]) for at, match in chosen]
+    return pairs, float(np.mean([likeness[pair] for pair in chosen]))
+
+
+def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    patches = np.array([tile_patches(picture, 6).mean(axis=2) for picture in pictures])
+    patches -= patches.mean(axis=2, keepdims=True)
+    return np.asarray(patches / (np.linalg.norm(patches, axis=2, keepdims=True) + 1e-3))
+
+
+def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
+    """Corrects tone and noise by what the chain's own pictures still lack.
+
+    Where the tone is `tied`, one gain serves for both brightness and contrast.
+    """
+    random = np.random.default_rng(0)
+    slopes, lifts, powers = [], [], []
+    for pair in pairs:
+        made = chain.apply(pair.good, random)
+        good, patches = pair.patches_of(pair.good), pair.patches_of(made)
+        # Each side is regressed on the good picture, whose values carry no noise.
+        varying = good - good.mean(axis=0)
+        wanted, got = ((varying * each).mean(axis=0) for each in (pair.patches, patches))
+        slope = np.clip(wanted / np.maximum(got, 1e-3), 1 / 8, 8)
+        centre = np.array(cv2.mean(made)[:3])
+        lift = pair.patches.mean(axis=0) - centre - slope * (patches.mean(axis=0) - centre)
+        lifts.append(lift / (pair.mean + 1))
+        if tied:
+            slope = np.median((pair.patches + 0.1) / (patches + 0.1), axis=0)
+        slopes.append(slope)
+        powers.append(np.median(pair.power - slope.mean() ** 2 * pair.power_of(made)))
+        powers[-1] += (slope.mean() ** 2 - 1) * min(chain.noise**2, np.median(pair.power_of(made)))
+    contrast = np.clip(chain.contrast * np.median(slopes, axis=0), 1 / 256, 256)
+    return replace(
+        chain,
+        contrast=contrast,
+        brightness=contrast if tied else np.maximum(chain.brightness + np.median(lifts, axis=0), 0),
+        noise=0.0 if chain.block > 1 else max(chain.noise**2 + float(np.median(powers)), 0) ** 0.5,
+    )
+
+
+def _misfit(chain: Chain, pairs: Sequence[_Pair]) -> float:
+    random = np.random.default_rng(1)
+    misfits = []
+    for pair in pairs:
+        errors = np.abs(signature_of(chain.apply(pair.good, random), GRAIN) - pair.signature).mean(
+            axis=1
+        )
+        # A codec can flatten the unchanged tiles, which then do not correlate and are not paired.
+        misfits += [np.median(errors[pair.tiles]), np.sort(errors)[: len(pair.tiles)].mean()]
+    return float(np.mean(misfits))

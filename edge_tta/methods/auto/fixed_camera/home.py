@@ -1,0 +1,131 @@
+"""The pictures that a camera remembers from good conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...parts.saved import Saved, checked
+from .network import Network, Outputs
+from .signature import SIGNATURE_SHAPE, distance, signature_of, textured_tiles
+
+REMEMBERED = 32  # pictures, by default
+FEWEST = 8  # pictures, for a verdict or a rehearsal
+REFRESH = 50  # frames after which a picture is taken in, however usual it is
+FURTHEST = 0.25  # that slow change may carry home from how it first looked
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    picture: np.ndarray
+    signature: np.ndarray
+    outputs: Outputs  # the frozen model's
+
+    @property
+    def answer(self) -> int:
+        return int(self.outputs.scores.argmax())
+
+
+class Home(Saved):
+    """Keeps the classes even, and each class's pictures unlike each other. Oldest first."""
+
+    name = "home"
+    saved = ("given", "waited", "first_signatures")
+    growing = ("first_signatures",)
+    survives_reset = True
+
+    def __init__(self, network: Network, capacity: int) -> None:
+        self._network, self.capacity = network, capacity
+        self.clear(given=False)
+
+    def clear(self, given: bool) -> None:
+        self.given = given  # the user vouches for its pictures
+        self.memories: list[Memory] = []
+        self.first_signatures = np.zeros((0, *SIGNATURE_SHAPE), np.float32)
+        self.waited = 0
+
+    @property
+    def ready(self) -> bool:
+        return len(self.memories) >= FEWEST
+
+    @property
+    def full(self) -> bool:
+        return len(self.memories) >= self.capacity
+
+    @property
+    def pictures(self) -> list[np.ndarray]:
+        return [each.picture for each in self.memories]
+
+    def lacks(self, answer: int) -> bool:
+        return bool(self.counts[answer] + 1 < self.counts.max())
+
+    def distance(self, signature: np.ndarray) -> float:
+        return distance(signature, self._signatures, self.tiles)
+
+    def offer(self, memory: Memory, frames: int = 1) -> None:
+        """Only for a frame that is near home, or known to be good. It stands for `frames`."""
+        if not (full := self.full):
+            self.first_signatures = np.concatenate([self.first_signatures, [memory.signature]])
+        self.waited += frames
+        memories = [*self.memories, memory]
+        if full:
+            older, newer = _most_alike(memories)
+            if newer == self.capacity and self.waited < REFRESH:
+                return
+            # Each step of a slow dusk is near the last, so home must not follow all the way.
+            if distance(memory.signature, self.first_signatures, self.tiles) > FURTHEST:
+                return
+            del memories[older]
+        self._keep(memories)
+        self.waited = 0
+
+    def state(self) -> dict[str, np.ndarray]:
+        if not self.memories:
+            return super().state()
+        return super().state() | {
+            "pictures": np.array(self.pictures),
+            "scores": np.array([each.outputs.scores for each in self.memories], np.float32),
+            "features": np.array([each.outputs.feature for each in self.memories], np.float32),
+        }
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        if not arrays:
+            return
+        self.clear(given=False)
+        super().restore(arrays)
+        if "pictures" not in arrays:
+            return
+        network = self._network
+        pictures = checked(self.name, arrays, "pictures", (None, None, None, 3), np.uint8)
+        size = network.source.manifest.preprocessing.size
+        if np.greater(pictures.shape[1:3], size).any() or not len(self.first_signatures):
+            raise ValueError(f"{self.name}.pictures has the wrong shape or type")
+        scores = checked(self.name, arrays, "scores", (len(pictures), network.classes))
+        features = checked(self.name, arrays, "features", (len(pictures), network.features))
+        rows = zip(pictures, scores, features, strict=True)
+        memories = [Memory(each, signature_of(each), Outputs(*outputs)) for each, *outputs in rows]
+        while len(memories) > self.capacity:
+            del memories[_most_alike(memories)[0]]
+        self._keep(memories)
+
+    def _keep(self, memories: list[Memory]) -> None:
+        self.memories = memories
+        self._signatures = np.array([each.signature for each in memories])
+        self.tiles = textured_tiles(self._signatures)
+        answers = [each.answer for each in memories]
+        self.counts = np.bincount(answers, minlength=self._network.classes)
+
+
+def _most_alike(memories: list[Memory]) -> tuple[int, int]:
+    """Two places, in order, among the pictures of the commonest classes."""
+    answers = np.array([each.answer for each in memories])
+    counts = np.bincount(answers)[answers]
+    places = np.flatnonzero(counts == counts.max())
+    features = np.array([memories[at].outputs.feature for at in places])
+    products = features @ features.T
+    squares = products.diagonal()[:, None] + products.diagonal() - 2 * products
+    squares[np.tril_indices(len(places))] = np.inf
+    first, second = np.unravel_index(squares.argmin(), squares.shape)
+    return int(places[first]), int(places[second])

@@ -1,0 +1,50 @@
+"""Signs that it is home, and not the input, that is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .imaging import Chain
+from .signature import noise_of, shrink
+
+POOR_CONTRAST = 12  # grey levels, in a colour's deviation over a picture
+BLANK = 2  # grey levels, likewise
+SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
+
+
+def home_was_spoiled(reverse: Chain, home: Sequence[np.ndarray]) -> bool:
+    """Given a chain that turns the live frames into home's pictures: does it lose something?"""
+    if reverse.disc or reverse.softness or reverse.block > 1 or reverse.quality:
+        return True
+    # A gain alone could be dusk one way or glare the other, so home must also be poor in itself.
+    dimmed = (reverse.contrast < 0.5) & (_contrast(home) < POOR_CONTRAST)
+    return reverse.noise > POOR_CONTRAST / 2 or bool(dimmed.any())
+
+
+def is_poor(pictures: Sequence[np.ndarray]) -> bool:
+    """Flat in some colour, or noisy."""
+    noisy = np.median([noise_of(each) for each in pictures]) > POOR_CONTRAST / 2
+    return bool(noisy or _contrast(pictures).min() < POOR_CONTRAST)
+
+
+def is_blank(pictures: Sequence[np.ndarray]) -> bool:
+    return bool(_contrast(pictures).max() < BLANK)
+
+
+def is_another_scene(home: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> bool:
+    """The live frames show one steady view, which no picture of home does."""
+    layouts = _layouts(live)
+    steady = layouts[0] @ layouts[-1] > (1 + SAME_LAYOUT) / 2
+    return bool(steady and (_layouts(home) @ layouts.T).max() < SAME_LAYOUT and not is_blank(live))
+
+
+def _contrast(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    return np.asarray(np.median([shrink(each, 28).std(axis=(0, 1)) for each in pictures], axis=0))
+
+
+def _layouts(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    layouts = np.array([shrink(each, 14).mean(axis=2).ravel() for each in pictures])
+    layouts -= layouts.mean(axis=1, keepdims=True)
+    return np.asarray(layouts / (np.linalg.norm(layouts, axis=1, keepdims=True) + 1e-3))

@@ -1,0 +1,67 @@
+"""Undoes, before the network, as much of a shift as a tone curve and a linear filter can."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from .imaging import change_tone, to_pixels
+
+BANDS = 48  # of spatial frequency, each with its own gain
+MOST_SHARPENING = 1.5  # more would magnify whatever the estimate got wrong
+MOST_GAIN = 32.0
+
+# Brightness and two colour differences. Noise swamps the differences first.
+_OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+
+
+@dataclass(frozen=True, eq=False)
+class Restoration:
+    brightness: np.ndarray
+    contrast: np.ndarray
+    gains: np.ndarray  # for each opponent colour, in each band of its cosine transform
+
+    def apply(self, picture: np.ndarray) -> np.ndarray:
+        values = change_tone(picture.astype(np.float32), self.brightness, self.contrast)
+        spectra = _spectra(values)
+        planes = [cv2.idct(plane) for plane in spectra * self.gains[:, _bands(*spectra.shape[1:])]]
+        height, width = picture.shape[:2]
+        return to_pixels(cv2.transform(cv2.merge(planes), _OPPONENT.T)[:height, :width])
+
+
+def fit_restoration(good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]) -> Restoration:
+    """The tone that matches their means and broad contrast, and then their Wiener filter."""
+    wanted, got = _tone(good), _tone(spoiled)
+    brightness, contrast = np.minimum(wanted / np.maximum(got, 1e-3), MOST_GAIN)
+    cross, power = np.zeros((2, 3, BANDS))
+    for target, picture in zip(good, spoiled, strict=True):
+        spectra = _spectra(change_tone(picture.astype(np.float32), brightness, contrast))
+        bands = _bands(*spectra.shape[1:])
+        for total, other in ((cross, _spectra(target.astype(np.float32))), (power, spectra)):
+            total += [np.bincount(bands.ravel(), each.ravel(), BANDS) for each in spectra * other]
+    gains = np.clip(cross / np.maximum(power, 1e-3), 0, MOST_SHARPENING)
+    return Restoration(*(each.astype(np.float32) for each in (brightness, contrast, gains)))
+
+
+def _tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    small = np.array(
+        [cv2.resize(p.astype(np.float32), (14, 14), interpolation=cv2.INTER_AREA) for p in pictures]
+    )
+    return np.array([small.mean(axis=(0, 1, 2)), small.std(axis=(1, 2)).mean(axis=0)])
+
+
+def _spectra(values: np.ndarray) -> np.ndarray:
+    height, width = values.shape[:2]  # OpenCV's transform takes even sides only
+    values = cv2.copyMakeBorder(values, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+    return np.array([cv2.dct(plane) for plane in cv2.split(cv2.transform(values, _OPPONENT))])
+
+
+@functools.lru_cache(4)
+def _bands(height: int, width: int) -> np.ndarray:
+    """Narrower at low frequencies, where the spectrum changes fastest."""
+    radius = np.hypot(np.arange(height)[:, None] / height, np.arange(width) / width) / np.sqrt(2)
+    return np.asarray(BANDS * np.sqrt(radius)).astype(int)

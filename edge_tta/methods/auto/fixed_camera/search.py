@@ -1,0 +1,123 @@
+"""Looks for what best answers spoiled pictures as home's were, a few passes at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+
+import numpy as np
+
+from .check import Check, Grade
+from .home import Memory
+from .network import Network
+from .rehearsal import Rehearsal
+from .remedy import Learned, Remedy
+from .restoration import Restoration, fit_restoration
+from .signature import tile_patches
+
+HELD_OUT = 4  # one picture in so many of each class is never trained on
+STEPS, ROUNDS = 48, 4  # between checks, and the most checks
+WORTHWHILE = 0.03  # the gain in agreement that a remedy, or a further round, must bring
+DISTINCT = 0.5  # how much nearer a live frame must be to one class than to any other
+
+
+class Search:
+    """Keeps the best remedy so far in `learned`, which may answer frames meanwhile."""
+
+    def __init__(
+        self,
+        network: Network,
+        memories: Sequence[Memory],
+        learned: Learned,
+        live: Sequence[np.ndarray],
+    ) -> None:
+        assert learned.chain
+        self._network, self._learned, self._chain = network, learned, learned.chain
+        self._memories, self._live = sorted(memories, key=lambda each: each.answer), list(live)
+        self._random = np.random.default_rng(0)
+
+    def run(self) -> Generator[int, None, None]:
+        """Yields the passes that it has just spent."""
+        network, memories = self._network, self._memories
+        trials = [self._spoil(each) for each in memories]
+        restoration = fit_restoration([each.picture for each in memories[::2]], trials[::2])
+        held_out = np.arange(len(memories)) % HELD_OUT == 1
+        recognised = _recognise(self._live, trials, memories)
+        trials += [picture for picture, _ in recognised]
+        targets = np.array([m.outputs.scores for m in (*memories, *(m for _, m in recognised))])
+        # What is never trained on weighs as much as all that is.
+        weights = np.where([*held_out, *[True] * len(recognised)], HELD_OUT - 1, 1)
+        check = Check(targets, weights, (yield from self._scores(trials, None)))
+        if not self._learned.remedy:  # or this carries on from a saved state
+            self._learned.agreements[:] = check.frozen_agreement
+        # With one class at home, to answer with it always would score perfectly.
+        if len(check.classes) < 2 or self._is_good_enough():
+            return
+        trials = [restoration.apply(picture) for picture in trials]
+        self._consider(check, restoration, network.frozen, (yield from self._scores(trials, None)))
+        if self._is_good_enough():
+            return
+
+        training = [each for each, held in zip(memories, held_out, strict=True) if not held]
+        moments = []
+        for memory in training[::HELD_OUT]:
+            network.scores(memory.picture)
+            moments.append(network.moments())
+            yield 1
+        rehearsal = Rehearsal(network, np.mean(moments, axis=0), [m.outputs for m in memories])
+        reached = 0.0
+        for _ in range(ROUNDS):
+            for at in np.resize(self._random.permutation(len(training)), STEPS):
+                rehearsal.step(restoration.apply(self._spoil(training[at])), training[at].outputs)
+                yield 2
+            affine = rehearsal.affine
+            grade = self._consider(
+                check, restoration, affine, (yield from self._scores(trials, affine))
+            )
+            if self._is_good_enough() or grade.agreement < reached + WORTHWHILE:
+                return
+            reached = grade.agreement
+
+    def _spoil(self, memory: Memory) -> np.ndarray:
+        return self._chain.varied(self._random).apply(memory.picture, self._random)
+
+    def _scores(
+        self, pictures: Sequence[np.ndarray], affine: np.ndarray | None
+    ) -> Generator[int, None, np.ndarray]:
+        rows = []
+        for picture in pictures:
+            rows.append(self._network.scores(picture, affine))
+            yield 1
+        return np.array(rows)
+
+    def _consider(
+        self, check: Check, restoration: Restoration, affine: np.ndarray, scores: np.ndarray
+    ) -> Grade:
+        grade, learned = check.grade(scores), self._learned
+        least = max(learned.agreements[0], check.frozen_agreement + WORTHWHILE)
+        if grade.harmless and grade.agreement > least:
+            learned.remedy = Remedy(restoration, affine, grade.offset, grade.reserve)
+            learned.agreements[0] = grade.agreement
+        return grade
+
+    def _is_good_enough(self) -> bool:
+        return bool(self._learned.agreements[0] > 1 - WORTHWHILE)
+
+
+def _recognise(
+    live: Sequence[np.ndarray], spoiled: Sequence[np.ndarray], memories: Sequence[Memory]
+) -> list[tuple[np.ndarray, Memory]]:
+    """Live frames that show what a home picture does. They test a remedy on real pixels."""
+
+    def layout(picture: np.ndarray) -> np.ndarray:
+        patches = tile_patches(picture, 2)
+        return np.asarray((patches - patches.mean(axis=(0, 1))) / (patches.std() + 1e-3))
+
+    layouts = np.array([layout(picture) for picture in spoiled])
+    answers = np.array([each.answer for each in memories])
+    found = []
+    for picture in live:
+        apart = np.abs(layouts - layout(picture)).mean(axis=(2, 3)).max(axis=1)
+        nearest = apart.argmin()
+        if apart[nearest] < DISTINCT * apart[answers != answers[nearest]].min(initial=np.inf):
+            found.append((picture, memories[nearest]))
+    return found

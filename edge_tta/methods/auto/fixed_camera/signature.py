@@ -1,0 +1,75 @@
+"""How each part of a picture looks, in a few numbers that need no network."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+TILES = 7  # along each side
+WATCHED = 12  # tiles with the most texture; a blur would not show in flat ones
+UNCHANGED_SHARE = 0.4  # of the tiles, which a subject is taken to leave in view
+GRAIN = 2.0  # grey levels of detail, which a video codec drops whenever something moves
+
+SIGNATURE_SHAPE = TILES * TILES, 7
+_BROAD = 4  # the place of the broad steps in a tile's signature
+_LOGARITHM = np.log1p(np.arange(256, dtype=np.float32) / 6)
+
+
+def signature_of(picture: np.ndarray, grain: float = GRAIN) -> np.ndarray:
+    """For each tile, on logarithmic scales: its light, two tints and four measures of detail.
+
+    A camera's own exposure moves whenever a subject comes. So only the light depends on it, and
+    counts for little.
+    """
+    if min(picture.shape[:2]) < TILES:  # too small to step over
+        picture = cv2.resize(picture, (TILES, TILES))
+    colours = np.log(tile_means(picture) + 16)  # the added levels keep rounding out of black tiles
+    light = colours.mean(axis=1, keepdims=True)
+    grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
+    fine, broad = _steps(grey, 1), _steps(grey, 5)
+    bends = cv2.convertScaleAbs(cv2.Laplacian(grey, cv2.CV_16S))
+    details = np.hstack([tile_means(each) for each in (fine, broad, bends)]) * 128 / np.exp(light)
+    # Unlike the mean step, this falls when steps gather at the edges of blocks.
+    evenness = tile_means(cv2.LUT(fine, _LOGARITHM))
+    return np.hstack([light / 3, 3 * (colours - light)[:, ::2], np.log(details + grain), evenness])
+
+
+def textured_tiles(known: np.ndarray) -> np.ndarray:
+    return np.argsort(known[..., _BROAD].min(axis=0))[-WATCHED:]
+
+
+def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> float:
+    """How unlike all the `known` signatures this is, even in the tiles that changed least.
+
+    A subject changes some tiles, and a fault of the camera or the light changes them all.
+    """
+    nearest = np.abs(known - signature).max(axis=2).min(axis=0)
+    return float(np.quantile(nearest[tiles], UNCHANGED_SHARE))
+
+
+def tile_means(values: np.ndarray) -> np.ndarray:
+    return shrink(values, TILES).reshape(TILES * TILES, -1)
+
+
+def shrink(values: np.ndarray, side: int) -> np.ndarray:
+    return cv2.resize(values.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
+
+
+def tile_patches(picture: np.ndarray, side: int) -> np.ndarray:
+    """Each tile at `side` x `side`, as [tiles, pixels, colours]."""
+    small = shrink(picture, TILES * side).reshape(TILES, side, TILES, side, -1)
+    return small.swapaxes(1, 2).reshape(TILES * TILES, side * side, -1)
+
+
+def _steps(grey: np.ndarray, lag: int) -> np.ndarray:
+    across = cv2.absdiff(grey[lag:, lag:], grey[lag:, :-lag])
+    down = cv2.absdiff(grey[lag:, lag:], grey[:-lag, lag:])
+    return cv2.copyMakeBorder(cv2.add(across, down), lag, 0, lag, 0, cv2.BORDER_REFLECT)
+
+
+def noise_of(picture: np.ndarray) -> float:
+    """The deviation of white noise, from a sample of 2 x 2 chequers. Edges barely move it."""
+    even = picture[: len(picture) // 2 * 2, : picture.shape[1] // 2 * 2]
+    corners = [even[y::14, x::14].astype(np.int16) for y in (0, 1) for x in (0, 1)]
+    chequers = np.abs(corners[0] - corners[1] - corners[2] + corners[3])
+    return float(np.median(chequers)) / 1.35 if chequers.size else 0.0

@@ -1,0 +1,27 @@
+"""Shifted or clean, from each frame's distance to home."""
+
+from __future__ import annotations
+
+from ...parts.saved import Saved
+
+LIMIT = 0.2  # the distance between signatures at which a shift begins
+PATIENCE = 8  # frames of net evidence against the verdict that turn it
+RELEASE = 0.75  # of the limit; the gap keeps a borderline shift from flickering
+
+
+class Verdict(Saved):
+    name = "verdict"
+    saved = ("shifted", "doubt", "distance")
+    survives_reset = True
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.shifted, self.doubt, self.distance = False, 0, 0.0
+
+    def commit(self, distance: float) -> None:
+        against = distance < RELEASE * LIMIT if self.shifted else distance > LIMIT
+        self.doubt, self.distance = self.doubt + 1 if against else max(self.doubt - 1, 0), distance
+        if self.doubt >= PATIENCE:
+            self.shifted, self.doubt = not self.shifted, 0
