@@ -27,6 +27,7 @@ from edge_tta.synthetic import synthetic_frames
 from . import settings
 from .backward.memory_plan import Choose
 from .calibrate import calibration
+from .calibrate.home import home_arrays, home_files
 from .calibrate.probe import probe_arrays, probe_files
 from .canonical.fix_input import find_input, fix_input
 from .canonical.leave_training import leave_training
@@ -70,6 +71,7 @@ def export(
     labels: str | Path | Sequence[str] | Mapping[Any, Any] | None = None,
     calibrate: str | Path | Iterable[np.ndarray] | None = None,
     probe: str | Path | None = None,
+    home: str | Path | None = None,
     all_layers: bool = False,
     memory: float | None = None,
     targets: str | Sequence[str] = (),
@@ -96,6 +98,8 @@ def export(
             from each stream's first frames.
         probe: a folder of clean images, in a sub-folder for each class if they have labels. The
             bundle keeps up to 128, by which each stream tracks what it forgets.
+        home: a folder of one fixed camera's frames, from good conditions. The bundle keeps 32, so
+            that `auto` can correct a shift that is there from the first frame.
         all_layers: make every method adapt every norm layer, whatever its default depth.
         memory: the most megabytes that a process may need to learn from every frame. The backward
             graph recomputes activations to get there, which takes time. Needs Linux.
@@ -122,6 +126,7 @@ def export(
     names = None if labels is None else read_labels(labels)
     frames = None if calibrate is None else calibration.calibration_frames(calibrate)
     probed = None if probe is None else probe_files(probe)
+    at_home = None if home is None else home_files(home)
     with replacing(Path(path)) as folder:
         source = _open(model, choices, output)
         rest = choices, names, all_layers, precision == "fp16", folder
@@ -140,6 +145,8 @@ def export(
             arrays |= measured
         if probed:
             arrays |= probe_arrays(engine, probed)
+        if at_home:
+            arrays |= home_arrays(engine, at_home)
         Bundle.write(folder, manifest, arrays)
     _report(manifest, path)
     return Path(path)

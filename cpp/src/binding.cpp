@@ -111,7 +111,9 @@ Health to_health(py::handle source) {
                   source.attr("active").cast<bool>(),
                   to_text(source.attr("reason")),
                   {},
-                  to_retention(source.attr("retention"))};
+                  to_retention(source.attr("retention")),
+                  to_optional<double>(source.attr("agreement")),
+                  to_optional<double>(source.attr("frozen_agreement"))};
     for (const py::handle event : source.attr("events")) {
         health.events.push_back({event.attr("frame").cast<std::uint64_t>(),
                                  to_text(event.attr("kind")), to_text(event.attr("reason"))});
@@ -344,6 +346,7 @@ void Adapter::learn() { tell(object_of(impl_), "learn"); }
 void Adapter::save(const fs::path& state) { tell(object_of(impl_), "save", state); }
 void Adapter::load(const fs::path& state) { tell(object_of(impl_), "load", state); }
 void Adapter::reset() { tell(object_of(impl_), "reset"); }
+void Adapter::mark_home() { tell(object_of(impl_), "mark_home"); }
 void Adapter::freeze() { tell(object_of(impl_), "freeze"); }
 void Adapter::unfreeze() { tell(object_of(impl_), "unfreeze"); }
 

@@ -51,6 +51,7 @@ void print(const edge_tta::Stats& stats) {
               << FIELD(stats, backward_passes) << FIELD(stats, updates) << FIELD(stats, resets)
               << FIELD(stats, skipped_frames) << "\"health\":{" << FIELD(health, shifted)
               << FIELD(health, drift) << FIELD(health, active) << FIELD(health, retention)
+              << FIELD(health, agreement) << FIELD(health, frozen_agreement)
               << "\"reason\":" << std::quoted(health.reason) << ",\"events\":[";
     for (const edge_tta::Event& event : health.events) {
         std::cout << (&event == health.events.data() ? "{" : ",{") << FIELD(event, frame)
@@ -75,6 +76,7 @@ void replay(edge_tta::Adapter camera, const char* frames, const char* state) {
         if (number == 10) camera.reset();
         if (number == 20) camera.freeze();
         if (number == 25) camera.unfreeze();
+        if (number == 50) camera.mark_home();
         if (number == 35) camera.save(state);
         if (number == 45) camera.load(state);
         if (number % 10 == 0) print(camera.stats());

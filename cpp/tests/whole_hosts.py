@@ -53,6 +53,7 @@ def replay(camera, frames, state):
         25: camera.unfreeze,
         35: lambda: camera.save(state),
         45: lambda: camera.load(state),
+        50: camera.mark_home,
     }
     for number, frame in enumerate(frames):
         result = (camera.predict if number % 2 else camera)(frame, with_frozen=number % 5 == 0)

@@ -55,6 +55,9 @@ def export(
     probe: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Clean images by which to track forgetting.")
     ] = None,
+    home: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A fixed camera's frames in good conditions.")
+    ] = None,
     all_layers: Annotated[
         bool, typer.Option("--all-layers", help="Make every method adapt every norm layer.")
     ] = False,
@@ -93,6 +96,7 @@ def export(
             labels=labels,
             calibrate=calibrate,
             probe=probe,
+            home=home,
             all_layers=all_layers,
             memory=memory,
             targets=target or (),

@@ -92,6 +92,10 @@ def run(
         int | None,
         typer.Option(min=1, metavar="N", help="Average answers over N frames of one view."),
     ] = None,
+    remember: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Pictures that auto keeps of a fixed camera: 32, or 0."),
+    ] = None,
     replay: Annotated[
         int | None, typer.Option(metavar="N", help="Probe pictures to learn from, each 64 frames.")
     ] = None,
@@ -121,6 +125,7 @@ def run(
                         reset=reset,
                         budget=budget,
                         smooth=smooth,
+                        remember=remember,
                         replay=replay,
                     )
                 path = state_path(state_dir, camera, called) if state_dir else state

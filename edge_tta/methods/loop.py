@@ -55,10 +55,13 @@ class Loop:
         sight = self.method.camera.look(picture, frame_size) if self.method.camera else None
         if sight and sight.fixed:
             return Plan(idle=True, wanted=sight.wanted, sight=sight)
+        return self.plan_for_varied(picture)._replace(sight=sight)
+
+    def plan_for_varied(self, picture: np.ndarray) -> Plan:
         plan = self.method.gate.plan(picture) if self.method.gate else _LEARN_FROM_ALL
         if self.first_frames and self.first_frames.measuring:
-            plan = plan._replace(idle=True, compare=False)
-        return plan._replace(sight=sight)
+            return plan._replace(idle=True, compare=False)
+        return plan
 
     def predict(
         self,

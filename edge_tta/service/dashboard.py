@@ -96,6 +96,8 @@ class Dashboard:
             "latest": _describe_answer(latest) if latest else None,
             "shifted": health.shifted,
             "drift": health.drift if health.drift and math.isfinite(health.drift) else None,
+            "agreement": health.agreement,
+            "frozen_agreement": health.frozen_agreement,
             "active": health.active,
             "reason": health.reason,
             "counts": {

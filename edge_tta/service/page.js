@@ -124,7 +124,11 @@ function showSource(card, source, status) {
   else if (source.shifted) setChip(part("input"), `Input shifted${drift}`, "warn");
   else setChip(part("input"), `Input clean${drift}`, "good");
   setChip(part("adaptation"), ...(source.active ? ["Adapting", "adapted"] : ["Not adapting"]));
-  setText(part("reason"), `${source.active ? "Adapting" : "Not adapting"}: ${source.reason}.`);
+  const agreement = source.agreement === null ? "" :
+    ` An estimated ${Math.round(100 * source.agreement)}% of answers are as in good conditions,` +
+    ` against ${Math.round(100 * source.frozen_agreement)}% for the frozen model.`;
+  setText(part("reason"),
+    `${source.active ? "Adapting" : "Not adapting"}: ${source.reason}.${agreement}`);
   if (source.latest) showLatest(card, source.latest, status.serving);
   drawChart(part("chart"), source.history, status.span);
   showCounts(part("counts"), source);

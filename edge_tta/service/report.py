@@ -72,6 +72,11 @@ def summary(feed: Feed, compared: bool) -> Iterator[str]:
         f"  Adaptation {'active' if health.active else 'not active'}: {health.reason} "
         f"(active on {share(feed.active)} of this run)."
     )
+    if health.agreement is not None:
+        yield (
+            f"  Estimated agreement with good conditions: {health.agreement:.0%}, against "
+            f"{health.frozen_agreement:.0%} frozen."
+        )
     if kept := health.retention:
         yield (
             f"  Log-TLR on the probe set: {kept.scores['log_tlr']:.3f}, against "

@@ -16,8 +16,8 @@ from edge_tta.formats import durable
 from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.state import damaged, read_state, saved_method
 from edge_tta.kernels import NumpyKernels
-from edge_tta.methods.auto.levels import stretch
 from edge_tta.methods.loop import Loop
+from edge_tta.methods.parts.method import Plan
 from edge_tta.methods.parts.options import Options
 from edge_tta.methods.registry import new_loop
 from edge_tta.runtime.engine import Engine
@@ -47,16 +47,25 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
         )
     _check_destination(path, bundle)
     loop = _restore(bundle, state_path)
+    camera = loop.method.camera
+    fixed = bool(camera and camera.in_charge)
+    if camera and (camera.remedying or (fixed and adapted_only)):
+        raise EdgeTTAError(
+            f"{state_path} is a fixed camera's. Its remedy filters the picture, and answers only "
+            "the frames that match its shift, which a baked file can't do. Deploy the bundle with "
+            "this state. A state from clean input bakes as the frozen model, without --adapted-only."
+        )
     manifest, parameters = bundle.manifest, loop.parameters
     picture = next(synthetic_frames(*manifest.preprocessing.size))
     branches = Branches(bundle, picture)
     workspace = Engine(bundle).borrow()
-    plan = loop.plan(picture)
+    plan = Plan(idle=True) if fixed else loop.plan_for_varied(picture)
     if plan.idle and not adapted_only:
         logits = branches.add("frozen", parameters.source.affine)
         form = "the frozen model, which is what answers at this state"
+        form += ", without its home or any remedy for a later shift" * fixed
     else:
-        logits = branches.add("adapted", parameters.affine, plan.view is stretch)
+        logits = branches.add("adapted", parameters.affine, plan.view is not None)
         form = "the adapted model"
     if loop.method.correct:
         form += ", without ROID's prior correction"

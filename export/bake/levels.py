@@ -24,10 +24,18 @@ def stretched(b: Builder, image: ir.Value, tensor: Tensor, settings: Preprocessi
     rows = b.op("Reshape", image, [-1, channels] if last else [channels, -1])
     values = b.op("Cast", b.op("Transpose", rows) if last else rows, to=ir.DataType.FLOAT)
     pixels = b.op("Round", b.op("Add", b.op("Mul", values, step), black))
-    mean = b.op("ReduceMean", pixels, [1])
+    inside = _between_bars(b, pixels, settings) if settings.pad else None
+
+    def mean_of(values: ir.Value) -> ir.Value:
+        if inside is None:
+            return b.op("ReduceMean", values, [1])
+        total = b.op("ReduceSum", b.op("Mul", values, inside), [1])
+        return b.op("Div", total, b.op("Max", b.op("ReduceSum", inside, [1]), 1.0))
+
+    mean = mean_of(pixels)
     centred = b.op("Sub", pixels, mean)
 
-    variance = b.op("ReduceMean", b.op("ReduceMean", b.op("Mul", centred, centred), [1]))
+    variance = b.op("ReduceMean", mean_of(b.op("Mul", centred, centred)))
     deviation = b.op("Max", b.op("Sqrt", variance), DEVIATION / LARGEST_GAIN)
     flatness = b.op("Div", b.op("Sub", FLAT_FROM, deviation), FLAT_FROM - FLAT_AT)
     shortfall = b.op("Sub", b.op("Div", DEVIATION, deviation), 1.0)
@@ -37,9 +45,22 @@ def stretched(b: Builder, image: ir.Value, tensor: Tensor, settings: Preprocessi
 
     result = b.op("Add", b.op("Mul", centred, gain), b.op("Mul", mean, exposure))
     change = b.op("Sub", b.op("Clip", b.op("Round", result), 0.0, 255.0), pixels)
+    if inside is not None:
+        change = b.op("Mul", change, inside)
     values = b.op("Add", values, b.op("Div", change, step))
     if np.dtype(tensor.dtype).kind != "f":
         ends = np.iinfo(tensor.dtype)
         values = b.op("Clip", b.op("Round", values), float(ends.min), float(ends.max))
     rows = b.op("Cast", values, to=image.dtype)
     return b.op("Reshape", b.op("Transpose", rows) if last else rows, tensor.shape)
+
+
+def _between_bars(b: Builder, pixels: ir.Value, settings: Preprocessing) -> ir.Value:
+    """One row: 1 for each pixel whose row and column both hold more than the bars' colour."""
+    assert settings.pad
+    bar = np.array([[settings.pad[::-1]]], np.uint8)
+    colour = settings.pixels(bar).astype(np.float32).reshape(-1, 1)
+    apart = b.op("ReduceMax", b.op("Abs", b.op("Sub", pixels, colour)), [0])
+    shown = b.op("Reshape", b.op("Min", apart, 1.0), list(settings.size))
+    inside = b.op("Mul", b.op("ReduceMax", shown, [1]), b.op("ReduceMax", shown, [0]))
+    return b.op("Reshape", inside, [1, -1])

@@ -78,7 +78,7 @@ def calibrate(
         if probe.stage(workspace, source.norms):
             batches[count // BATCH] += workspace.buffer("affine_gradient").read()
             moments += workspace.moments().read()
-            contrasts.append(contrast(picture))
+            contrasts.append(contrast(manifest.preprocessing.without_bars(picture)))
             distinct.add(hash(picture.tobytes()))
             count += 1
         if progress:

@@ -134,6 +134,11 @@ struct Health {
     std::vector<Event> events;    // the latest, oldest first
 
     std::optional<Retention> retention;  // given a probe set, and a method that takes steps
+
+    // On a fixed camera under a shift: the share of home's answers that are expected to survive it,
+    // from 0 to 1, for the model that answers and for the frozen one.
+    std::optional<double> agreement;
+    std::optional<double> frozen_agreement;
 };
 
 struct Stats {
@@ -206,6 +211,8 @@ public:
     void load(const std::filesystem::path& state);
     // Forgets all that was learned. Only stats() carries on.
     void reset();
+    // Says that the frames which follow are good ones. They replace those that it remembers.
+    void mark_home();
 
     // Stop and restart learning. Answers still use what was learned.
     void freeze();

@@ -116,7 +116,8 @@ class ShiftDetector(Saved):
         if frame.plan.repeat:
             return False
         rate = moving_rate(self.frames, 1, 1 / MIDDLING)
-        self.contrast += rate * (contrast(frame.picture) - self.contrast)
+        inner = self._source.manifest.preprocessing.without_bars(frame.picture)
+        self.contrast += rate * (contrast(inner) - self.contrast)
         # With few classes, a shift can itself make the model sure of one.
         if self._source.manifest.classes > FEW_CLASSES:
             self._follow_class(frame, rate)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from edge_tta.kernels import Drift
@@ -11,7 +13,7 @@ from ..papers.asr import AdaptiveSelectiveReset
 from ..parts import Cause, Frame, Plan, Setup, Status
 from .confidence import FrozenConfidence
 from .detector import ShiftDetector, can_detect
-from .levels import LevelsOn, is_flat_by_nature, stretch
+from .levels import LevelsOn, is_flat_by_nature, stretch, stretch_between_bars
 from .mixer import LogitMixer
 from .novelty import RecentViews
 from .recall import Recall
@@ -25,6 +27,9 @@ class ShiftGate:
         self.mixer = LogitMixer(setup.parameters, setup.scorer, self.confidence)
         self.detector = ShiftDetector(source, get("always", False)) if can_detect(source) else None
         self.levels = LevelsOn() if get("levels", not is_flat_by_nature(source.bundle)) else None
+        self._preprocessing = source.manifest.preprocessing
+        pad = self._preprocessing.pad
+        self._stretch = partial(stretch_between_bars, pad=pad) if pad else stretch
         self.recall = None
         if self.detector and recalls:
             self.recall = Recall(setup.parameters, self.detector, asr)
@@ -32,7 +37,8 @@ class ShiftGate:
         self.parts = [part for part in parts if part]
 
     def plan(self, picture: np.ndarray) -> Plan:
-        thumbnail, novel, wanted = self.views.look(picture, self._counters.frames + 1)
+        inner = self._preprocessing.without_bars(picture)
+        thumbnail, novel, wanted = self.views.look(inner, self._counters.frames + 1)
         detector = self.detector
         watch = wanted and detector is not None and self._parameters.source.measured
         idle = detector is not None and detector.idles
@@ -45,7 +51,7 @@ class ShiftGate:
             compare=not idle,
             watch=watch,
             frozen_is_surer=self.mixer.say < 0.5,  # alone, the less sure one can be far the worse
-            view=stretch if stretches else None,
+            view=self._stretch if stretches else None,
             thumbnail=thumbnail,
         )
 

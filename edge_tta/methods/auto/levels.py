@@ -37,6 +37,17 @@ def contrast(picture: np.ndarray) -> float:
     return float(np.mean(cv2.meanStdDev(picture)[1] ** 2)) ** 0.5
 
 
+def stretch_between_bars(picture: np.ndarray, pad: tuple[int, ...]) -> np.ndarray:
+    """Rows and columns that are all of the bars' colour are neither measured nor changed."""
+    shown = (picture != pad[::-1]).any(axis=2)
+    inside = np.ix_(shown.any(axis=1), shown.any(axis=0))
+    if not shown.any() or (stretched := stretch(inner := picture[inside])) is inner:
+        return picture
+    result = picture.copy()
+    result[inside] = stretched
+    return result
+
+
 def stretch(picture: np.ndarray) -> np.ndarray:
     """Gives `picture` itself if it has contrast enough."""
     deviation = max(contrast(picture), DEVIATION / LARGEST_GAIN)

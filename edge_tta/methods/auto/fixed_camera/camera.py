@@ -27,7 +27,10 @@ from .verdict import LIMIT, PATIENCE, Verdict
 CALM_PERIOD = 6  # frames between looks, while all is well
 PASSES = 4  # that a frame may spend on estimating and rehearsing
 REVIEW = 300  # frames between estimates, while a shift lasts
-EXPLAINED = 1.5 * LIMIT  # the furthest that a frame may be from home's pictures after the chain
+FIRST_RETRY = 40  # frames after an estimate that explained nothing; it doubles
+# The furthest that frames may be from home's pictures after the chain: most of them, for the
+# estimate to stand, and any one, to be answered by its remedy.
+WELL_EXPLAINED, EXPLAINED = 0.75 * LIMIT, 1.5 * LIMIT
 BUNDLED = "home_"  # starts the names of a bundle's arrays that hold a home
 
 
@@ -71,7 +74,9 @@ class FixedCamera:
 
     @property
     def remedying(self) -> bool:
-        return self.in_charge and bool(self.verdict.shifted and self.learned.remedy)
+        return self.in_charge and bool(
+            self.verdict.shifted and self.learned.remedy and not self.learned.refuted
+        )
 
     def look(self, picture: np.ndarray, frame_size: tuple[int, int] | None) -> Sight:
         """Changes nothing."""
@@ -91,7 +96,7 @@ class FixedCamera:
         wanted = (
             bool(busy or (verdict.shifted and self._wait <= 0)) or frames % (4 * CALM_PERIOD) == 0
         )
-        if not (fixed and verdict.shifted and learned.chain):
+        if not (fixed and verdict.shifted and learned.chain and not learned.refuted):
             return Sight(picture, frame_size, view, known, fixed, wanted)
         # Judged for each frame, so the first clean one already has the frozen model's answer.
         signature = signature_of(picture)
@@ -130,8 +135,8 @@ class FixedCamera:
             if sight.remedied:
                 self.learned.commit(self._top)
             return self._work(sight, 0 if hurried else PASSES)
-        self._reviewing, self._wait, self._moved = None, 0, False
-        self.learned.guard_all_classes()
+        self._reviewing, self._wait, self._retry, self._moved = None, 0, FIRST_RETRY, False
+        self.learned.await_shift()
         if apart <= LIMIT and not sight.remedied:
             feature = self.network.feature()
             if np.isfinite(feature).all():
@@ -153,12 +158,12 @@ class FixedCamera:
         if not self.verdict.shifted:
             return Status(Cause.NO_SHIFT, False, drift)
         learned, cause = self.learned, Cause.SEARCHING
+        if learned.refuted:
+            return Status(Cause.UNEXPLAINED, True, drift)
         if learned.remedy:
             cause = Cause.REMEDIED
         elif learned.settled:
             cause = Cause.NO_REMEDY
-        elif not (learned.chain or self._reviewing) and self._wait > 0:
-            cause = Cause.UNEXPLAINED
         agreements = (None if np.isnan(each) else each for each in learned.agreements.tolist())
         return Status(cause, True, drift, *agreements)
 
@@ -192,14 +197,14 @@ class FixedCamera:
         self._reviewing: Generator[int, None, Cause | None] | None = None
         self._searching: Iterator[int] | None = None
         self._wait = 0  # frames until the next review
-        self._unexplained = 0
+        self._retry, self._unexplained = FIRST_RETRY, 0
         self._moved = False  # at the last review
 
     def _work(self, sight: Sight, passes: int) -> Cause | None:
         """Carry on with the review of the estimate, or else with the search for a remedy."""
         self._wait -= 1
         self._unexplained = max(self._unexplained + (-1 if sight.explained else 1), 0)
-        outdated = self.learned.chain and self._unexplained > 2 * PATIENCE
+        outdated = sight.signature is not None and self._unexplained > 2 * PATIENCE
         if not self._reviewing and (self._wait <= 0 or outdated) and len(self._recent) == PATIENCE:
             self._reviewing, self._wait = self._review(sight.frame_size), REVIEW
         try:
@@ -224,7 +229,7 @@ class FixedCamera:
         good, live = home.pictures, list(self._recent)
         fit = yield from estimate(good, live, frame_size, learned.chain)
         expected = signatures_after(fit.chain, good)
-        fits = explains(fit, expected, live, home.tiles, EXPLAINED)
+        fits = explains(fit, expected, live, home.tiles, WELL_EXPLAINED)
         if not fits and is_blank(good) and not is_blank(live):
             return Cause.BAD_START
         if not home.given:
@@ -238,13 +243,17 @@ class FixedCamera:
                 reverse_fits = explains(reverse, spoiled, good, home.tiles, EXPLAINED)
                 if reverse_fits and home_was_spoiled(reverse.chain, good):
                     return Cause.BAD_START
+        if not fits:
+            learned.refuted = True
+            if not self._moved:
+                self._wait, self._retry = self._retry, min(2 * self._retry, REVIEW)
+            return None
         new_class = ((home.counts > 0) & (learned.classes == 0)).any()
-        if not fits or fit.chain is not learned.chain or new_class:
+        if fit.chain is not learned.chain or new_class:
             learned.clear()
             self._searching = None
-        if fits:
-            learned.chain, learned.expected = fit.chain, expected
-            if not (learned.settled or self._searching):
-                learned.classes = home.counts
-                self._searching = Search(self.network, home.memories, learned, live).run()
+        learned.chain, learned.expected, learned.refuted = fit.chain, expected, False
+        if not (learned.settled or self._searching):
+            learned.classes = home.counts
+            self._searching = Search(self.network, home.memories, learned, live).run()
         return None

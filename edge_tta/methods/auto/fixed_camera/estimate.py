@@ -52,21 +52,22 @@ class _Pair:
 class _Stage:
     """The best value so far of one setting, such as the radius of a defocus."""
 
-    def __init__(self, start: Chain, setting: str, coarse: np.ndarray) -> None:
-        self._start, self._setting, self.coarse = start, setting, coarse
-        self.chain, self.value, self.misfit = start, float(coarse[0]), np.inf
+    def __init__(self, start: Chain, tied: bool, setting: str, coarse: np.ndarray) -> None:
+        self._start, self._tied, self._setting, self.coarse = start, tied, setting, coarse
+        self.chain, self.value, self.cost = start, float(coarse[0]), np.inf
 
     def try_values(
-        self, values: Iterable[float], pairs: Sequence[_Pair], tied: bool
+        self, values: Iterable[float], pairs: Sequence[_Pair]
     ) -> Generator[int, None, None]:
         for value in map(float, values):
             if self._setting == "quality":
                 chain = replace(self._start, quality=round(value))
             else:
                 setting: dict[str, Any] = {self._setting: value}
-                chain = _refined(replace(self._start, **setting), pairs, tied)
-            if (misfit := _misfit(chain, pairs)) < self.misfit:
-                self.chain, self.value, self.misfit = chain, value, misfit
+                chain = _refined(replace(self._start, **setting), pairs, self._tied)
+            cost = _misfit(chain, pairs) / SIMPLER ** (1 if self._tied else 2)
+            if cost < self.cost:
+                self.chain, self.value, self.cost = chain, value, cost
             yield 1
 
 
@@ -81,33 +82,33 @@ def estimate(
     The chain that is `held` is returned unless another is clearly better.
     """
     pairs, likeness = _pair_up(good, live)
-    # Noise can hide a flat scene's contrast, so a plain gain stands unless it fits clearly worse.
-    gain = free = Chain()
+    gain = haze = Chain()
     for _ in range(4):  # clipping hides part of each correction
-        gain, free = _refined(gain, pairs, tied=True), _refined(free, pairs, tied=False)
+        gain, haze = _refined(gain, pairs, tied=True), _refined(haze, pairs, tied=False)
         yield 2
-    tied = SIMPLER * _misfit(gain, pairs) <= _misfit(free, pairs)
-    plain = gain if tied else free
+    costs = {gain: _misfit(gain, pairs), haze: _misfit(haze, pairs) / SIMPLER}
+    # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
+    tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
+    stages = []
+    for tone, tied in tones:
+        stages += [
+            _Stage(tone, tied, "disc", RADII),
+            _Stage(tone, tied, "softness", RADII / 2),
+            _Stage(replace(tone, noise=0.0), tied, "block", BLOCKS),
+        ]
     # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
-    codecs = [
-        replace(tone, coded_size=size, noise=0.0)
-        for tone in (Chain(), plain)
-        for size in dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1]))
-    ]
-    stages = [
-        _Stage(plain, "disc", RADII),
-        _Stage(plain, "softness", RADII / 2),
-        _Stage(replace(plain, noise=0.0), "block", BLOCKS),
-        *(_Stage(codec, "quality", QUALITIES) for codec in codecs),
-    ]
+    for tone, tied in ((Chain(), True), tones[-1]):
+        for size in dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1])):
+            codec = replace(tone, coded_size=size, noise=0.0)
+            stages.append(_Stage(codec, tied, "quality", QUALITIES))
     for stage in stages:
-        yield from stage.try_values(stage.coarse, pairs, tied)
-    for stage in sorted(stages, key=lambda each: each.misfit)[:REFINED]:
+        yield from stage.try_values(stage.coarse, pairs)
+    for stage in sorted(stages, key=lambda each: each.cost)[:REFINED]:
         for halvings in (1, 2):
             ratio = (stage.coarse[1] / stage.coarse[0]) ** 0.5**halvings
-            yield from stage.try_values([stage.value / ratio, stage.value * ratio], pairs, tied)
-    stage = min(stages, key=lambda each: each.misfit)
-    best = stage.chain if stage.misfit < SIMPLER * _misfit(plain, pairs) else plain
+            yield from stage.try_values([stage.value / ratio, stage.value * ratio], pairs)
+    costs |= {stage.chain: stage.cost for stage in stages}
+    best = min(costs, key=costs.__getitem__)
     if held and SIMPLER * _misfit(held, pairs) <= _misfit(best, pairs) + SAME_MISFIT:
         best = held
     return Fit(best, likeness)
@@ -145,7 +146,8 @@ def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:
 def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
     """Corrects tone and noise by what the chain's own pictures still lack.
 
-    Where the tone is `tied`, one gain serves for both brightness and contrast.
+    Where the tone is `tied`, one gain serves for both brightness and contrast. Otherwise the
+    colours share one ratio of the two, since a grey background can't tell each colour's own.
     """
     random = np.random.default_rng(0)
     slopes, lifts, powers = [], [], []
@@ -154,8 +156,8 @@ def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
         good, patches = pair.patches_of(pair.good), pair.patches_of(made)
         # Each side is regressed on the good picture, whose values carry no noise.
         varying = good - good.mean(axis=0)
-        wanted, got = ((varying * each).mean(axis=0) for each in (pair.patches, patches))
-        slope = np.clip(wanted / np.maximum(got, 1e-3), 1 / 8, 8)
+        wanted, got = ((varying * each).mean() for each in (pair.patches, patches))
+        slope = np.full(3, np.clip(wanted / max(got, 1e-3), 1 / 8, 8))
         centre = np.array(cv2.mean(made)[:3])
         lift = pair.patches.mean(axis=0) - centre - slope * (patches.mean(axis=0) - centre)
         lifts.append(lift / (pair.mean + 1))
@@ -165,10 +167,14 @@ def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
         powers.append(np.median(pair.power - slope.mean() ** 2 * pair.power_of(made)))
         powers[-1] += (slope.mean() ** 2 - 1) * min(chain.noise**2, np.median(pair.power_of(made)))
     contrast = np.clip(chain.contrast * np.median(slopes, axis=0), 1 / 256, 256)
+    brightness = contrast
+    if not tied:
+        brightness = np.maximum(chain.brightness + np.median(lifts, axis=0), 1 / 256)
+        contrast = brightness * contrast.mean() / brightness.mean()
     return replace(
         chain,
         contrast=contrast,
-        brightness=contrast if tied else np.maximum(chain.brightness + np.median(lifts, axis=0), 0),
+        brightness=brightness,
         noise=0.0 if chain.block > 1 else max(chain.noise**2 + float(np.median(powers)), 0) ** 0.5,
     )
 

@@ -81,6 +81,10 @@ class Home(Saved):
         self._keep(memories)
         self.waited = 0
 
+    def take(self, memory: Memory) -> None:
+        """However far it is from the others."""
+        self._keep(self._thinned([*self.memories, memory]))
+
     def state(self) -> dict[str, np.ndarray]:
         if not self.memories:
             return super().state()
@@ -106,9 +110,12 @@ class Home(Saved):
         features = checked(self.name, arrays, "features", (len(pictures), network.features))
         rows = zip(pictures, scores, features, strict=True)
         memories = [Memory(each, signature_of(each), Outputs(*outputs)) for each, *outputs in rows]
+        self._keep(self._thinned(memories))
+
+    def _thinned(self, memories: list[Memory]) -> list[Memory]:
         while len(memories) > self.capacity:
             del memories[_most_alike(memories)[0]]
-        self._keep(memories)
+        return memories
 
     def _keep(self, memories: list[Memory]) -> None:
         self.memories = memories
@@ -122,7 +129,7 @@ def _most_alike(memories: list[Memory]) -> tuple[int, int]:
     """Two places, in order, among the pictures of the commonest classes."""
     answers = np.array([each.answer for each in memories])
     counts = np.bincount(answers)[answers]
-    places = np.flatnonzero(counts == counts.max())
+    places = np.flatnonzero(counts == counts.max())  # all of them, if each has its own class
     features = np.array([memories[at].outputs.feature for at in places])
     products = features @ features.T
     squares = products.diagonal()[:, None] + products.diagonal() - 2 * products

@@ -30,7 +30,7 @@ class Learned(Saved):
     """The last shift's estimate and remedy. They outlast it, so the next night has them at once."""
 
     name = "remedy"
-    saved = ("expected", "classes", "agreements", "settled", "shares")
+    saved = ("expected", "classes", "agreements", "settled", "refuted", "shares")
     growing = ("expected",)
     survives_change = True
 
@@ -45,11 +45,11 @@ class Learned(Saved):
         self.classes = np.zeros(self._network.classes, np.int64)  # home's pictures of each, then
         self.agreements = np.full(2, np.nan)  # of whichever model answers, and of the frozen one
         self.settled = False  # the search has ended
-        self.guard_all_classes()
+        self.await_shift()
 
-    def guard_all_classes(self) -> None:
-        """Until the answers show otherwise, any class may be filling the stream."""
-        self.shares = np.ones(self._network.classes)
+    def await_shift(self) -> None:
+        self.refuted = False  # a review has found that the chain does not explain this spell
+        self.shares = np.ones(self._network.classes)  # any class may be filling the stream
 
     def answer(self, picture: np.ndarray) -> tuple[np.ndarray, int]:
         """The scores, and the top class that they would have without the reserve.
@@ -81,7 +81,7 @@ class Learned(Saved):
         self.clear()
         super().restore(arrays)
         if "chain" not in arrays:
-            return self.clear()
+            return
         if not (self._home.ready and len(self.expected)):
             raise ValueError(f"{self.name}.chain has no home")
 
