@@ -53,7 +53,8 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
         raise EdgeTTAError(
             f"{state_path} is a fixed camera's. Its remedy filters the picture, and answers only "
             "the frames that match its shift, which a baked file can't do. Deploy the bundle with "
-            "this state. A state from clean input bakes as the frozen model, without --adapted-only."
+            "this state. Without --adapted-only, a state from clean input bakes as the frozen "
+            "model."
         )
     manifest, parameters = bundle.manifest, loop.parameters
     picture = next(synthetic_frames(*manifest.preprocessing.size))

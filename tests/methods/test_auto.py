@@ -100,8 +100,8 @@ def test_without_batch_norm_the_detector_needs_calibration(group_net, group_mode
 
 
 @pytest.mark.parametrize("earlier_views", [0, 100])
-def test_a_fixed_camera_adapts_when_dusk_falls(earlier_views, batch_model):
-    camera, random = batch_model.adapter(), np.random.default_rng(0)
+def test_without_a_home_one_scene_gets_levels_when_dusk_falls(earlier_views, batch_model):
+    camera, random = batch_model.adapter(remember=0), np.random.default_rng(0)
     # An ordinary scene: to so small a model, one with a strong tint is a shift already.
     scene = min(
         frames(50), key=lambda frame: np.ptp(frame.mean(axis=(0, 1))) + abs(frame.mean() - 83)
@@ -216,7 +216,7 @@ def test_it_waits_for_statistics_then_steps_on_a_count(batch_model):
 def test_it_takes_a_small_step_on_a_window_that_never_fills(group_model):
     frozen = group_model.adapter("frozen")
     frame = max(frames(20), key=lambda frame: frozen(frame).confidence)
-    waiting, eager = (group_model.adapter(window=count, lr=0.1) for count in (8, 1))
+    waiting, eager = (group_model.adapter(window=count, lr=0.1, remember=0) for count in (8, 1))
     eager(frame)
     for _ in range(128):
         assert waiting.stats.updates == 0

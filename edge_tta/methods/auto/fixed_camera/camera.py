@@ -240,8 +240,8 @@ class FixedCamera:
             if not fits or fit.chain.contrast.max() > 2 or is_poor(good):
                 reverse = yield from estimate(live, good, frame_size)
                 spoiled = signatures_after(reverse.chain, live)
-                reverse_fits = explains(reverse, spoiled, good, home.tiles, EXPLAINED)
-                if reverse_fits and home_was_spoiled(reverse.chain, good):
+                reverse_fits = explains(reverse, spoiled, good, home.tiles, WELL_EXPLAINED)
+                if reverse_fits and home_was_spoiled(reverse.chain, good, live):
                     return Cause.BAD_START
         if not fits:
             learned.refuted = True

@@ -103,8 +103,9 @@ class Home(Saved):
             return
         network = self._network
         pictures = checked(self.name, arrays, "pictures", (None, None, None, 3), np.uint8)
-        size = network.source.manifest.preprocessing.size
-        if np.greater(pictures.shape[1:3], size).any() or not len(self.first_signatures):
+        settings = network.source.manifest.preprocessing
+        spare = np.subtract(settings.size, pictures.shape[1:3])
+        if spare.min() < 0 or (spare.any() and not settings.pad) or not len(self.first_signatures):
             raise ValueError(f"{self.name}.pictures has the wrong shape or type")
         scores = checked(self.name, arrays, "scores", (len(pictures), network.classes))
         features = checked(self.name, arrays, "features", (len(pictures), network.features))

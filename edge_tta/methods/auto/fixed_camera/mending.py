@@ -14,10 +14,12 @@ BLANK = 2  # grey levels, likewise
 SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
 
 
-def home_was_spoiled(reverse: Chain, home: Sequence[np.ndarray]) -> bool:
+def home_was_spoiled(
+    reverse: Chain, home: Sequence[np.ndarray], live: Sequence[np.ndarray]
+) -> bool:
     """Given a chain that turns the live frames into home's pictures: does it lose something?"""
     if reverse.disc or reverse.softness or reverse.block > 1 or reverse.quality:
-        return True
+        return not _is_noisy(live)  # noise is all that a blur would take from those
     # A gain alone could be dusk one way or glare the other, so home must also be poor in itself.
     dimmed = (reverse.contrast < 0.5) & (_contrast(home) < POOR_CONTRAST)
     return reverse.noise > POOR_CONTRAST / 2 or bool(dimmed.any())
@@ -25,8 +27,7 @@ def home_was_spoiled(reverse: Chain, home: Sequence[np.ndarray]) -> bool:
 
 def is_poor(pictures: Sequence[np.ndarray]) -> bool:
     """Flat in some colour, or noisy."""
-    noisy = np.median([noise_of(each) for each in pictures]) > POOR_CONTRAST / 2
-    return bool(noisy or _contrast(pictures).min() < POOR_CONTRAST)
+    return bool(_is_noisy(pictures) or _contrast(pictures).min() < POOR_CONTRAST)
 
 
 def is_blank(pictures: Sequence[np.ndarray]) -> bool:
@@ -38,6 +39,10 @@ def is_another_scene(home: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> 
     layouts = _layouts(live)
     steady = layouts[0] @ layouts[-1] > (1 + SAME_LAYOUT) / 2
     return bool(steady and (_layouts(home) @ layouts.T).max() < SAME_LAYOUT and not is_blank(live))
+
+
+def _is_noisy(pictures: Sequence[np.ndarray]) -> bool:
+    return bool(np.median([noise_of(each) for each in pictures]) > POOR_CONTRAST / 2)
 
 
 def _contrast(pictures: Sequence[np.ndarray]) -> np.ndarray:

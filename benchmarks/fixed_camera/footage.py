@@ -1,7 +1,8 @@
-"""The cameras of `fixed_camera.py`: their footage, and a bundle with a head fitted on each."""
+"""The cameras of `run.py`: their footage, and a bundle with a head fitted on each."""
 
 import csv
 import functools
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,6 +124,7 @@ def _objects(camera: str, part: str, data: Path) -> Iterator[tuple[np.ndarray, i
 
 
 def _export(name: str, earlier: Footage, path: Path) -> None:
+    sys.path.append(str(Path(__file__).parent.parent))  # for few_classes
     import timm
     import torch
     import transformers

@@ -1,6 +1,6 @@
 """What adapting wins and loses on a fixed camera with a few classes.
 
-    python benchmarks/fixed_camera.py DATA CACHE [--cameras cars] [--shifts jpeg fog] [--report]
+    python benchmarks/fixed_camera/run.py DATA CACHE [--cameras cars] [--shifts jpeg fog] [--report]
 
 A camera plays its earlier footage clean, then its later footage under a shift, then clean again.
 DATA holds videos/, calibration/, imagenet-val/ and imagenet-classes.txt. CACHE keeps footage,
@@ -22,8 +22,8 @@ from typing import Any
 
 import cv2
 import numpy as np
-from fixed_camera_footage import CAMERAS, MODELS, UNLABELLED, bundle, footage, shrink
-from fixed_camera_report import HELD_OUT_SHIFTS, TUNING_SHIFTS, report
+from footage import CAMERAS, MODELS, UNLABELLED, bundle, footage, shrink
+from report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS, report
 
 import edge_tta
 from edge_tta.shifts import apply_shift
@@ -183,6 +183,31 @@ def _write(path: Path, value: Any) -> None:
     partial.replace(path)
 
 
+def sample() -> Iterator[tuple[str, str, str, str, str]]:
+    """Streams in a fixed order, of which any start is a fair sample of the whole."""
+    tuning = [camera for camera in CAMERAS if camera != HELD_OUT_CAMERA]
+    others = [
+        ("objects", "defocus_blur", "5:100"),
+        ("cars", "jpeg:3", "natural"),
+        (HELD_OUT_CAMERA, "gaussian_noise", "natural"),
+        ("cars", "gaussian_noise", "0:100"),
+        ("objects", "infrared", "natural"),
+        (HELD_OUT_CAMERA, "pixelate", "natural"),
+        ("people", "low_light", "1:90"),
+        ("objects", "gaussian_noise:2", "2:90"),
+        ("cars", "shot_noise", "natural"),
+        (HELD_OUT_CAMERA, "defocus_blur", "1:100"),
+        ("people", "fog", "natural"),
+        (HELD_OUT_CAMERA, "low_light", "natural"),
+    ]
+    for turn, more in enumerate((others[:6], others[6:], [])):
+        for place, model in enumerate(MODELS):
+            for number, shift in enumerate(TUNING_SHIFTS):
+                yield model, tuning[(number + place + turn) % 3], shift, "natural", "picture"
+        for model, (camera, shift, mix) in itertools.product(MODELS, more):
+            yield model, camera, shift, mix, "picture"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -209,13 +234,15 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=300, help="under the shift")
     parser.add_argument("--every", type=int, default=1, help="score one frame in so many")
     parser.add_argument("--spells", type=int, default=1, help="times that the shift comes")
+    parser.add_argument("--sample", type=int, help="run so many streams of a fixed list instead")
     parser.add_argument("--report", action="store_true", help="run nothing")
     args = parser.parse_args()
 
     factory = pkgutil.resolve_name(args.factory) if args.factory else auto
     bench = Bench(args.data, args.cache, args.name, factory)
     choices = args.models, args.cameras, args.shifts, args.mixes, args.places
-    for choice in () if args.report else itertools.product(*choices):
+    chosen = itertools.islice(sample(), args.sample) if args.sample else itertools.product(*choices)
+    for choice in () if args.report else chosen:
         bench.run(Stream(*choice, args.frames, args.every, args.spells))
     print(report([_read(path) for path in sorted(bench.results.glob("*.json"))]))
 

@@ -1,11 +1,11 @@
-"""The tables of `fixed_camera.py`."""
+"""The tables of `run.py`."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from fixed_camera_footage import UNLABELLED
+from footage import UNLABELLED
 
 TUNING_SHIFTS = (
     "gaussian_noise",
