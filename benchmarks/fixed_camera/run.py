@@ -15,7 +15,7 @@ import json
 import pkgutil
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -241,7 +241,11 @@ def main() -> None:
     factory = pkgutil.resolve_name(args.factory) if args.factory else auto
     bench = Bench(args.data, args.cache, args.name, factory)
     choices = args.models, args.cameras, args.shifts, args.mixes, args.places
-    chosen = itertools.islice(sample(), args.sample) if args.sample else itertools.product(*choices)
+    chosen: Iterable[tuple[str, ...]] = itertools.product(*choices)
+    if args.sample:
+        chosen = (
+            each for each in itertools.islice(sample(), args.sample) if each[0] in args.models
+        )
     for choice in () if args.report else chosen:
         bench.run(Stream(*choice, args.frames, args.every, args.spells))
     print(report([_read(path) for path in sorted(bench.results.glob("*.json"))]))

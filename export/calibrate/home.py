@@ -14,7 +14,7 @@ from edge_tta.methods.auto.fixed_camera.home import FEWEST, REMEMBERED, Home, Me
 from edge_tta.methods.auto.fixed_camera.network import Network
 from edge_tta.methods.auto.fixed_camera.scene import Scenes, View
 from edge_tta.methods.auto.fixed_camera.signature import signature_of
-from edge_tta.methods.parts.counters import Counters
+from edge_tta.methods.parts import Counters
 from edge_tta.runtime.engine import Engine
 from edge_tta.runtime.source import SourceParameters
 from edge_tta.sources import image_files, read_images

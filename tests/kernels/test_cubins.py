@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -143,6 +144,16 @@ def test_a_steady_frame_is_one_upload_and_two_replays(method, window, gpu, bundl
     for camera, twin in pairs:
         assert camera.stats.updates
         np.testing.assert_allclose(camera.parameters, twin.parameters, atol=1e-4)
+
+
+def test_a_fixed_camera_learns_the_same_remedy_on_the_gpu(gpu, bundle):
+    scene = cv2.resize(frames(1, side=4)[0], (16, 16), interpolation=cv2.INTER_NEAREST)
+    day = [np.hstack([scene[:, :10], subject[:, 10:]]) for subject in frames(32, seed=1)]
+    models = all_on(gpu, bundle), edge_tta.load(bundle, "cpu", "numpy", 1)
+    camera, twin = (model.adapter() for model in models)
+    for frame in day + [cv2.GaussianBlur(frame, (0, 0), 1.5) // 4 for frame in day * 3]:
+        np.testing.assert_allclose(camera(frame).logits, twin(frame).logits, atol=2e-3)
+    assert camera.stats.health.active and camera.stats.updates == twin.stats.updates > 0
 
 
 def test_a_budget_makes_only_its_own_stream_wait_for_passes(gpu, bundle):

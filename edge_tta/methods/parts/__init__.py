@@ -8,7 +8,7 @@ from .method import Frame, Loss, Method, Optimiser, Penalty, Plan
 from .options import Options
 from .outliers import Outliers
 from .parameters import Parameters, StreamedModel
-from .saved import Saved, state_of
+from .saved import Saved, checked, state_of
 from .scorer import Scorer
 from .setup import Setup
 from .window import Closed, KeptPictures, Window

@@ -12,8 +12,7 @@ from edge_tta.formats.state import State
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ...parts.counters import Counters
-from ...parts.health import Cause, Status
+from ...parts import Cause, Counters, Status
 from .estimate import estimate, explains, signatures_after
 from .home import Home, Memory
 from .mending import home_was_spoiled, is_another_scene, is_blank, is_poor
@@ -215,9 +214,10 @@ class FixedCamera:
                 self._reviewing, self._unexplained = None, 0
             else:
                 self._searching, self.learned.settled = None, True
-            if cause := end.value:
+            cause: Cause | None = end.value
+            if cause:
                 self._start_home(given=False)
-                return Cause(cause)
+                return cause
         except BaseException:
             self._stop_work()  # a generator that has raised can't go on
             raise

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...parts.saved import Saved, checked
+from ...parts import Saved, checked
 from .network import Network, Outputs
 from .signature import SIGNATURE_SHAPE, distance, signature_of, textured_tiles
 

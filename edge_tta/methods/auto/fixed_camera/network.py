@@ -9,7 +9,7 @@ import numpy as np
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ...parts.counters import Counters
+from ...parts import Counters
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...parts.saved import Saved, checked
+from ...parts import Saved, checked
 from .home import Home
 from .imaging import Chain
 from .network import Network

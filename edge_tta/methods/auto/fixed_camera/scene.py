@@ -5,8 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ...parts.averages import moving_rate
-from ...parts.saved import Saved
+from ...parts import Saved, moving_rate
 from .signature import TILES, noise_of, shrink
 
 CELLS = 6  # along the side of a tile
@@ -53,7 +52,7 @@ class Scenes(Saved):
             return view.blank
         norms = np.linalg.norm(self.background) * np.linalg.norm(view.texture)
         # A chance match matters most at the start, where it decides who answers.
-        least = SAME_TEXTURE * (3 if self.frames <= VARIED else 1)
+        least = SAME_TEXTURE * (3 if self.frames <= 3 * VARIED else 1)
         differences = np.abs(self.colours - view.colours).max(axis=1)
         same_colour = np.sort(differences)[TILES**2 // 5] < view.tolerance
         return bool(same_colour or self.background @ view.texture > least * norms)

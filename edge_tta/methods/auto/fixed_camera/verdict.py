@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...parts.saved import Saved
+from ...parts import Saved
 
 LIMIT = 0.2  # the distance between signatures at which a shift begins
 PATIENCE = 8  # frames of net evidence against the verdict that turn it

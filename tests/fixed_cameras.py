@@ -1,0 +1,70 @@
+"""A small fixed camera: a textured scene, subjects that cross it, and a model fitted on it."""
+
+import cv2
+import numpy as np
+
+from support import pytorch, tensor_of
+
+SIDE, CLASSES = 56, 3
+COLOURS = None, (60, 90, 210), (200, 150, 60)  # class 0 is the empty scene
+
+
+def backdrop(seed=0):
+    random = np.random.default_rng(seed)
+    broad = cv2.resize(random.uniform(70, 170, (5, 5, 3)), (SIDE, SIDE))
+    return broad + cv2.resize(random.normal(0, 24, (SIDE // 2,) * 2), (SIDE, SIDE))[..., None]
+
+
+def footage(count, seed=0, labels=None, scene=0):
+    """Frames and their classes."""
+    random, back = np.random.default_rng(seed), backdrop(scene)
+    labels = np.resize(np.arange(CLASSES) if labels is None else labels, count)
+    stream = []
+    for label in labels:
+        frame, (top, left) = back.copy(), random.integers(SIDE - 22, size=2)
+        if label:
+            frame[top : top + 22, left : left + 22] = COLOURS[label] + random.normal(0, 8, 3)
+        stream.append(pixels(frame + random.normal(0, 1, frame.shape)))
+    return stream, labels
+
+
+def pixels(values):
+    return np.rint(values).clip(0, 255).astype(np.uint8)
+
+
+FAULTS = {
+    "dusk": lambda frame, random: pixels(0.15 * frame),
+    "blur": lambda frame, random: cv2.GaussianBlur(frame, (0, 0), 2.3),
+    "noise": lambda frame, random: pixels(frame + random.normal(0, 45, frame.shape)),
+    "blocks": lambda frame, random: np.kron(
+        cv2.resize(frame, (14, 14), interpolation=cv2.INTER_AREA), np.ones((4, 4, 1), np.uint8)
+    ),
+    "covered": lambda frame, random: np.full_like(frame, 3),
+}
+
+
+def spoiled(stream, fault):
+    random = np.random.default_rng(0)
+    return [FAULTS[fault](frame, random) for frame in stream]
+
+
+def fitted_net():
+    """Random filters under a least-squares head."""
+    torch = pytorch()
+    nn = torch.nn
+    torch.manual_seed(0)
+    body = nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8, momentum=1.0), nn.ReLU()),
+        *(nn.Conv2d(8, 12, 3, 2, 1), nn.BatchNorm2d(12, momentum=1.0), nn.ReLU()),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+    )
+    stream, labels = footage(90, seed=99)
+    head, wanted = nn.Linear(12, CLASSES), 6 * np.eye(CLASSES)[labels]
+    with torch.no_grad():
+        features = body(torch.cat([tensor_of(frame) for frame in stream])).double().numpy()
+        mean = features.mean(axis=0)
+        centred = features - mean
+        weight = np.linalg.solve(centred.T @ centred + 0.01 * np.eye(12), centred.T @ wanted)
+        head.weight.copy_(torch.from_numpy(weight.T))
+        head.bias.copy_(torch.from_numpy(-mean @ weight))
+    return nn.Sequential(body, head).eval()

@@ -1,0 +1,256 @@
+"""`auto` on a fixed camera, through the public interface, against known classes and faults."""
+
+import cv2
+import numpy as np
+import pytest
+import safetensors.numpy
+from deployed import plain, to_onnx
+
+import edge_tta
+from edge_tta import EdgeTTAError
+from edge_tta.export import export
+from edge_tta.export.bake.baking import bake
+from edge_tta.formats.state import encode_state, read_state
+from edge_tta.methods.auto.fixed_camera import search
+from fixed_cameras import SIDE, fitted_net, footage, pixels, spoiled
+from support import RAW_PIXELS, export_module, frames, tensor_of, write_images
+
+DAY, LABELS = footage(120, seed=1)
+NIGHT = spoiled(DAY, "dusk")
+
+
+@pytest.fixture(scope="module")
+def net():
+    return fitted_net()
+
+
+@pytest.fixture(scope="module")
+def bundle(net, tmp_path_factory):
+    return export_module(net, tmp_path_factory.mktemp("fixed") / "model.tta", SIDE)
+
+
+@pytest.fixture(scope="module")
+def model(bundle):
+    return edge_tta.load(bundle, "cpu", threads=1)
+
+
+@pytest.fixture(scope="module")
+def states(model, tmp_path_factory):
+    """Of one camera: after a day, and then once it has learned the night."""
+    folder, camera = tmp_path_factory.mktemp("states"), model.adapter()
+    for name, stream in (("day", footage(48)[0]), ("night", NIGHT)):
+        feed(camera, stream)
+        camera.save(folder / name)
+    return folder
+
+
+def resumed(model, state, **options):
+    camera = model.adapter(**options)
+    camera.load(state)
+    return camera
+
+
+def feed(camera, stream):
+    return [camera(frame, with_frozen=True) for frame in stream]
+
+
+def accuracy(results, labels=LABELS):
+    """Adapted, and frozen."""
+    answers = np.transpose([(result.index, result.frozen.index) for result in results])
+    return (answers == labels[: len(results)]).mean(axis=1)
+
+
+def as_frozen(results):
+    return all(np.array_equal(result.logits, result.frozen.logits) for result in results)
+
+
+def kinds(camera):
+    return [event.kind for event in camera.stats.health.events]
+
+
+def test_clean_footage_is_the_frozen_models_with_no_event(model):
+    results = feed(camera := model.adapter(), DAY)
+    assert as_frozen(results) and accuracy(results)[0] == 1
+    assert camera.stats.forward_passes == len(DAY) and camera.stats.backward_passes == 0
+    assert camera.stats.health.shifted is False and not kinds(camera)
+
+
+def test_it_wins_back_a_night_and_then_takes_one_pass_a_frame(model, states):
+    camera = resumed(model, states / "night")
+    feed(camera, NIGHT[:40])  # a restart reviews the estimate
+    before = camera.stats.forward_passes
+    adapted, frozen = accuracy(feed(camera, NIGHT))
+    assert adapted > 0.95 and frozen < 0.5
+    assert camera.stats.forward_passes - before == len(NIGHT)
+    health = camera.stats.health
+    assert health.active and health.agreement == pytest.approx(adapted, abs=0.1)
+    assert health.frozen_agreement == pytest.approx(frozen, abs=0.1)
+    assert as_frozen(feed(camera, DAY[:20])) and camera.stats.health.agreement is None
+
+
+def test_each_spell_gives_one_event_at_each_end_and_holds_between(model, states):
+    camera = resumed(model, states / "day")
+    for fault in ("blur", "covered", "blocks", "dusk"):
+        for shifted, stream in ((True, spoiled(DAY[:45], fault)), (False, DAY[:24])):
+            verdicts = [camera(frame) and camera.stats.health.shifted for frame in stream]
+            assert set(verdicts[14:]) == {shifted}, fault
+    assert kinds(camera) == ["shifted", "clean"] * 4
+
+
+def test_a_class_that_fills_a_shifted_stream_loses_nothing(model, states):
+    collapsed = model.adapter("frozen")(NIGHT[0]).index
+    stream, labels = footage(100, seed=2, labels=[collapsed])
+    results = feed(resumed(model, states / "day"), spoiled(stream, "dusk"))
+    assert accuracy(results, labels).tolist() == [1, 1] and not as_frozen(results)
+
+
+@pytest.mark.parametrize("fault", ["dusk", "noise", "covered"])
+def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_path):
+    """With an uncalibrated folded model, which has only its first frames for statistics."""
+    folded = to_onnx(net, tmp_path / "folded.onnx", tensor_of(DAY[0]))
+    camera = edge_tta.load(export(folded, tmp_path / "m.tta", **RAW_PIXELS), threads=1).adapter()
+    assert as_frozen(feed(camera, spoiled(DAY[:40], fault) + DAY))
+    assert kinds(camera) == ["shifted", "clean", "reset"] and camera.stats.health.shifted is False
+    feed(camera, NIGHT[:16])
+    assert camera.stats.health.shifted
+
+
+def test_a_marked_home_is_kept_even_if_it_looks_poor(model, states):
+    camera = resumed(model, states / "night")
+    camera.mark_home()
+    assert as_frozen(feed(camera, NIGHT[:40])) and kinds(camera) == ["shifted", "clean"]
+    feed(camera, DAY[:70])
+    assert camera.stats.health.shifted and "reset" not in kinds(camera)
+
+
+def test_an_exported_home_corrects_a_start_in_the_dark(net, states, tmp_path):
+    home = write_images(tmp_path / "home", footage(40)[0])
+    model = edge_tta.load(export_module(net, tmp_path / "m.tta", SIDE, home=home), threads=1)
+    dark_start = model.adapter(remember=0)
+    feed(dark_start, NIGHT[:4])
+    dark_start.save(tmp_path / "state")
+    camera = resumed(model, tmp_path / "state")
+    for _ in range(2):
+        assert accuracy(feed(camera, NIGHT[:90])[60:])[0] > 0.95
+        camera.reset()
+
+
+@pytest.mark.parametrize(
+    ("images", "message"), [(DAY[:7], "needs at least 8"), (frames(20, side=SIDE), "one scene")]
+)
+def test_a_bad_home_folder_is_refused(images, message, net, tmp_path):
+    with pytest.raises(EdgeTTAError, match=message):
+        export_module(net, tmp_path / "m.tta", SIDE, home=write_images(tmp_path / "home", images))
+    assert not (tmp_path / "m.tta").exists()
+
+
+def test_bars_hide_no_shift(net, tmp_path):
+    model = edge_tta.load(export_module(net, tmp_path / "m.tta", SIDE, fit="pad"), threads=1)
+    wide = [cv2.resize(frame, (SIDE, 30), interpolation=cv2.INTER_AREA) for frame in DAY]
+    hazy = [pixels(120 + 0.1 * (frame - 120.0)) for frame in wide]
+    clean = feed(camera := model.adapter(), wide)[60:]
+    results = feed(camera, hazy)[60:]
+    chain = camera.loop.method.camera.learned.chain
+    assert kinds(camera) == ["shifted"] and chain.contrast == pytest.approx([0.1] * 3, abs=0.02)
+    remembered = safetensors.numpy.load(camera.encode_state())["home.pictures"]
+    assert remembered.shape[1:3] == (30, SIDE)
+    assert [result.index for result in results] == [result.index for result in clean]
+
+
+def test_varied_streams_get_the_answers_that_they_get_with_no_home(model):
+    stream = [frame // 2 + 100 for frame in frames(80, side=SIDE)]
+    cameras = model.adapter(), model.adapter(remember=0)
+    ours, theirs = ([result.logits for result in feed(camera, stream)] for camera in cameras)
+    np.testing.assert_array_equal(ours, theirs)
+    assert cameras[0].stats == cameras[1].stats and cameras[0].stats.learned_frames > 50
+
+
+def test_held_objects_are_not_taken_for_a_fixed_camera(model):
+    camera = model.adapter()
+    for scene in range(12):
+        feed(camera, spoiled(footage(20, labels=[0], scene=scene)[0], "dusk"))
+        stored = safetensors.numpy.load(camera.encode_state())
+        assert scene < 5 or "home.pictures" not in stored
+    assert camera.stats.learned_frames >= 5
+
+
+def test_with_remember_0_a_state_holds_no_picture(model, states):
+    feed(camera := resumed(model, states / "night", remember=0), DAY[:20])
+    assert len(camera.encode_state()) < 8 * DAY[0].nbytes
+    with pytest.raises(EdgeTTAError, match="remember must be 0, or"):
+        model.adapter(remember=4)
+
+
+def test_a_restart_answers_as_the_unbroken_run_does(model, states, tmp_path):
+    feed(unbroken := resumed(model, states / "day"), NIGHT)
+    unbroken.save(tmp_path / "state")
+    again = resumed(model, tmp_path / "state")
+    assert again.stats == unbroken.stats
+    for ours, theirs in zip(feed(again, NIGHT[:40]), feed(unbroken, NIGHT[:40]), strict=True):
+        np.testing.assert_array_equal(ours.logits, theirs.logits)
+
+
+def test_a_restart_during_the_search_takes_it_up_again(model, states, tmp_path):
+    feed(camera := resumed(model, states / "day"), NIGHT[:36])
+    assert camera.stats.health.shifted and not camera.stats.health.active
+    camera.save(tmp_path / "state")
+    assert accuracy(feed(resumed(model, tmp_path / "state"), NIGHT)[60:])[0] > 0.95
+
+
+@pytest.mark.parametrize(
+    "key", ["home.pictures", "home.scores", "home.features", "remedy.chain", "remedy.affine"]
+)
+@pytest.mark.parametrize("damage", [lambda a: a[:-1], lambda a: np.full(a.shape, np.nan, "f4")])
+def test_a_damaged_home_or_remedy_is_refused(key, damage, model, states, tmp_path):
+    manifest, (part, name) = model.source.manifest, key.split(".")
+    state = read_state(states / "night", manifest, "auto")
+    state[part][name] = damage(state[part][name])
+    (tmp_path / "state").write_bytes(encode_state(state, manifest, "auto"))
+    with pytest.raises(EdgeTTAError, match=f"Cannot load .*{part}"):
+        model.adapter().load(tmp_path / "state")
+
+
+def test_days_and_nights_leave_the_answers_as_good_and_the_state_as_large(model, states):
+    camera, scores, sizes = resumed(model, states / "night"), [], []
+    for day in range(5):
+        stream, _ = footage(60, seed=10 + day)
+        assert as_frozen(feed(camera, stream))
+        scores.append(accuracy(feed(camera, spoiled(stream, "dusk"))[15:])[0])
+        sizes.append(len(camera.encode_state()))
+    assert min(scores) > 0.95 and np.ptp(sizes) < 32 * 16  # only the log of events grows
+
+
+def test_freeze_keeps_the_remedy_and_reset_forgets_it(model, states):
+    camera = resumed(model, states / "night")
+    camera.freeze()
+    before = safetensors.numpy.load(camera.encode_state())
+    assert accuracy(feed(camera, NIGHT[:30]))[0] > 0.95 and as_frozen(feed(camera, DAY[:30]))
+    after = safetensors.numpy.load(camera.encode_state())
+    changed = {key for key in before if before[key].tobytes() != after[key].tobytes()}
+    assert changed == {"counters.frames", "counters.forward_passes"}
+    camera.reset()
+    assert as_frozen(feed(camera, NIGHT[:5])) and len(camera.encode_state()) < 8 * DAY[0].nbytes
+
+
+def test_a_failed_search_keeps_home_and_is_tried_again(model, states, monkeypatch):
+    camera = resumed(model, states / "day")
+    with monkeypatch.context() as patch:
+        patch.setattr(search, "fit_restoration", lambda *_: 1 / 0)
+        assert as_frozen(feed(camera, NIGHT))
+    assert "backed_off" in kinds(camera) and "reset" in kinds(camera)
+    assert accuracy(feed(camera, NIGHT + NIGHT)[180:])[0] > 0.95
+
+
+def test_a_budget_still_notices_a_still_covered_lens(model, states):
+    camera = resumed(model, states / "day", budget=1000)
+    feed(camera, DAY[:1] * 30 + spoiled(DAY[:1], "covered") * 40)
+    assert camera.stats.health.shifted and camera.stats.forward_passes < camera.stats.frames
+
+
+def test_bake_gives_the_frozen_model_by_day_and_refuses_a_remedy(bundle, model, states, tmp_path):
+    bake(bundle, states / "day", tmp_path / "day.onnx")
+    baked = plain(tmp_path / "day.onnx")(tensor_of(NIGHT[1]).numpy())[0]
+    np.testing.assert_allclose(baked, model.adapter("frozen")(NIGHT[1]).probabilities, atol=1e-4)
+    with pytest.raises(EdgeTTAError, match="fixed camera's"):
+        bake(bundle, states / "night", tmp_path / "night.onnx")
+    assert not (tmp_path / "night.onnx").exists()
