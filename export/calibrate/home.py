@@ -58,7 +58,7 @@ def home_arrays(engine: Engine, files: list[Path]) -> dict[str, np.ndarray]:
     classes = np.count_nonzero(home.counts)
     log.info("Home has %d of the %d images, in %d classes.", len(home.memories), seen, classes)
     if classes < 2:
-        log.warning("With one class at home, auto reports a shift but can't correct it. Add more.")
+        log.warning("With one class at home, auto restores pictures but learns nothing. Add more.")
     home.first_signatures = np.array([each.signature for each in home.memories])
     return {BUNDLED + name: array for name, array in home.state().items()}
 

@@ -104,6 +104,11 @@ def test_a_class_that_fills_a_shifted_stream_loses_nothing(model, states):
     assert accuracy(results, labels).tolist() == [1, 1] and not as_frozen(results)
 
 
+def test_a_home_of_one_class_does_not_pull_the_others_towards_it(model):
+    feed(camera := model.adapter(), footage(40, labels=[0])[0])
+    assert accuracy(feed(camera, NIGHT)[60:])[0] > 0.9 and camera.stats.updates == 0
+
+
 @pytest.mark.parametrize("fault", ["dusk", "noise", "covered"])
 def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_path):
     """With an uncalibrated folded model, which has only its first frames for statistics."""

@@ -91,7 +91,7 @@ def test_the_check_follows_true_recall_and_reserves_for_the_collapsed_class():
     random = np.random.default_rng(0)
     labels = np.arange(3000) % 3
     targets = 4 * np.eye(3)[labels]
-    collapsed = random.normal(0, 1, targets.shape) + (9, 0, 0)
+    collapsed = random.normal(0, 1, targets.shape) + np.array([9, 0, 0])
     scores = targets + random.normal(0, 1.6, targets.shape) + (0, 3, -2)
     check = Check(targets, np.ones(len(labels)), collapsed)
     grade = check.grade(scores)

@@ -90,7 +90,9 @@ class FixedCamera:
         if calm and frames % CALM_PERIOD:
             return Sight(picture, frame_size)
         known = self.scenes.knows(view := View(picture))
-        fixed = not self.scenes.varied and (known or home.ready or home.given)
+        # One match after a new scene may be chance.
+        stays = known and bool(self.scenes.stayed or home.memories)
+        fixed = not self.scenes.varied and (stays or home.ready or home.given)
         busy = not home.full or verdict.doubt or self._reviewing or self._searching
         wanted = (
             bool(busy or (verdict.shifted and self._wait <= 0)) or frames % (4 * CALM_PERIOD) == 0

@@ -39,13 +39,14 @@ class Scenes(Saved):
     """Counts new scenes. A shift can pass for one or two, and held objects bring one each."""
 
     name = "scenes"
-    saved = ("background", "colours", "frames", "new", "varied")
+    saved = ("background", "colours", "frames", "new", "varied", "stayed")
     survives_reset = True
 
     def __init__(self) -> None:
         self.background = np.zeros((TILES * CELLS) ** 2, np.float32)  # the mean texture
         self.colours = np.zeros((TILES**2, 3), np.float32)  # the last view's
         self.frames, self.new, self.varied = 0, 0.0, False
+        self.stayed = True  # the last view showed no new scene
 
     def knows(self, view: View) -> bool:
         if view.blank or not self.frames:
@@ -68,6 +69,7 @@ class Scenes(Saved):
         if self.varied and self.new <= VARIED:
             self.new = 0.0
         self.varied = self.new > VARIED
+        self.stayed = known or not self.frames
         rate = moving_rate(self.frames, 1, 1 / SPAN)
         self.background = self.background + np.float32(rate) * (view.texture - self.background)
         self.colours, self.frames = view.colours, self.frames + 1

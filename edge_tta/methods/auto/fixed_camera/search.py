@@ -17,6 +17,7 @@ from .signature import tile_patches
 HELD_OUT = 4  # one picture in so many of each class is never trained on
 STEPS, ROUNDS = 48, 4  # between checks, and the most checks
 WORTHWHILE = 0.03  # the gain in agreement that a remedy, or a further round, must bring
+NEARER = 0.7  # the share of the scores' error that a restoration may leave, with one class at home
 DISTINCT = 0.5  # how much nearer a live frame must be to one class than to any other
 
 
@@ -46,14 +47,24 @@ class Search:
         targets = np.array([m.outputs.scores for m in (*memories, *(m for _, m in recognised))])
         # What is never trained on weighs as much as all that is.
         weights = np.where([*held_out, *[True] * len(recognised)], HELD_OUT - 1, 1)
-        check = Check(targets, weights, (yield from self._scores(trials, None)))
+        frozen = yield from self._scores(trials, None)
+        check = Check(targets, weights, frozen)
         if not self._learned.remedy:  # or this carries on from a saved state
             self._learned.agreements[:] = check.frozen_agreement
-        # With one class at home, to answer with it always would score perfectly.
-        if len(check.classes) < 2 or self._is_good_enough():
+        if len(check.classes) > 1 and self._is_good_enough():
             return
         trials = [restoration.apply(picture) for picture in trials]
-        self._consider(check, restoration, network.frozen, (yield from self._scores(trials, None)))
+        restored = yield from self._scores(trials, None)
+        if len(check.classes) == 1:
+            # To answer with that class always would score perfectly, so nothing is fitted to the
+            # scores. The restoration knows no classes, and stands if it brings them all nearer.
+            nearer = np.abs(restored - targets).mean() < NEARER * np.abs(frozen - targets).mean()
+            if nearer and (agreement := check.agreement(restored)) >= check.frozen_agreement:
+                nothing = np.zeros(network.classes, np.float32)
+                self._learned.remedy = Remedy(restoration, network.frozen, nothing, nothing)
+                self._learned.agreements[0] = agreement
+            return
+        self._consider(check, restoration, network.frozen, restored)
         if self._is_good_enough():
             return
 
