@@ -120,6 +120,12 @@ def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_pa
     assert camera.stats.health.shifted
 
 
+def test_dusk_on_a_flat_scene_is_no_sign_of_a_bad_start(model):
+    flat = [pixels(120 + 0.3 * (frame - 120.0)) for frame in DAY]
+    feed(camera := model.adapter(), flat[:40] + spoiled(flat[:70], "dusk"))
+    assert kinds(camera) == ["shifted"]
+
+
 def test_a_marked_home_is_kept_even_if_it_looks_poor(model, states):
     camera = resumed(model, states / "night")
     camera.mark_home()

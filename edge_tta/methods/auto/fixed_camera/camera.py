@@ -15,7 +15,7 @@ from edge_tta.runtime.source import SourceParameters
 from ...parts import Cause, Counters, Status
 from .estimate import estimate, explains, signatures_after
 from .home import Home, Memory
-from .mending import home_was_spoiled, is_another_scene, is_blank, is_poor
+from .mending import home_was_spoiled, is_another_scene, is_blank, may_be_mended
 from .network import Network, Outputs
 from .remedy import Learned
 from .scene import Scenes, View
@@ -239,7 +239,7 @@ class FixedCamera:
             moved, self._moved = self._moved, not fits and is_another_scene(good, live)
             if moved and self._moved:
                 return Cause.MOVED
-            if not fits or fit.chain.contrast.max() > 2 or is_poor(good):
+            if may_be_mended(fit.chain if fits else None, good):
                 reverse = yield from estimate(live, good, frame_size)
                 spoiled = signatures_after(reverse.chain, live)
                 reverse_fits = explains(reverse, spoiled, good, home.tiles, WELL_EXPLAINED)
