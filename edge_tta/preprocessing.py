@@ -115,7 +115,7 @@ class Preprocessing:
         if not self.pad:
             return picture
         bar = np.array(self.pad[::-1], np.uint8)
-        left, top, width, height = cv2.boundingRect(~cv2.inRange(picture, bar, bar))
+        left, top, width, height = cv2.boundingRect(cv2.bitwise_not(cv2.inRange(picture, bar, bar)))
         if not width:
             return picture
         # A bar has its match on the other side, which is one pixel wider at most.

@@ -58,6 +58,7 @@ class FixedCamera:
         self.learned = Learned(self.network, self.home)
         self.parts = [self.scenes, self.home, self.verdict, self.learned]
         self._top = 0  # the remedy's own answer to the frame that is waiting for `learn`
+        self._reviewing: Generator[int, None, Cause | None] | None = None
         self._stop_work()
         arrays = source.bundle.arrays
         self.home.restore({k[len(BUNDLED) :]: arrays[k] for k in arrays if k.startswith(BUNDLED)})
@@ -195,7 +196,7 @@ class FixedCamera:
 
     def _stop_work(self) -> None:
         self._recent: deque[np.ndarray] = deque(maxlen=PATIENCE)  # frames that were far from home
-        self._reviewing: Generator[int, None, Cause | None] | None = None
+        self._reviewing = None
         self._searching: Iterator[int] | None = None
         self._wait = 0  # frames until the next review
         self._retry, self._unexplained = FIRST_RETRY, 0
