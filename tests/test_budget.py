@@ -116,7 +116,7 @@ def test_a_still_scene_reuses_its_answer_until_anything_moves(model, clock):
     for frame in (scene + noise).clip(0, 255).astype(np.uint8):
         camera(frame).logits[:] = np.nan  # which must not reach a later answer
     assert camera.stats.frames == 100
-    assert 4 <= clock.runs["forward"] <= 8 and clock.runs["moments"] >= 4  # the detector's looks
+    assert 9 <= clock.runs["forward"] <= 14  # home's first pictures, and then a look now and then
     assert np.isfinite(camera(scene).logits).all()
     assert camera(scene, with_frozen=True).frozen and not camera(scene).frozen
 

@@ -15,7 +15,7 @@ LAYERS = [
     "formats",
     "runtime",
     "methods.parts",
-    "methods.papers",
+    "methods.papers methods.auto.fixed_camera",
     "methods.auto",
     "methods",
     "budget faults smoothing",

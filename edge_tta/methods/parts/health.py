@@ -123,6 +123,8 @@ class HealthLog(EventLog):
             self.note(frame, Cause.LEFT_HOME if after.shifted else Cause.CAME_HOME)
 
     def snapshot(self, status: Status, retention: Retention | None) -> Health:
-        cause, shifted, drift, *agreements = status
+        cause, shifted, drift, agreement, frozen = status
         active, shifted = cause.kind == "active", None if shifted is None else bool(shifted)
-        return Health(shifted, drift, active, cause.text, self.events(), retention, *agreements)
+        return Health(
+            shifted, drift, active, cause.text, self.events(), retention, agreement, frozen
+        )

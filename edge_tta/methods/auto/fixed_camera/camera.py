@@ -94,7 +94,7 @@ class FixedCamera:
         # One match after a new scene may be chance.
         stays = known and bool(self.scenes.stayed or home.memories)
         fixed = not self.scenes.varied and (stays or home.ready or home.given)
-        busy = not home.full or verdict.doubt or self._reviewing or self._searching
+        busy = not home.ready or verdict.doubt or self._reviewing or self._searching
         wanted = (
             bool(busy or (verdict.shifted and self._wait <= 0)) or frames % (4 * CALM_PERIOD) == 0
         )
@@ -139,7 +139,8 @@ class FixedCamera:
             return self._work(sight, 0 if hurried else PASSES)
         self._reviewing, self._wait, self._retry, self._moved = None, 0, FIRST_RETRY, False
         self.learned.await_shift()
-        if apart <= LIMIT and not sight.remedied:
+        # One spoiled picture at home would make all that follow look clean.
+        if apart <= (LIMIT / 2 if home.full else LIMIT) and not sight.remedied:
             feature = self.network.feature()
             if np.isfinite(feature).all():
                 home.offer(Memory(sight.picture, signature, Outputs(logits, feature)), frames)
