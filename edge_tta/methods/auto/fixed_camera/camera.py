@@ -21,7 +21,7 @@ from .remedy import Learned
 from .scene import Scenes, View
 from .search import Search
 from .signature import distance, signature_of
-from .verdict import LIMIT, PATIENCE, Verdict
+from .verdict import LIMIT, PATIENCE, RELEASE, Verdict
 
 CALM_PERIOD = 6  # frames between looks, while all is well
 PASSES = 4  # that a frame may spend on estimating and rehearsing
@@ -29,7 +29,7 @@ REVIEW = 300  # frames between estimates, while a shift lasts
 FIRST_RETRY = 40  # frames after an estimate that explained nothing; it doubles
 # The furthest that frames may be from home's pictures after the chain: most of them, for the
 # estimate to stand, and any one, to be answered by its remedy.
-WELL_EXPLAINED, EXPLAINED = 0.75 * LIMIT, 1.5 * LIMIT
+WELL_EXPLAINED, EXPLAINED = RELEASE * LIMIT, 1.5 * LIMIT
 BUNDLED = "home_"  # starts the names of a bundle's arrays that hold a home
 
 
@@ -140,7 +140,8 @@ class FixedCamera:
         self._reviewing, self._wait, self._retry, self._moved = None, 0, FIRST_RETRY, False
         self.learned.await_shift()
         # One spoiled picture at home would make all that follow look clean.
-        if apart <= (LIMIT / 2 if home.full else LIMIT) and not sight.remedied:
+        limit = RELEASE * LIMIT if home.full else LIMIT
+        if apart <= limit and not (verdict.doubt or sight.remedied):
             feature = self.network.feature()
             if np.isfinite(feature).all():
                 home.offer(Memory(sight.picture, signature, Outputs(logits, feature)), frames)
