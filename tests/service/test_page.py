@@ -1,5 +1,6 @@
 """The live page, in headless Chromium, and the metrics."""
 
+import gc
 import http.client
 import json
 import os
@@ -165,6 +166,7 @@ def test_memory_stays_flat_through_frames_and_events(batch_model):
     def images():
         for _ in range(6):
             yield from frames(150)
+            gc.collect()  # which also empties the free lists of tuples
             sizes.append(tracemalloc.get_traced_memory()[0])
 
     runner, _ = watched(
