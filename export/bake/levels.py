@@ -24,7 +24,10 @@ def stretched(b: Builder, image: ir.Value, tensor: Tensor, settings: Preprocessi
     rows = b.op("Reshape", image, [-1, channels] if last else [channels, -1])
     values = b.op("Cast", b.op("Transpose", rows) if last else rows, to=ir.DataType.FLOAT)
     pixels = b.op("Round", b.op("Add", b.op("Mul", values, step), black))
-    inside = _between_bars(b, pixels, settings) if settings.pad else None
+    inside = None
+    if settings.pad:  # as the input gives the bars' colour, since an integer one rounds it
+        bar = settings.normalise(np.array([[settings.pad[::-1]]], np.uint8), dtype=tensor.dtype)
+        inside = _between_bars(b, pixels, np.rint(bar.reshape(-1, 1) * step + black), settings)
 
     def mean_of(values: ir.Value) -> ir.Value:
         if inside is None:
@@ -55,11 +58,10 @@ def stretched(b: Builder, image: ir.Value, tensor: Tensor, settings: Preprocessi
     return b.op("Reshape", b.op("Transpose", rows) if last else rows, tensor.shape)
 
 
-def _between_bars(b: Builder, pixels: ir.Value, settings: Preprocessing) -> ir.Value:
+def _between_bars(
+    b: Builder, pixels: ir.Value, colour: np.ndarray, settings: Preprocessing
+) -> ir.Value:
     """One row: 1 for each pixel whose row and column both hold more than the bars' colour."""
-    assert settings.pad
-    bar = np.array([[settings.pad[::-1]]], np.uint8)
-    colour = settings.pixels(bar).astype(np.float32).reshape(-1, 1)
     apart = b.op("ReduceMax", b.op("Abs", b.op("Sub", pixels, colour)), [0])
     shown = b.op("Reshape", b.op("Min", apart, 1.0), list(settings.size))
     inside = b.op("Mul", b.op("ReduceMax", shown, [1]), b.op("ReduceMax", shown, [0]))

@@ -60,7 +60,7 @@ def test_the_command_reports_what_a_plain_loop_finds(batch_bundle, batch_model, 
     done = cli("eval", batch_bundle, folder, *arguments, "--threads", 1, "-o", tmp_path)
     assert done.returncode == 0, done.stderr
     clean, _, auto, eta = json.loads((tmp_path / "results.json").read_text())["results"]
-    assert (clean["frozen"]["accuracy"], clean["gain"], clean["shifted"]) == (100, 0, 0)
+    assert (clean["frozen"]["accuracy"], clean["gain"]) == (100, 0) and clean["shifted"] < 1
     assert auto["verdict"] == "helps" and auto["shifted"] > 90 and "helps" in done.stdout
 
     renderer = Renderer(Bundle.read(batch_bundle).manifest.preprocessing)

@@ -168,7 +168,8 @@ def test_a_baked_file_says_how_to_feed_it_and_exports_with_no_flags(integers, tm
         onnx.save(source, tmp_path / "m.onnx")
     options = {"mean": (0.4, 0.5, 0.6), "std": (0.25,), "fit": "pad", "resize": "cubic"}
     _, manifest = bring(tmp_path / "m.onnx", bgr=True, labels=list("abcdefghij"), **options)
-    camera = adapt(tmp_path / "m.tta", tmp_path, "auto", CLEAN[:40], always=True, levels=True)
+    levels = not integers  # a file's would magnify the rounding of its input
+    camera = adapt(tmp_path / "m.tta", tmp_path, "auto", CLEAN[:40], always=True, levels=levels)
     bake(tmp_path / "m.tta", tmp_path / "state", tmp_path / "baked.onnx")
     again = export(tmp_path / "baked.onnx", tmp_path / "again.tta")
     read = Bundle.read(again).manifest
