@@ -10,7 +10,7 @@ from edge_tta.service.naming import name_sources, state_path
 from edge_tta.sources import open_source
 from edge_tta.sources.secrets import hide_secrets
 
-CAMERA = SimpleNamespace(_method="auto", _manifest=SimpleNamespace(identity="0123456789abcdef"))
+CAMERA = SimpleNamespace(method="auto", manifest=SimpleNamespace(identity="0123456789abcdef"))
 ENDING = ".auto.0123456789ab.state"
 
 

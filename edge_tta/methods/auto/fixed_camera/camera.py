@@ -168,7 +168,7 @@ class FixedCamera:
             cause = Cause.REMEDIED
         elif learned.settled:
             cause = Cause.NO_REMEDY
-        agreements = (None if np.isnan(each) else each for each in learned.agreements.tolist())
+        agreements = (None if each < 0 else each for each in learned.agreements.tolist())
         return Status(cause, True, drift, *agreements)
 
     def usable(self, state: State) -> State:

@@ -43,7 +43,8 @@ class Learned(Saved):
         self.remedy: Remedy | None = None  # None while nothing beats the frozen model
         self.expected = np.zeros((0, *SIGNATURE_SHAPE), np.float32)  # of home, after the chain
         self.classes = np.zeros(self._network.classes, np.int64)  # home's pictures of each, then
-        self.agreements = np.full(2, np.nan)  # of whichever model answers, and of the frozen one
+        # Of whichever model answers, and of the frozen one. Negative until they are measured.
+        self.agreements = np.full(2, -1.0)
         self.settled = False  # the search has ended
         self.await_shift()
 
