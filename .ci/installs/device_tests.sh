@@ -12,9 +12,12 @@ files=($(for subject in "${subjects[@]}"; do find "$checkout/tests" -name "test_
 need micromamba "It fetches Python $version from conda-forge."
 micromamba create --yes --quiet --prefix "$scratch/env" --override-channels --channel conda-forge \
     "python=$version" pip
-env/bin/python -m pip install --quiet "$wheel" pytest
-# Afterwards, since a Jetson's own OpenCV is older than the wheel asks for elsewhere.
-[ $# = 0 ] || env/bin/python -m pip install --quiet --no-warn-conflicts "$@"
+# OpenCV goes in afterwards, since a Jetson's own is older than the wheel asks for elsewhere.
+# The other pins go with the wheel, so that pip picks packages that work with them.
+pins=() opencv=()
+for pin; do [[ $pin = opencv* ]] && opencv+=("$pin") || pins+=("$pin"); done
+env/bin/python -m pip install --quiet "$wheel" pytest "${pins[@]}"
+[ ${#opencv[@]} = 0 ] || env/bin/python -m pip install --quiet --no-deps "${opencv[@]}"
 env/bin/python -I "$here/try_it.py"
 # A device interprets no Triton, and CI would insist on the WebGPU extra.
 env -u CI env/bin/pytest --quiet --bundles="$bundles" -k "not triton" "${files[@]}"
