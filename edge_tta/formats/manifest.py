@@ -96,6 +96,11 @@ class Manifest:
         return next(each.size for each in self.graphs["forward"].outputs if each.role == "feature")
 
     @property
+    def is_half(self) -> bool:
+        """Whether it was exported with --precision fp16."""
+        return any(tensor.dtype == "float16" for tensor in self.graphs["forward"].outputs)
+
+    @property
     def has_statistics(self) -> bool:
         return any(site.epsilon is not None for site in self.sites)
 

@@ -52,8 +52,7 @@ def open_engine(
 
 
 def _cuda_engine(bundle: Bundle, kernels: str, threads: int | None, record: bool) -> Engine:
-    graphs = bundle.manifest.graphs
-    half = any(tensor.dtype == "float16" for tensor in graphs["forward"].outputs)
+    graphs, half = bundle.manifest.graphs, bundle.manifest.is_half
     stock = cuda.Cuda(record, half)  # first, since it says if there is no CUDA at all
 
     def tried(device: cuda.Cuda, kind: CudaSet | None) -> Engine:

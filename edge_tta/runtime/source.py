@@ -40,14 +40,21 @@ class SourceParameters:
     def measure_folded(self, measured: np.ndarray) -> None:
         """Give folded sites these statistics, and the theta that keeps their affine as it is."""
         assert self.usual is not None
-        scale_at, shift_at, epsilon = (each[self.folded] for each in self.channel_arrays())
-        mean, variance = measured[:, self.folded]
-        theta, affine = self.theta.read(), self.affine.read()
-        theta[scale_at] = affine[scale_at] * np.sqrt(variance + epsilon)
-        theta[shift_at] = affine[shift_at] + affine[scale_at] * mean
+        theta = self.unfold(self.affine.read(), measured, self.folded)
         self.theta.write(theta)
         self.statistics.write(np.where(self.folded, measured, self.bundle.arrays["statistics"]))
         self.usual, self.measured = np.where(self.folded, measured, self.usual), True
+
+    def unfold(
+        self, affine: np.ndarray, statistics: np.ndarray, channels: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        """The theta that these statistics fold into `affine`. Other channels keep the source's."""
+        scale_at, shift_at, epsilon = (each[channels] for each in self.channel_arrays())
+        mean, variance = statistics[:, channels]
+        theta = self.theta.read()
+        theta[scale_at] = affine[scale_at] * np.sqrt(variance + epsilon)
+        theta[shift_at] = affine[shift_at] + affine[scale_at] * mean
+        return theta
 
     def channel_arrays(self) -> list[np.ndarray]:
         """The fields of `channels`, on the host."""

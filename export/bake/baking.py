@@ -40,7 +40,7 @@ PRODUCER = "edge-tta bake"
 
 def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = False) -> None:
     bundle = Bundle.read(bundle_path)
-    if any(tensor.dtype == "float16" for tensor in bundle.manifest.graphs["forward"].outputs):
+    if bundle.manifest.is_half:
         raise EdgeTTAError(
             f"{bundle_path} is an fp16 bundle. Export the same model without --precision, and "
             "bake this state with that bundle."

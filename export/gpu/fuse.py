@@ -127,7 +127,7 @@ def _take_bias(x: ir.Value) -> ir.Value | None:
 
 
 def _site_numbers(site: ir.Node, positions: int) -> dict[str, int | float]:
-    """`launches` gives each site its place among the sums."""
+    """`sums.py` later gives each site its place among the sums."""
     channels, offset = math.prod(attribute(site, "shape")), attribute(site, "offset")
     return {"positions": positions, "channels": channels, "affine_at": offset, "sums_at": 0}
 

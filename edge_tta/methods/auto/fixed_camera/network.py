@@ -24,7 +24,7 @@ class Network:
     def __init__(self, source: SourceParameters, counters: Counters) -> None:
         self.source, self.counters, self.sites = source, counters, source.manifest.sites
         self.frozen = source.affine.read()
-        self.scale_at, self.shift_at, self._epsilon = source.channel_arrays()
+        self.scale_at, self.shift_at, _ = source.channel_arrays()
         sizes = {tensor.role: tensor.size for tensor in source.manifest.graphs["forward"].outputs}
         self.classes, self.features = sizes["logits"], sizes["feature"]
         self._affine = source.zeros()
@@ -64,9 +64,6 @@ class Network:
 
     def theta(self, affine: np.ndarray | None) -> np.ndarray:
         """That which the source's statistics fold into `affine`."""
-        theta = self.source.theta.read()
-        if affine is not None:
-            mean, variance = self.source.statistics.read().reshape(2, -1)
-            theta[self.scale_at] = affine[self.scale_at] * np.sqrt(variance + self._epsilon)
-            theta[self.shift_at] = affine[self.shift_at] + affine[self.scale_at] * mean
-        return theta
+        if affine is None:
+            return self.source.theta.read()
+        return self.source.unfold(affine, self.source.statistics.read().reshape(2, -1))
