@@ -5,16 +5,17 @@ from __future__ import annotations
 import copy
 import dataclasses
 import logging
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from edge_tta.budget import Budget, Effort
-from edge_tta.errors import first_line
+from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.faults import Fault, Faults
 from edge_tta.formats.state import State, damaged, encode_state, read_state, write_state
-from edge_tta.kernels import HOST
+from edge_tta.kernels import HOST, Score
 from edge_tta.methods import first_frames
 from edge_tta.methods.loop import Loop
 from edge_tta.methods.papers.eata import FISHER_FRAMES
@@ -22,12 +23,13 @@ from edge_tta.methods.parts.counters import Stats
 from edge_tta.methods.parts.method import Frame
 from edge_tta.methods.parts.options import Options
 from edge_tta.methods.registry import new_loop
-from edge_tta.result import Result, result_of
+from edge_tta.preprocessing import check_frame
+from edge_tta.result import Result
 from edge_tta.runtime import forks
-from edge_tta.runtime.engine import Engine
 from edge_tta.runtime.reference import frozen_reference
 from edge_tta.runtime.source import SourceParameters
 from edge_tta.smoothing import Smoother
+from edge_tta.tasks import Task
 
 log = logging.getLogger("edge_tta")
 
@@ -39,22 +41,23 @@ class Adapter:
     while, and `stats.health` says so.
     """
 
-    def __init__(
-        self, engine: Engine, source: SourceParameters, method: str, options: Options
-    ) -> None:
-        engine.check_usable()
+    def __init__(self, task: Task, source: SourceParameters, method: str, options: Options) -> None:
+        (engine := task.engine).check_usable()
         self.engine, self.source, self.method, self._options = engine, source, method, options
-        self.manifest = source.manifest
+        self.manifest, self._task = source.manifest, task
+        default = task.default_threshold
+        self._threshold = 0.0 if default is None else options.get("threshold", default)
         self.loop = self._new_loop()
         self._faults = Faults()
         span = options.get("smooth", 1)
-        self._smoother = Smoother(span, self.manifest.labels) if span > 1 else None
+        self._smoother = Smoother(span, self.manifest) if span > 1 else None
         self._pending: Frame | None = None
         self._frozen = False
         self._lock = forks.Lock(on_gpu=engine.device != "cpu" or source.kernels.memory is not HOST)
         self._budget = self._new_budget()  # first, so that its session is gone before others open
         self.timed = self._budget is not None
         self._reusable: Result | None = None
+        self._last_size = 0, 0
         self._warm_up()
         self._say_what_is_assumed()
 
@@ -65,17 +68,31 @@ class Adapter:
             self.learn()
             return result
 
+    def batch(self, crops: Iterable[np.ndarray], *, with_frozen: bool = False) -> list[Result]:
+        """What calling it on each in turn gives. A bad crop raises before any is learned from."""
+        if not isinstance(crops, Iterable) or getattr(crops, "ndim", None) in (0, 2, 3):
+            raise EdgeTTAError("batch takes a list of crops. Call the adapter itself on one frame.")
+        crops = list(crops)
+        for number, crop in enumerate(crops):
+            try:
+                check_frame(crop)
+            except EdgeTTAError as error:
+                raise EdgeTTAError(f"Crop {number} of the batch is bad. {error}") from error
+        with self._lock:
+            return [self(crop, with_frozen=with_frozen) for crop in crops]
+
     def predict(self, frame: np.ndarray, *, with_frozen: bool = False) -> Result:
         """Answer a frame. Nothing is learned from it if another `predict` comes before `learn`."""
         with self._lock, self._paying(new_frame=True):
             with self.engine.stopwatch.stage("preprocess"):
                 picture = self.manifest.preprocessing.fit(frame)
             self._release()
+            size = frame.shape[1], frame.shape[0]
             if self._faults.rest:
-                result = self._unadapted(picture, with_frozen)
+                result = self._unadapted(picture, size, with_frozen)
                 self._faults.rested(self.loop.counters.frames)
             else:
-                result = self._adapted(picture, (frame.shape[1], frame.shape[0]), with_frozen)
+                result = self._adapted(picture, size, with_frozen)
             return self._smoother.add(picture, result) if self._smoother else result
 
     def learn(self) -> None:
@@ -161,7 +178,8 @@ class Adapter:
             return encode_state(state, self.manifest, self.method)
 
     def _adapted(self, picture: np.ndarray, size: tuple[int, int], with_frozen: bool) -> Result:
-        last, self._reusable = self._reusable, None
+        last = self._reusable if size == self._last_size else None  # boxes follow the frame's size
+        self._reusable, self._last_size = None, size
         workspace = self.engine.borrow(self.timed)
         try:
             plan, effort = self.loop.plan(picture, size), Effort.FULL
@@ -175,7 +193,7 @@ class Adapter:
             self._pending = frame = self.loop.predict(picture, workspace, plan, with_frozen, brief)
         except Exception as error:
             self.engine.give_back(workspace)
-            result = self._unadapted(picture, with_frozen)  # raises if the model itself is broken
+            result = self._unadapted(picture, size, with_frozen)  # raises if the model is broken
             self._fail(error)
             return result
         score, frozen = frame.score, frame.frozen
@@ -188,7 +206,9 @@ class Adapter:
         learns = not self._frozen and self.loop.method.window and frame.score.finite
         if not learns or (brief and not plan.idle):  # watching an idle frame costs next to nothing
             self._release()
-        result = result_of(self.manifest.labels, score, frozen if with_frozen else None)
+        result = self._result(score, frozen if with_frozen else None, size)
+        if score is not frozen and frame.score.finite:
+            result = dataclasses.replace(result, adapted=True)
         if self._budget and frame.score.finite:
             self._reusable = copy.deepcopy(result)
         return result
@@ -215,12 +235,19 @@ class Adapter:
             )
         return Budget(multiple, share, self.engine.stopwatch)
 
-    def _unadapted(self, picture: np.ndarray, with_frozen: bool) -> Result:
+    def _unadapted(self, picture: np.ndarray, size: tuple[int, int], with_frozen: bool) -> Result:
         with self.engine.workspace(self.timed) as workspace:
             score = self.loop.frozen_score(picture, workspace)
         self.loop.counters.frames += 1
         self.loop.counters.forward_passes += 1
-        return result_of(self.manifest.labels, score, score if with_frozen else None)
+        return self._result(score, score if with_frozen else None, size)
+
+    def _result(self, score: Score, frozen: Score | None, size: tuple[int, int]) -> Result:
+        task = self._task
+        result = task.result(score, size, self._threshold) if score.finite else task.no_answer()
+        if frozen is None:
+            return result
+        return dataclasses.replace(result, frozen=self._result(frozen, None, size))
 
     def _fail(self, error: Exception | None) -> None:
         """`error` is None for adapted logits that aren't finite where the frozen ones are."""

@@ -14,6 +14,7 @@ from edge_tta.methods.parts.options import Options
 from edge_tta.runtime.choice import open_engine, open_kernels
 from edge_tta.runtime.engine import Engine
 from edge_tta.runtime.source import SourceParameters
+from edge_tta.tasks import task_of
 
 DEVICES = ("auto", "cpu", "cuda", "webgpu")
 KERNELS = ("auto", "numpy", "triton")
@@ -27,6 +28,12 @@ class Model:
         engine.deliver_to(kernels.memory)
         self.engine = engine
         self.source = SourceParameters(engine.bundle, kernels)
+        self._task = task_of(engine)
+
+    @property
+    def task(self) -> str:
+        """What its results hold: "classify", "multilabel", "detect" or "raw"."""
+        return self.source.manifest.task
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -44,7 +51,7 @@ class Model:
 
     def adapter(self, method: str = "auto", **options: Any) -> Adapter:
         """A fresh state for one stream. Options include `window`, `lr` and `budget`."""
-        return Adapter(self.engine, self.source, method, Options(options))
+        return Adapter(self._task, self.source, method, Options(options))
 
 
 def load(

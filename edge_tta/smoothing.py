@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
 
 import numpy as np
 
+from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.manifest import Manifest
 from edge_tta.methods.auto.novelty import SIMILARITY_LIMIT, thumbnail
 from edge_tta.methods.parts.averages import moving_rate
 from edge_tta.result import Result
+from edge_tta.tasks.classify import top_class
 
 
 class Smoother:
     """A moving average of probabilities that starts again when the view changes."""
 
-    def __init__(self, span: int, labels: Sequence[str]) -> None:
-        self._span, self._labels = span, labels
+    def __init__(self, span: int, manifest: Manifest) -> None:
+        if not manifest.has_softmax:
+            raise EdgeTTAError(
+                f"smooth averages a classifier's answers, and this model's task is {manifest.task}."
+                " Leave it out."
+            )
+        self._span, self._labels = span, manifest.labels
         self._view: np.ndarray | None = None
         self._average = np.zeros(1, np.float32)  # a row for each model that answered
         self._frames = 0
 
     def add(self, picture: np.ndarray, result: Result) -> Result:
         """The frozen answer is smoothed alike, so that smoothing never looks like adaptation."""
-        if result.index < 0:
+        if not result.answered:
             return result
         probabilities = np.stack([each.probabilities for each in (result, result.frozen) if each])
         view = thumbnail(picture)
@@ -33,12 +41,13 @@ class Smoother:
         self._average = self._average + rate * (probabilities - self._average)
         self._view, self._frames = view, self._frames + 1
         frozen = self._result(self._average[1]) if result.frozen else None
-        return self._result(self._average[0], frozen)
+        return dataclasses.replace(
+            self._result(self._average[0]), frozen=frozen, adapted=result.adapted
+        )
 
     def forget(self) -> None:
         self._view = None
 
-    def _result(self, average: np.ndarray, frozen: Result | None = None) -> Result:
-        index = int(average.argmax())
-        arrays = average.copy(), np.log(np.maximum(average, np.finfo(average.dtype).tiny))
-        return Result(index, self._labels[index], float(average[index]), *arrays, frozen)
+    def _result(self, average: np.ndarray) -> Result:
+        logits = np.log(np.maximum(average, np.finfo(average.dtype).tiny))
+        return top_class(self._labels, average.copy(), logits)

@@ -14,7 +14,7 @@ LAYERS = [
     "preprocessing result shifts sources",
     "formats",
     "runtime",
-    "methods.parts",
+    "methods.parts tasks",
     "methods.papers methods.auto.fixed_camera",
     "methods.auto",
     "methods",

@@ -82,10 +82,17 @@ class Manifest:
     integer_convolutions: int = 0
     float_convolutions: tuple[str, ...] = ()  # by name, for a quantised source only
     limited_by: tuple[str, ...] = ()  # operators with no gradient rule; nothing before them adapts
+    task: str = "classify"
+    decoder: str | None = None  # a detector's
 
     @property
     def classes(self) -> int:
         return len(self.labels)
+
+    @property
+    def has_softmax(self) -> bool:
+        """Whether its classes compete for a frame, as an entropy needs."""
+        return self.task == "classify"
 
     @property
     def channels(self) -> int:

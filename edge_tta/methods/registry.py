@@ -26,6 +26,8 @@ METHODS: dict[str, Callable[[Setup], Method]] = {
     "zerosiam": zerosiam.zerosiam,
     "auto": auto,
 }
+# The others minimise the entropy of one softmax.
+FOR_ANY_TASK = ("auto", "stats", "frozen")
 
 
 def check_method(name: str) -> None:
@@ -35,6 +37,11 @@ def check_method(name: str) -> None:
 
 def new_loop(name: str, source: SourceParameters, options: Options) -> Loop:
     check_method(name)
+    if not (source.manifest.has_softmax or name in FOR_ANY_TASK):
+        raise EdgeTTAError(
+            f"{name} needs one softmax over the classes, and this model's task is "
+            f"{source.manifest.task}. Choose from {', '.join(FOR_ANY_TASK)}."
+        )
     if not source.measured:  # the stream measures it, so it needs a copy of its own
         source = SourceParameters(source.bundle, source.kernels)
     setup = Setup(source, options)

@@ -30,6 +30,8 @@ PATIENCE = 16  # the longest wait for a window to fill, in multiples of its coun
 
 
 def auto(setup: Setup) -> Method:
+    if not setup.source.manifest.has_softmax:
+        return Method(setup.window)
     method, options = _for_varied_streams(setup), setup.options
     # A home would overrule `always`, since it leaves clean frames to the frozen model.
     if options.given.get("always") or not (remember := options.get("remember", REMEMBERED)):

@@ -60,6 +60,7 @@ _RANGES = {
         lambda value: value == 0 or 8 <= value <= 128,
         numbers.Integral,
     ),
+    "threshold": _SHARE,
     "always": _SWITCH,
     "levels": _SWITCH,
     "consistency": _SWITCH,

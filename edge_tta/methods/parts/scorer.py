@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from edge_tta.kernels import SCORE_SCALARS, Buffer, HistoryRow, Score, ScoreRule
+from edge_tta.kernels.interface import LARGEST
 from edge_tta.runtime.source import SourceParameters
 
 from .saved import Saved
@@ -19,7 +22,8 @@ class Scorer(Saved):
     )
 
     def __init__(self, source: SourceParameters) -> None:
-        classes = source.manifest.classes
+        self._has_softmax = source.manifest.has_softmax
+        classes = source.manifest.classes if self._has_softmax else 1
         self._kernels = source.kernels
         memory = source.kernels.memory
         self._history = memory.zeros(len(HistoryRow) * classes)
@@ -35,6 +39,8 @@ class Scorer(Saved):
         self.last_deviation = rows[HistoryRow.LAST_DEVIATION]
 
     def score(self, logits: Buffer, rule: ScoreRule, reference: Buffer | None = None) -> Score:
+        if not self._has_softmax:
+            return plain_score(logits.read())
         return self._kernels.score(
             logits,
             reference or logits,
@@ -49,3 +55,9 @@ class Scorer(Saved):
         self._history.swap(self._next_history)
         for row, next_row in zip(self._rows, self._next_rows, strict=True):
             row.swap(next_row)
+
+
+def plain_score(outputs: np.ndarray) -> Score:
+    """Of outputs that are no distribution: they pass no filter, and their task reads them."""
+    finite = bool(outputs.max() < LARGEST and outputs.min() > -LARGEST)
+    return Score(finite, False, False, False, 0.0, 0.0, 1.0, 1.0, 0.0, outputs, outputs[:0])
