@@ -19,6 +19,7 @@ import transformers
 from edge_tta.export import export
 from edge_tta.export.settings import IMAGENET
 from edge_tta.sources import image_files, read_image
+from heads import fit_head
 
 VEHICLES = (
     "403-405 407-408 436 444 466 468 472 484 510-511 547 554-555 561 565 569 573 575-576 586 595 "
@@ -47,23 +48,6 @@ def group_of_each_class(grouping: dict[str, str]) -> torch.Tensor:
         for first, last in re.findall(r"(\d+)-?(\d*)", ranges):
             groups[int(first) : int(last or first) + 1] = group
     return groups
-
-
-def fit_head(features: torch.Tensor, labels: torch.Tensor) -> torch.nn.Linear:
-    """Logistic regression in which every class weighs the same."""
-    counts = labels.bincount()
-    head = torch.nn.Linear(features.shape[1], len(counts))
-    optimiser = torch.optim.LBFGS(head.parameters(), max_iter=300, line_search_fn="strong_wolfe")
-
-    def loss() -> torch.Tensor:
-        optimiser.zero_grad()
-        total = torch.nn.functional.cross_entropy(head(features), labels, 1 / counts)
-        total = total + 5e-3 * head.weight.square().sum()
-        total.backward()
-        return total
-
-    optimiser.step(loss)
-    return head
 
 
 def main() -> None:

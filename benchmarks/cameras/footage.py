@@ -1,18 +1,17 @@
-"""The cameras of `run.py`: their footage, and a bundle with a head fitted on each."""
+"""The cameras: their footage, and a bundle with a head fitted on each."""
 
 import csv
 import functools
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
-SIDE = 224
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-MODELS = {"timm": "timm/resnet18.a1_in1k", "microsoft": "microsoft/resnet-18"}
+from heads import cached_bundle, fitted
+
 UNLABELLED = -1
 STAY = 3  # frames for which one object is in view
 
@@ -50,10 +49,6 @@ class Footage:
     labels: np.ndarray
 
 
-def shrink(frame: np.ndarray) -> np.ndarray:
-    return cv2.resize(frame, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-
-
 @functools.cache
 def footage(camera: str, part: str, data: Path, cache: Path) -> Footage:
     """`part` is "earlier", which fits the head and leads in, or "later", which is scored."""
@@ -66,11 +61,15 @@ def footage(camera: str, part: str, data: Path, cache: Path) -> Footage:
     return Footage(np.load(frames, mmap_mode="r"), np.load(labels))
 
 
+def classifier(model: str, camera: str, data: Path, cache: Path) -> Any:
+    earlier = footage(camera, "earlier", data, cache)
+    labelled = np.flatnonzero(earlier.labels != UNLABELLED)
+    return fitted(model, (earlier.frames[at] for at in labelled), earlier.labels[labelled])
+
+
 def bundle(model: str, camera: str, data: Path, cache: Path) -> Path:
     path = cache / f"{model}-{camera}.tta"
-    if not path.exists():
-        _export(model, footage(camera, "earlier", data, cache), path)
-    return path
+    return cached_bundle(path, lambda: classifier(model, camera, data, cache))
 
 
 def _decode(path: Path) -> Iterator[tuple[float, np.ndarray]]:
@@ -121,33 +120,3 @@ def _objects(camera: str, part: str, data: Path) -> Iterator[tuple[np.ndarray, i
                 if label:
                     frame[top : top + tall, left + 8 * step : left + 8 * step + wide] = photograph
                 yield frame, int(label)
-
-
-def _export(name: str, earlier: Footage, path: Path) -> None:
-    sys.path.append(str(Path(__file__).parent.parent))  # for few_classes
-    import timm
-    import torch
-    import transformers
-    from few_classes import fit_head
-
-    from edge_tta.export import export
-
-    torch.manual_seed(0)
-    if name == "timm":
-        model = timm.create_model(f"hf-hub:{MODELS[name]}", pretrained=True).eval()
-        owner, head = model, "fc"
-    else:
-        model = transformers.ResNetForImageClassification.from_pretrained(MODELS[name]).eval()
-        owner, head = model.classifier, "1"
-    setattr(owner, head, torch.nn.Identity())
-    labelled = np.flatnonzero(earlier.labels != UNLABELLED)
-    features = []
-    with torch.no_grad():
-        for number in labelled:
-            pixels = (shrink(earlier.frames[number])[..., ::-1] / 255 - MEAN) / STD
-            output = model(torch.from_numpy(pixels).float().permute(2, 0, 1)[None])
-            features.append(getattr(output, "logits", output))
-    labels = torch.from_numpy(earlier.labels[labelled])
-    setattr(owner, head, fit_head(torch.cat(features), labels))
-    names = [f"class {number}" for number in labels.unique().tolist()]
-    export(model.eval(), path, size=SIDE, mean=MEAN, std=STD, crop=1, labels=names)

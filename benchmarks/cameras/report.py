@@ -1,11 +1,14 @@
-"""The tables of `run.py`."""
+"""The tables of `fixed_camera.py`."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from footage import UNLABELLED
+
+from tables import table
+
+from .footage import UNLABELLED
 
 TUNING_SHIFTS = (
     "gaussian_noise",
@@ -84,11 +87,11 @@ def report(records: list[dict[str, Any]]) -> str:
     groups = defaultdict(list)
     for each in outcomes:
         groups[each.group].append(each)
-    streams = _table(
+    streams = table(
         "Stream, Clean, Frozen, Adapted, Gain, After, Wrong verdicts %, Delays, Events, Settled ms",
         [_stream_row(each) for each in outcomes],
     )
-    summary = _table(
+    summary = table(
         "Model, Cameras, Shifts, Mix, Place, Streams, Lost, Gain, Won back %, Worst, Harmed, "
         "Worst after, Wrong verdicts %",
         [[*group, *_summary_row(members)] for group, members in sorted(groups.items())],
@@ -129,8 +132,3 @@ def _summary_row(members: list[Outcome]) -> list[str]:
         f"{min(each.after for each in members):+.1f}",
         f"{np.mean([each.wrong_verdicts for each in members]):.1f}",
     ]
-
-
-def _table(header: str, rows: list[list[str]]) -> str:
-    names = header.split(", ")
-    return "\n".join(f"| {' | '.join(row)} |" for row in (names, ["---"] * len(names), *rows))

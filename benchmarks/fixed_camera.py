@@ -1,6 +1,6 @@
 """What adapting wins and loses on a fixed camera with a few classes.
 
-    python benchmarks/fixed_camera/run.py DATA CACHE [--cameras cars] [--shifts jpeg fog] [--report]
+    python benchmarks/fixed_camera.py DATA CACHE [--cameras cars] [--shifts jpeg fog] [--report]
 
 A camera plays its earlier footage clean, then its later footage under a shift, then clean again.
 DATA holds videos/, calibration/, imagenet-val/ and imagenet-classes.txt. CACHE keeps footage,
@@ -22,11 +22,12 @@ from typing import Any
 
 import cv2
 import numpy as np
-from footage import CAMERAS, MODELS, UNLABELLED, bundle, footage, shrink
-from report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS, report
 
 import edge_tta
+from cameras.footage import CAMERAS, UNLABELLED, bundle, footage
+from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS, report
 from edge_tta.shifts import apply_shift
+from heads import MODELS, shrink
 
 LEAD_IN = 150  # clean frames, spread over the earlier footage
 AFTER = 60  # clean frames once the shift has ended

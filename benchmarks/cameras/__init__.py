@@ -1,0 +1,1 @@
+"""Fixed cameras for the benchmarks: their footage, and how a stream of it is scored."""
