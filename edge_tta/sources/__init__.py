@@ -15,12 +15,14 @@ from .depth import ValueRange
 from .folders import image_files, measure_range, open_image, open_images, read_images
 from .images import IMAGE_SUFFIXES, read_image
 from .live import LiveStream
+from .region import Region
 from .secrets import hide_secrets
 from .stream import SourceFrame, Stream
 from .target import Target
 
 __all__ = [
     "IMAGE_SUFFIXES",
+    "Region",
     "SourceFrame",
     "Stream",
     "ValueRange",
