@@ -12,6 +12,7 @@ import numpy as np
 from edge_tta.errors import EdgeTTAError
 
 MAX_SIDE = 4096
+ALIGNMENTS = "centre", "top-left"
 _MARGIN = 16  # resized pixels beyond a crop, at most
 _ENLARGE = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
 FILTERS = {"linear": cv2.INTER_LINEAR, "cubic": cv2.INTER_CUBIC, "nearest": cv2.INTER_NEAREST}
@@ -43,6 +44,7 @@ class Preprocessing:
     order: str = "RGB"  # of the channels that the model takes
     resize: str = "area"  # which antialiases; or one of FILTERS, to shrink and enlarge with
     pad: tuple[int, ...] | None = None  # the RGB of bars that fit the whole frame in
+    align: str = "centre"  # where the frame lies between those bars
 
     def __post_init__(self) -> None:
         if not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in self.size):
@@ -64,10 +66,10 @@ class Preprocessing:
         if self.pad is not None and [level in range(256) for level in self.pad] != [True] * 3:
             raise EdgeTTAError(f"pad must be R,G,B from 0 to 255, not {self.pad}.")
         filters_exist = self.interpolation in _ENLARGE and self.resize in ("area", *FILTERS)
-        if not filters_exist or self.order not in ("RGB", "BGR"):
+        if not filters_exist or self.order not in ("RGB", "BGR") or self.align not in ALIGNMENTS:
             raise EdgeTTAError(
-                f"Unknown preprocessing: {self.resize}, {self.interpolation}, {self.order}. "
-                "Upgrade edge-tta."
+                f"Unknown preprocessing: {self.resize}, {self.interpolation}, {self.order}, "
+                f"{self.align}. Upgrade edge-tta."
             )
 
     @property
@@ -79,8 +81,13 @@ class Preprocessing:
         """Whether a reader of bundle format 1, which knows neither field, would misread it."""
         return self.resize != "area" or self.pad is not None
 
+    @property
+    def needs_version_3(self) -> bool:
+        return self.align != "centre"
+
     def describe(self) -> str:
         fit = "stretch" if self.stretch else "pad" if self.pad else "keep aspect"
+        fit += " at the right and bottom" * (self.align == "top-left")
         resize = f"area and {self.interpolation}" if self.resize == "area" else self.resize
         mean, std = (",".join(f"{value:g}" for value in each) for each in (self.mean, self.std))
         size = f"{self.height}x{self.width} {self.order if len(self.mean) == 3 else 'grey'}"
@@ -89,25 +96,27 @@ class Preprocessing:
     def fit(self, frame: np.ndarray) -> np.ndarray:
         """A new BGR picture of the model's size."""
         check_frame(frame)
-        cover_height, cover_width = (math.floor(side / self.crop + 1e-6) for side in self.size)
-        if self.stretch:
-            return self._resize_and_crop(frame, cover_height, cover_width)
-        if self.pad:
-            zoom = min(cover_height / frame.shape[0], cover_width / frame.shape[1])
-            height, width = (max(round(side * zoom), 1) for side in frame.shape[:2])
-            return self.with_bars(self._resize_and_crop(frame, height, width))
-        zoom = max(cover_height / frame.shape[0], cover_width / frame.shape[1])
-        # A thin strip would grow huge; all but its middle is cropped away in any case.
-        frame = _centre(
-            frame, math.ceil(3 * cover_height / zoom), math.ceil(3 * cover_width / zoom)
-        )
-        height, width = (math.floor(side * zoom + 1e-6) for side in frame.shape[:2])
-        return self._resize_and_crop(frame, height, width)
+        taken, resized = self._sizes(*frame.shape[:2])
+        picture = self._resize_and_crop(_centre(frame, *taken), *resized)
+        return picture if self.stretch else self.with_bars(picture)
+
+    def to_frame(self, boxes: np.ndarray, frame_size: tuple[int, int]) -> np.ndarray:
+        """Undo `fit` for rows of x1, y1, x2, y2, and clip them to a frame of that W x H."""
+        whole = frame_size[::-1]
+        scales, offsets = [], []
+        for length, taken, resized, side in zip(
+            whole, *self._sizes(*whole), self.size, strict=True
+        ):
+            start = _margin(resized, side) if resized > side else -self._bars(side - resized)[0]
+            scales.append(taken / resized)
+            offsets.append(_margin(length, taken) + start * taken / resized)
+        moved = boxes * (scales[::-1] * 2) + offsets[::-1] * 2
+        return moved.clip(0, frame_size * 2).astype(np.float32)
 
     def with_bars(self, inner: np.ndarray) -> np.ndarray:
         if not self.pad:
             return inner
-        rows, columns = _bars(self.height - inner.shape[0]), _bars(self.width - inner.shape[1])
+        rows, columns = map(self._bars, (self.height - inner.shape[0], self.width - inner.shape[1]))
         return cv2.copyMakeBorder(inner, *rows, *columns, cv2.BORDER_CONSTANT, value=self.pad[::-1])
 
     def without_bars(self, picture: np.ndarray) -> np.ndarray:
@@ -118,6 +127,8 @@ class Preprocessing:
         left, top, width, height = cv2.boundingRect(cv2.bitwise_not(cv2.inRange(picture, bar, bar)))
         if not width:
             return picture
+        if self.align == "top-left":
+            return self.centre(picture, (top + height, left + width))
         # A bar has its match on the other side, which is one pixel wider at most.
         below, right = self.height - top - height, self.width - left - width
         spare = min(2 * top + 1, 2 * below), min(2 * left + 1, 2 * right)
@@ -125,7 +136,7 @@ class Preprocessing:
 
     def centre(self, picture: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
         """The part that `with_bars` would put a picture of that height and width in."""
-        top, left = (self.height - size[0]) // 2, (self.width - size[1]) // 2
+        (top, _), (left, _) = self._bars(self.height - size[0]), self._bars(self.width - size[1])
         return np.ascontiguousarray(picture[top : top + size[0], left : left + size[1]])
 
     def normalise(
@@ -157,6 +168,26 @@ class Preprocessing:
         """What each level of each channel becomes. Looking that up takes half the time."""
         mean, std = (np.array(each, np.float32)[:, None] for each in (self.mean, self.std))
         return (np.arange(256, dtype=np.float32) / 255 - mean) / std
+
+    def _sizes(self, height: int, width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """For such a frame, the central part that is resized, and what that is resized to."""
+        whole, cover = (height, width), [math.floor(side / self.crop + 1e-6) for side in self.size]
+        if self.stretch:
+            return whole, tuple(cover)
+        if self.pad:
+            zoom = min(cover[0] / height, cover[1] / width)
+            return whole, tuple(max(round(side * zoom), 1) for side in whole)
+        zoom = max(cover[0] / height, cover[1] / width)
+        # A thin strip would grow huge; all but its middle is cropped away in any case.
+        taken = (
+            min(height, math.ceil(3 * cover[0] / zoom)),
+            min(width, math.ceil(3 * cover[1] / zoom)),
+        )
+        return taken, tuple(math.floor(side * zoom + 1e-6) for side in taken)
+
+    def _bars(self, spare: int) -> tuple[int, int]:
+        before = spare // 2 if self.align == "centre" else 0
+        return before, spare - before
 
     def _resize_and_crop(self, frame: np.ndarray, height: int, width: int) -> np.ndarray:
         """In the order that the models were evaluated with, or as good as."""
@@ -201,11 +232,10 @@ def _span(length: int, resized: int, cropped: int, multiple: int) -> tuple[slice
     return slice(begin, begin + multiple * count), stop - start, first - start
 
 
-def _bars(spare: int) -> tuple[int, int]:
-    return spare // 2, spare - spare // 2
+def _margin(length: int, kept: int) -> int:
+    return max(0, round((length - kept) / 2))
 
 
 def _centre(frame: np.ndarray, height: int, width: int) -> np.ndarray:
-    top = max(0, round((frame.shape[0] - height) / 2))
-    left = max(0, round((frame.shape[1] - width) / 2))
+    top, left = _margin(frame.shape[0], height), _margin(frame.shape[1], width)
     return frame[top : top + height, left : left + width]

@@ -1,4 +1,4 @@
-"""Turns a classifier into a bundle that adapts on a device."""
+"""Turns an image model into a bundle that adapts on a device."""
 
 from .exporter import export
 

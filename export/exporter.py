@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.formats.bundle import Bundle
-from edge_tta.formats.manifest import Manifest
+from edge_tta.formats.manifest import Graph, Manifest, Tensor
 from edge_tta.kernels import NumpyKernels
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.runtime.cuda_graphs import STOCK
@@ -37,6 +38,7 @@ from .gpu import compiled_kernels
 from .gpu.graph_sets import write_cuda_graphs
 from .gradient_check import check_gradient
 from .graph import runtime
+from .graph.narrow_splits import narrow_splits
 from .memory_fit import check_limit, fit_memory
 from .pipeline import Compiled, compile_graphs
 from .plain.frozen import write_frozen
@@ -44,9 +46,11 @@ from .read.labels import fit_labels, read_labels
 from .read.metadata import read_metadata
 from .read.onnx_file import read_onnx
 from .read.source import Source
-from .read.stated import IMAGENET, Stated
+from .read.stated import Stated
 from .sites.site_nodes import AFFINE
-from .tasks.choose_output import choose_output
+from .tasks.choose_decoder import choose_decoder, refuse_angles
+from .tasks.choose_output import choose_output, choose_outputs
+from .tasks.choose_task import Purpose, check_task, choose_task
 from .verify import verify
 
 log = logging.getLogger("edge_tta")
@@ -58,12 +62,16 @@ def export(
     model: Any,
     path: str | Path,
     *,
+    task: str | None = None,
+    decoder: str | None = None,
     preset: str | None = None,
     size: int | Sequence[int] | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     fit: str | None = None,
     crop: float | None = None,
+    pad: Sequence[int] | None = None,
+    align: str | None = None,
     resize: str | None = None,
     bgr: bool = False,
     layout: str | None = None,
@@ -82,22 +90,28 @@ def export(
 
     Args:
         model: a torch module, the path of an ONNX file, or timm:NAME, hf:NAME or torchvision:NAME.
+        task: "classify", "multilabel", "detect" or "raw", which gives the model's own outputs.
+            By default it is what the model states, or else "classify".
+        decoder: "yolox", "yolov5", "yolov8", "end2end" or "detr": how a detector writes its boxes.
+            It brings its family's preprocessing, which is all that "raw" takes from it.
         preset: "imagenet" for ImageNet's preprocessing, which the other arguments can amend.
         size: the input's side, or its height and width.
         mean, std: for RGB in [0, 1]. They, or a preset, are needed unless the model's hub, its
             metadata or its graph says how pixels are scaled.
         fit: "crop", "stretch" or "pad": how a frame of another shape gets the input's.
         crop: the central share that is kept; 1 by default with `fit`. Without, 1 stretches.
+        pad: the bars' R, G, B from 0 to 255. It implies `fit="pad"`, as `align` does.
+        align: "centre" for bars on both sides, or "top-left" for bars at the right and bottom.
         resize: "area", which antialiases, or OpenCV's "linear", "cubic" or "nearest".
         bgr: the model takes its channels as BGR, as Caffe's do. `mean` and `std` stay R, G, B.
         layout: "nchw" or "nhwc", where neither the input's shape nor the graph shows which.
-        output: the name of the output with the class scores, where an ONNX file has several.
+        output: the name of the one output to keep, such as that with the class scores.
         labels: class names, a map between names and indices, or a text, JSON, YAML or CSV file.
         calibrate: about 500 clean, unlabelled images, as a folder or as BGR frames. They give
             EATA's Fisher estimate and a folded model's source statistics, which otherwise come
             from each stream's first frames.
-        probe: a folder of clean images, in a sub-folder for each class if they have labels. The
-            bundle keeps up to 128, by which each stream tracks what it forgets.
+        probe: for "classify", a folder of clean images, in a sub-folder for each class if they
+            have labels. The bundle keeps up to 128, by which each stream tracks what it forgets.
         home: a folder of one fixed camera's frames, from good conditions. The bundle keeps 32, so
             that `auto` can correct a shift that is there from the first frame.
         all_layers: make every method adapt every norm layer, whatever its default depth.
@@ -107,6 +121,7 @@ def export(
         precision: "fp16" halves the weights and the saved activations, for a GPU.
         progress: called with the calibration frames done, and their total if it is known.
     """
+    task = check_task(task, decoder)
     choices = settings.user_choices(
         preset=preset,
         size=size,
@@ -114,6 +129,8 @@ def export(
         std=std,
         fit=fit,
         crop=crop,
+        pad=pad,
+        align=align,
         resize=resize,
         bgr=bgr,
         layout=layout,
@@ -128,8 +145,13 @@ def export(
     probed = None if probe is None else probe_files(probe)
     at_home = None if home is None else home_files(home)
     with replacing(Path(path)) as folder:
-        source = _open(model, choices, output)
-        rest = choices, names, all_layers, precision == "fp16", folder
+        source, purpose = _open(model, choices, output, task, decoder)
+        if probed and purpose.task != "classify":
+            raise EdgeTTAError(
+                f"A probe set tracks a classifier's classes, and this task is {purpose.task}. "
+                "Leave out --probe."
+            )
+        rest = purpose, choices, names, all_layers, precision == "fp16", folder
         if memory is None:
             engine = _build(source, *rest)
         else:
@@ -154,9 +176,9 @@ def export(
 
 def _report(manifest: Manifest, path: str | Path) -> None:
     log.info(
-        "Wrote %s: %d classes, %d layers with %d adaptable values; input %s.",
+        "Wrote %s: %s, %d layers with %d adaptable values; input %s.",
         path,
-        manifest.classes,
+        manifest.describe_task(),
         len(manifest.sites),
         2 * manifest.channels,
         manifest.preprocessing.describe(),
@@ -177,51 +199,66 @@ def _report(manifest: Manifest, path: str | Path) -> None:
             "stream's first frames. Those must be clean, and as varied as the training images.",
             folded,
         )
-    if not calibrated:
+    if not calibrated and manifest.has_softmax:
         log.warning(
             "Without --calibrate, the Fisher estimate of eata and auto comes from each stream's "
             "first frames. About 500 clean, unlabelled images give a better one."
         )
 
 
-def _open(model: Any, choices: settings.Choices, output: str | None) -> Source:
+def _open(
+    model: Any, choices: settings.Choices, output: str | None, task: str | None, decoder: str | None
+) -> tuple[Source, Purpose]:
     hub, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
     if isinstance(model, str | os.PathLike) and hub not in HUBS:
-        return _open_file(Path(model), output)
-    if output is not None:
+        return _open_file(Path(model), output, task, decoder)
+    if output is not None and task not in ("detect", "raw"):
         raise EdgeTTAError("--output names an output of an ONNX file. Leave it out for this model.")
     try:
         from .read import from_torch, hubs
     except ImportError as error:
         raise missing_extra("torch", "Exporting anything but an ONNX file", error) from error
-    if hub not in HUBS:
-        size = choices.size(IMAGENET.size)
-        return from_torch.trace(model, type(model).__name__, size, choices.layout == "NHWC")
-    log.info("Loading %s.", model)
-    pretrained = hubs.fetch(hub, name)
-    source = from_torch.trace(pretrained.module, model, choices.size(pretrained.preprocessing.size))
-    source.stated = Stated(dataclasses.asdict(pretrained.preprocessing), pretrained.labels)
-    return source
+    if hub in HUBS:
+        log.info("Loading %s.", model)
+        pretrained = hubs.fetch(hub, name, raw=task == "raw")
+        module, name, stated = pretrained.module, model, pretrained.stated
+    else:
+        module, name, stated = model, type(model).__name__, Stated()
+    purpose = choose_task(task, decoder, stated)
+    size = choices.size(settings.size_of({**purpose.family, **stated.fields}))
+    channels_last = hub not in HUBS and choices.layout == "NHWC"
+    source = from_torch.trace(module, name, size, channels_last, purpose.takes_every_output)
+    if purpose.takes_every_output:
+        choose_outputs(source.graph, output, purpose.output_names)
+    source.stated = stated
+    return source, purpose
 
 
-def _open_file(path: Path, output: str | None) -> Source:
+def _open_file(
+    path: Path, output: str | None, task: str | None, decoder: str | None
+) -> tuple[Source, Purpose]:
     graph = read_onnx(path)
-    zipped = graph.meta["zipped"]
-    if output is None and len(zipped) == 1:
-        (output,) = zipped
-    changed = leave_training(graph) or output in zipped
-    choose_output(graph, output)
+    zipped, shape = graph.meta["zipped"], graph.outputs[0].shape if graph.outputs else None
+    stated = read_metadata(graph.meta["metadata"], len(shape or ()))
+    purpose = choose_task(task, decoder, stated)
+    changed = leave_training(graph)
+    if purpose.takes_every_output:
+        choose_outputs(graph, output, purpose.output_names)
+    else:
+        choose_output(graph, next(iter(zipped)) if output is None and len(zipped) == 1 else output)
+    names = [str(value.name) for value in graph.outputs]
+    changed |= any(name in zipped for name in names)
 
-    def scores(batch: np.ndarray) -> np.ndarray:
-        return (runtime.run(graph, batch) if changed else runtime.run_file(path, batch, output))[0]
+    def run(batch: np.ndarray) -> list[np.ndarray]:
+        return runtime.run(graph, batch) if changed else runtime.run_file(path, batch, names)
 
-    stated = read_metadata(graph.meta["metadata"])
-    labels = zipped.get(output) or stated.labels
-    return Source(path.name, graph, scores, dataclasses.replace(stated, labels=labels))
+    labels = zipped.get(names[0]) or stated.labels
+    return Source(path.name, graph, run, dataclasses.replace(stated, labels=labels)), purpose
 
 
 def _build(
     source: Source,
+    purpose: Purpose,
     choices: settings.Choices,
     labels: Sequence[str] | None,
     all_layers: bool,
@@ -231,23 +268,32 @@ def _build(
 ) -> Engine:
     """Write and verify the bundle, and return the engine that ran it."""
     image_input = find_input(source.graph, choices.layout)
-    preprocessing = settings.settle(choices, source.stated, source.graph, image_input)
+    preprocessing = settings.settle(choices, source.stated, purpose, source.graph, image_input)
     shape = image_input.shape(*preprocessing.size)
     fix_input(source.graph, shape)
 
     picture = next(synthetic_frames(*preprocessing.size))
     image = preprocessing.normalise(picture, image_input.layout, image_input.dtype)
     batch = np.ascontiguousarray(image.repeat(image_input.batch, axis=0).reshape(shape))
-    expected, digest = source.scores(batch), source.weights_digest()
+    expected, digest = _outputs(source, batch), source.weights_digest()
+    if purpose.task == "raw" and labels is not None:
+        log.warning("A raw model has no classes, so its labels are unused.")
+    labels, decoder = source.stated.labels or None if labels is None else labels, None
+    if purpose.task == "detect":
+        refuse_angles(source.graph)
+        first = {name: v[:1] if image_input.batch > 1 else v for name, v in expected.items()}
+        decoder, labels = choose_decoder(first, preprocessing.size, purpose.decoders, labels)
     log.info("Writing the forward and backward graphs.")
-    compiled = compile_graphs(source.graph, batch, image_input.layout, folder, choose, half)
+    task, layout = purpose.task, image_input.layout
+    compiled = compile_graphs(source.graph, batch, layout, purpose, folder, choose, half)
 
-    if labels is None:
-        labels = source.stated.labels or [str(index) for index in range(compiled.classes)]
+    if task in ("classify", "multilabel"):
+        labels = [str(index) for index in range(compiled.logits)] if labels is None else labels
+        labels = fit_labels(labels, compiled.logits, compiled.head.single)
     manifest = Manifest(
-        identity=_identity(digest, compiled, preprocessing),
+        identity=_identity(digest, compiled, preprocessing, task, decoder),
         source=source.name,
-        labels=fit_labels(labels, compiled.classes, compiled.head.single),
+        labels=tuple(labels) if labels and task != "raw" else (),
         preprocessing=preprocessing,
         sites=compiled.sites,
         all_layers=bool(all_layers),
@@ -257,6 +303,9 @@ def _build(
         integer_convolutions=compiled.integer_convolutions,
         float_convolutions=compiled.float_convolutions,
         limited_by=compiled.limited_by,
+        task=task,
+        decoder=decoder,
+        outputs=compiled.head.parts,
     )
     plain, bundle = compiled.graphs, Bundle(folder, manifest, compiled.arrays)
     affine = SourceParameters(bundle, NumpyKernels()).affine.read()
@@ -266,9 +315,10 @@ def _build(
         graphs |= write_cpu_graphs(folder, plain, compiled.for_cpus, given, compiled.plan.shared)
     if compiled.for_cuda:
         graphs |= write_cuda_graphs(folder, graphs, compiled.for_cuda, manifest, half)
+    if compiled.head.tail is not None:
+        graphs["tail"] = _write_tail(folder, compiled.head.tail, manifest.outputs, expected)
     manifest = dataclasses.replace(manifest, graphs=graphs)
     engine = Engine(Bundle.write(folder, manifest, compiled.arrays))
-    expected = expected.ravel()[: compiled.classes]  # of the batch's first image
     difference = verify(engine, picture, expected, compiled.head, compiled.precision, half)
     log.info("The bundle matches the source model to %.1e of its largest score.", difference)
     if compiled.precision != "int8":  # rounding makes its logits a staircase
@@ -276,7 +326,39 @@ def _build(
     return engine
 
 
-def _identity(weights_digest: str, compiled: Compiled, preprocessing: Preprocessing) -> str:
+def _outputs(source: Source, batch: np.ndarray) -> dict[str, np.ndarray]:
+    names = [str(value.name) for value in source.graph.outputs]
+    outputs = dict(zip(names, source.run(batch), strict=True))
+    for name, value in outputs.items():
+        if not isinstance(value, np.ndarray):
+            raise EdgeTTAError(
+                f"The model's output {name} is no tensor. Name another in --output, or export the "
+                "model with tensors as its outputs."
+            )
+    return outputs
+
+
+def _write_tail(
+    folder: Path, tail: ir.Graph, parts: tuple[Tensor, ...], expected: Mapping[str, np.ndarray]
+) -> Graph:
+    runtime.infer_shapes(tail)
+    outputs = []
+    for value, (name, array) in zip(tail.outputs, expected.items(), strict=True):
+        value.dtype = ir.DataType.from_numpy(array.dtype)
+        lengths = [None] * array.ndim if value.shape is None else value.shape
+        shape = tuple(length if isinstance(length, int) else -1 for length in lengths)
+        outputs.append(Tensor(name, "output", array.dtype.name, shape))
+    narrow_splits(tail)
+    return Graph("tail.onnx", runtime.save(tail, folder / "tail.onnx"), parts, tuple(outputs))
+
+
+def _identity(
+    weights_digest: str,
+    compiled: Compiled,
+    preprocessing: Preprocessing,
+    task: str,
+    decoder: str | None,
+) -> str:
     """States name this. Its recipe is frozen: a change would orphan them at the next export."""
     # The values, because two sites of one width could otherwise swap places unnoticed.
     values = hashlib.sha256(
@@ -287,4 +369,9 @@ def _identity(weights_digest: str, compiled: Compiled, preprocessing: Preprocess
     pixels = [getattr(preprocessing, field) for field in fields]
     if preprocessing.needs_version_2:
         pixels += [preprocessing.resize, preprocessing.pad]
-    return hashlib.sha256(json.dumps([weights_digest, layout, pixels]).encode()).hexdigest()
+    if preprocessing.needs_version_3:
+        pixels += [preprocessing.align]
+    recipe = [weights_digest, layout, pixels]
+    if task != "classify":  # with the outputs, since a state remembers some
+        recipe += [task, decoder, [part.shape for part in compiled.head.parts]]
+    return hashlib.sha256(json.dumps(recipe).encode()).hexdigest()

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from edge_tta.errors import EdgeTTAError
 from edge_tta.formats.manifest import Graph, Site, Tensor
 
+from .backward.find_tail import past_last_gradient
 from .backward.limit_sites import limit_sites
 from .backward.mask_early import mask_early
 from .backward.memory_plan import USUAL_SHARE, Choose, Plan, list_plans
@@ -19,6 +20,7 @@ from .backward.merge_steps import merge_steps
 from .backward.moments import build_moments
 from .backward.recompute import Recomputation
 from .backward.walker import differentiate
+from .canonical.merge_frozen_norms import merge_frozen_norms
 from .canonical.single_image import single_image
 from .canonical.spell_norms import spell_norms
 from .canonical.tidy_quantisers import tidy_quantisers
@@ -41,7 +43,10 @@ from .sites.find_sites import FoundSite, find_sites
 from .sites.folded_sites import add_folded_sites
 from .sites.integer_convolutions import count_convolutions, find_integer_sites, fuse_integer_sites
 from .sites.site_nodes import mark_sites
-from .tasks.expose_head import Head, expose_head
+from .tasks.choose_task import Purpose
+from .tasks.cut_selection import cut_selection
+from .tasks.expose_head import Head, expose_head, expose_labels
+from .tasks.join_outputs import join_outputs
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Compiled:
     graphs: dict[str, Graph]
     sites: tuple[Site, ...]
     arrays: dict[str, np.ndarray]
-    classes: int
+    logits: int
     head: Head
     precision: str  # the coarser of the source's and the bundle's: float32, float16 or int8
     integer_convolutions: int
@@ -64,6 +69,7 @@ def compile_graphs(
     graph: ir.Graph,
     batch: np.ndarray,
     layout: str,
+    purpose: Purpose,
     folder: Path,
     choose: Choose = next,
     half: bool = False,
@@ -73,10 +79,17 @@ def compile_graphs(
     `batch` is what the source takes: one image, or copies of it. `choose` picks a memory plan.
     """
     image = batch[:1] if layout.startswith("N") else batch
+    task, joins = purpose.task, purpose.takes_every_output
+    selection = cut_selection(graph, batch, len(image) == len(batch)) if joins else None
     precision = _standardise(graph, batch, image)
     if half and precision == "int8":
         raise EdgeTTAError("A quantised model is smaller than fp16 already. Leave out --precision.")
-    head = expose_head(graph)
+    if task != "classify":  # whose sites are part of the identities that states name
+        merge_frozen_norms(graph)
+    if selection:
+        head = join_outputs(graph, image, selection, past_last_gradient(graph), task == "raw")
+    else:
+        head = expose_head(graph) if task == "classify" else expose_labels(graph)
     sites, limited_by = limit_sites(graph, add_folded_sites(graph, find_sites(graph)))
     # Depth is a property of the source's structure, so it is read before the sites are marked.
     lower_sites = count_lower_sites(graph, sites)

@@ -1,4 +1,4 @@
-"""Settling the preprocessing: from the flags, then a model's metadata, then its graph.
+"""Settling the preprocessing: from the flags, then a model's metadata, its graph and its family.
 
 A wrong pixel scale gives wrong answers and no error, so there is no default for it.
 """
@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.preprocessing import FILTERS, Preprocessing
+from edge_tta.preprocessing import ALIGNMENTS, FILTERS, Preprocessing
 
 from .canonical.fix_input import ImageInput
 from .graph.quantisation import Grid
 from .read.own_scaling import Scaling, own_scaling
 from .read.stated import IMAGENET, PIXELS_0_1, PIXELS_0_255, Fields, Stated, colours, fit_fields
+from .tasks.choose_task import Purpose
 
 log = logging.getLogger("edge_tta")
 
@@ -33,6 +35,7 @@ class Choices:
     fields: Fields
     preset: Fields
     layout: str | None
+    bars: Fields  # their colour and place, which only padding has
 
     def size(self, default: tuple[int, int]) -> tuple[int, int]:
         return self.fields.get("height", default[0]), self.fields.get("width", default[1])
@@ -46,6 +49,8 @@ def user_choices(
     std: Sequence[float] | None,
     fit: str | None,
     crop: float | None,
+    pad: Sequence[int] | None,
+    align: str | None,
     resize: str | None,
     bgr: bool,
     layout: str | None,
@@ -55,6 +60,12 @@ def user_choices(
     _check_word("--fit", fit, ("crop", "stretch", "pad"))
     _check_word("--resize", resize, ("area", *FILTERS))
     _check_word("--layout", layout, ("nchw", "nhwc"))
+    _check_word("--align", align, ALIGNMENTS)
+    bars: Fields = {} if align is None else {"align": align}
+    if pad is not None or align is not None:
+        if fit not in (None, "pad"):
+            raise EdgeTTAError(f"--fit {fit} leaves no bars. Leave out --pad and --align.")
+        fit = "pad"
     fields: Fields = {"order": "BGR"} if bgr else {}
     if resize is not None:
         fields["resize"] = resize
@@ -65,17 +76,19 @@ def user_choices(
             if values is not None:
                 red, green, blue = list(values) * 3 if len(values) == 1 else values
                 fields[name] = float(red), float(green), float(blue)
+        if pad is not None:
+            bars["pad"] = tuple(pad) * (3 if len(pad) == 1 else 1)
         if crop is not None or fit is not None:
             share = 1.0 if crop is None else float(crop)
             fields |= fit_fields(fit or ("stretch" if share == 1 else "crop"), share)
     except (TypeError, ValueError) as error:
         raise EdgeTTAError(
-            "size is N or (height, width), mean and std are three numbers each (R, G, B), and "
-            f"crop is a number. Got size={size}, mean={mean}, std={std}, crop={crop}."
+            "size is N or (height, width), mean, std and pad are three numbers each (R, G, B), and "
+            f"crop is a number. Got size={size}, mean={mean}, std={std}, pad={pad}, crop={crop}."
         ) from error
-    dataclasses.replace(IMAGENET, **fields)
+    dataclasses.replace(IMAGENET, **fields | bars)
     named = {} if preset is None else dataclasses.asdict(PRESETS[preset])
-    return Choices(fields, named, layout and layout.upper())
+    return Choices(fields, named, layout and layout.upper(), bars)
 
 
 def _check_word(flag: str, word: object, words: Collection[str]) -> None:
@@ -83,45 +96,61 @@ def _check_word(flag: str, word: object, words: Collection[str]) -> None:
         raise EdgeTTAError(f"{flag} takes {' or '.join(words)}, not {word!r}.")
 
 
-def settle(choices: Choices, stated: Stated, graph: ir.Graph, image: ImageInput) -> Preprocessing:
-    flags = choices.preset | choices.fields
+def settle(
+    choices: Choices, stated: Stated, purpose: Purpose, graph: ir.Graph, image: ImageInput
+) -> Preprocessing:
+    flags, family = choices.preset | choices.fields, dict(purpose.family)
     known = stated.fields | flags
+    if flags.get("pad") and family.get("pad"):  # --fit pad says nothing of the colour
+        known["pad"] = family["pad"]
     if image.size:
         if choices.size(image.size) != image.size:
             raise EdgeTTAError(
                 f"The model's input is fixed at {image.size[0]}x{image.size[1]}. Leave out --size."
             )
         known["height"], known["width"] = image.size
-    size = known.get("height", IMAGENET.height), known.get("width", IMAGENET.width)
+    size = size_of(family | known)
 
     if not image.is_integer:
-        known = _with_scale(known, own_scaling(graph, image, size))
+        known = _with_scale(known, own_scaling(graph, image, size), family)
     elif stated.includes_rounding:
         known |= _plain({name: stated.fields[name] for name in ("mean", "std")}, choices, image)
     elif image.grid and not _spans_pixels(image.grid):
-        known |= _quantised(known, image.grid, image.channels)
+        known |= _quantised(family | known, image.grid, image.channels)
     else:
         known |= _plain(colours(128 / 255 * (image.dtype == "int8"), 1 / 255), choices, image)
 
+    if "height" not in known:
+        log.warning(
+            "The model takes any size, so it gets %dx%d. To change that, set --size.", *size
+        )
+    known = family | known | choices.bars
     for name in ("mean", "std"):
         known[name] = _for_channels(known[name], image.channels)
-    preprocessing = dataclasses.replace(IMAGENET, **known)
-    if "crop" not in known:
+    if "crop" not in known and purpose.task == "classify":
         log.warning("Keeping the central 0.875 of each frame. To change that, set --fit or --crop.")
-    if "height" not in known:
-        log.warning("The model takes any size, so it gets 224x224. To change that, set --size.")
-    return preprocessing
+    elif "crop" not in known:
+        log.warning("Stretching each frame to the model's size. To change that, set --fit.")
+        known |= fit_fields("stretch")
+    if not known.get("pad"):
+        known.pop("align", None)
+    return dataclasses.replace(IMAGENET, **known)
+
+
+def size_of(fields: Mapping[str, Any]) -> tuple[int, int]:
+    return fields.get("height", IMAGENET.height), fields.get("width", IMAGENET.width)
 
 
 def _for_channels(values: Sequence[float], channels: int) -> tuple[float, ...]:
     return (sum(values) / len(values),) if channels == 1 else tuple(values)
 
 
-def _with_scale(known: Fields, scaling: Scaling | None) -> Fields:
+def _with_scale(known: Fields, scaling: Scaling | None, family: Fields) -> Fields:
     """For a float input."""
     own = _implied_by(scaling, "order" in known) if scaling else {}
     if own and not {"mean", "std"} & known.keys():
         return own | known
+    known = {name: family[name] for name in ("mean", "std") if name in family} | known
     if not {"mean", "std"} <= known.keys():
         raise _unknown_scale(f"Its graph first {scaling.describe()}. " if scaling else "")
     if scaling and own and not np.allclose(known["std"], own["std"][0], 0.05):
@@ -152,7 +181,7 @@ def _unknown_scale(clue: str) -> EdgeTTAError:
         f"{clue}Set both --mean and --std as in its training (in Python, mean and std): "
         "--mean 0 --std 1 gives 0 to 1, --mean 0.5 --std 0.5 gives -1 to 1, and --mean 0 "
         "--std 0.00392157 gives 0 to 255. Add --bgr if it takes BGR. For ImageNet's mean, std "
-        "and crop, pass --preset imagenet."
+        "and crop, pass --preset imagenet. A detector's --decoder brings its family's."
     )
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from edge_tta.errors import EdgeTTAError
 from edge_tta.kernels import Buffer, NumpyKernels
 from edge_tta.runtime.engine import Engine
 from edge_tta.runtime.source import SourceParameters
+from edge_tta.tasks import Task
+from edge_tta.tasks.multilabel import sigmoid
 
 from .tasks.expose_head import Head
 
@@ -19,7 +23,7 @@ TOLERANCES = {"float32": 2e-3, "float16": 2e-2, "int8": 0.25}
 def verify(
     engine: Engine,
     picture: np.ndarray,
-    expected: np.ndarray,
+    expected: Mapping[str, np.ndarray],
     head: Head,
     precision: str,
     half: bool = False,
@@ -29,7 +33,7 @@ def verify(
     `half` says that export chose float16, which is then the likeliest cause of a failure.
     """
     first = "Try without --precision fp16 first. " if half else ""
-    scores = _real_scores(expected, head)
+    scores = _real_scores(expected, head, engine.bundle.manifest.classes)
     workspace = engine.borrow()
     workspace.show(picture)
     logits = workspace.forward(SourceParameters(engine.bundle, NumpyKernels()).affine).read()
@@ -40,6 +44,8 @@ def verify(
             f"largest, and {TOLERANCES[precision]} is allowed. {first}Check that the model has no "
             "randomness and no branch on pixel values; if it has none, please report this as a bug."
         )
+    if head.tail is not None:
+        _check_tail(Task(engine).outputs(logits), expected)
     gradient = workspace.backward(Buffer.of(np.linspace(-1, 1, logits.size))).read()
     if not np.isfinite(gradient).all():
         raise EdgeTTAError(
@@ -50,8 +56,24 @@ def verify(
     return difference
 
 
-def _real_scores(output: np.ndarray, head: Head) -> np.ndarray:
-    scores = output.ravel().astype(np.float64)
+def _check_tail(found: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> None:
+    """Not its values: the last bit of a score can change what it selects."""
+    forms = [{name: (v.dtype, v.ndim) for name, v in each.items()} for each in (found, expected)]
+    if forms[0] != forms[1]:
+        raise EdgeTTAError(
+            f"The exported model's outputs have the types and ranks {forms[0]}, and the source's "
+            f"{forms[1]}. Please report this as a bug."
+        )
+
+
+def _real_scores(outputs: Mapping[str, np.ndarray], head: Head, classes: int) -> np.ndarray:
+    """Those of the batch's first image."""
+    if head.at_cut is None:
+        sizes = [part.size for part in head.parts] or [classes]
+        output = np.hstack([v.ravel()[:n] for v, n in zip(outputs.values(), sizes, strict=True)])
+    else:
+        output = head.at_cut
+    scores = output.astype(np.float64)
     if head.grid and output.dtype.kind in "iu":
         scores = head.grid.scale * (scores - head.grid.zero)
     if not np.isfinite(scores).all():
@@ -61,7 +83,8 @@ def _real_scores(output: np.ndarray, head: Head) -> np.ndarray:
         )
     if head.single:
         return np.array([1 - scores[0] if head.cut else 0, scores[0]])
-    if head.cut is None and scores.min() >= 0 and np.isclose(scores.sum(), (1, 100), 1e-4).any():
+    is_distribution = scores.min() >= 0 and np.isclose(scores.sum(), (1, 100), 1e-4).any()
+    if is_distribution and head.cut is None and not head.parts:
         raise EdgeTTAError(
             "The model gives probabilities, but does not end in a Softmax that could be cut off. "
             "Export it with logits as its output."
@@ -72,6 +95,8 @@ def _real_scores(output: np.ndarray, head: Head) -> np.ndarray:
 def logit_difference(logits: np.ndarray, scores: np.ndarray, head: Head) -> float:
     """How far `scores` are from what the head makes of `logits`, as a share of the largest."""
     logits = logits.astype(np.float64)
+    if head.cut == "Sigmoid":  # whose slope is at most a quarter
+        return float(4 * np.abs(sigmoid(logits) - scores).max() / max(np.abs(logits).max(), 1))
     # A single logit is near 0 whenever the model is unsure.
     largest = max(np.abs(logits).max(), 1 if head.single else 1e-12)
     if head.cut:

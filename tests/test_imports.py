@@ -13,7 +13,7 @@ LAYERS = [
     "kernels errors synthetic",
     "preprocessing result shifts sources",
     "formats",
-    "runtime",
+    "runtime tasks.decoders",
     "methods.parts tasks",
     "methods.papers methods.auto.fixed_camera",
     "methods.auto",
@@ -24,6 +24,7 @@ LAYERS = [
     "__init__",
     "evaluation.data",
     "demo evaluation export service",
+    "service.mqtt",
     "cli",
     "__main__",
 ]

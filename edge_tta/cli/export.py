@@ -18,6 +18,20 @@ def export(
         str, typer.Argument(help="timm:NAME, hf:NAME, torchvision:NAME or FILE.onnx.")
     ],
     bundle: Annotated[Path, typer.Option("-o", metavar="BUNDLE", help="The folder to write.")],
+    task: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="classify, multilabel, detect or raw. Default: the model's own, or classify.",
+        ),
+    ] = None,
+    decoder: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="A detector's: yolox, yolov5, yolov8, end2end or detr. It brings preprocessing.",
+        ),
+    ] = None,
     preset: Annotated[
         str | None, typer.Option(metavar="imagenet", help="ImageNet's mean, std, size and crop.")
     ] = None,
@@ -35,6 +49,13 @@ def export(
             "Without --fit, 1 stretches."
         ),
     ] = None,
+    pad: Annotated[
+        str | None, typer.Option(metavar="R,G,B", help="Pad with bars of this colour, 0 to 255.")
+    ] = None,
+    align: Annotated[
+        str | None,
+        typer.Option(metavar="centre|top-left", help="Pad, with the frame in this place."),
+    ] = None,
     resize: Annotated[
         str | None,
         typer.Option(metavar="FILTER", help="area (the default), linear, cubic or nearest."),
@@ -44,7 +65,8 @@ def export(
         str | None, typer.Option(metavar="nchw|nhwc", help="Channels first or last.")
     ] = None,
     output: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The model's output with the class scores.")
+        str | None,
+        typer.Option(metavar="NAME", help="The one output to keep, such as class scores."),
     ] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Class names: lines, JSON, YAML or CSV.")
@@ -73,7 +95,7 @@ def export(
         str, typer.Option(metavar="fp32|fp16", help="Of the weights and saved activations.")
     ] = "fp32",
 ) -> None:
-    """Turn a classifier into a bundle that can adapt.
+    """Turn an image model into a bundle that can adapt.
 
     Example: edge-tta export hf:microsoft/resnet-18 -o resnet18.tta
     """
@@ -83,12 +105,16 @@ def export(
         export_model(
             model,
             bundle,
+            task=task,
+            decoder=decoder,
             preset=preset,
             size=_size(size),
             mean=_colour("--mean", mean),
             std=_colour("--std", std),
             fit=fit,
             crop=crop,
+            pad=_levels(pad),
+            align=align,
             resize=resize,
             bgr=bgr,
             layout=layout,
@@ -112,6 +138,13 @@ def _size(text: str | None) -> tuple[int, int] | None:
     if match is None:
         raise EdgeTTAError(f"--size takes N or HxW, such as 224 or 192x256, not {text!r}.")
     return int(match[1]), int(match[2] or match[1])
+
+
+def _levels(text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(value) for value in text.split(",")]
+    except ValueError:
+        raise EdgeTTAError(f"--pad takes R,G,B, such as 114,114,114, not {text!r}.") from None
 
 
 def _colour(flag: str, text: str | None) -> list[float] | None:

@@ -179,17 +179,21 @@ def _inconsistency(manifest: Manifest, arrays: dict[str, np.ndarray]) -> str | N
     """Buffers are sized from the manifest and bound by address, so its parts have to agree."""
     graphs = (manifest.graphs[name] for name in {"forward"} | manifest.graphs.keys() & GRAPHS)
     tensors = {tensor for graph in graphs for tensor in graph.inputs + graph.outputs}
-    if not all(isinstance(t.name, str) for t in tensors):
+    parts = manifest.outputs
+    if not all(isinstance(t.name, str) for t in (*tensors, *parts)):
         return "has a tensor without a name"
     if len({(t.name, t.dtype, t.size) for t in tensors}) != len({t.name for t in tensors}):
         return "gives one tensor two sizes"
-    if not all(isinstance(n, int) and n > 0 for t in tensors for n in (*t.shape, t.nbytes)):
+    lengths = (n for t in (*tensors, *parts) for n in (*t.shape, t.nbytes))
+    if not all(isinstance(n, int) and n > 0 for n in lengths):
         return "has an impossible shape"
     sizes = {t.role: t.size for t in tensors}
-    if not isinstance(manifest.labels, tuple) or set(map(type, manifest.labels)) != {str}:
+    if not isinstance(manifest.labels, tuple) or set(map(type, manifest.labels)) - {str}:
         return "has labels that are not text"
-    if sizes["logits"] != manifest.classes:
+    if manifest.task in ("classify", "multilabel") and sizes["logits"] != manifest.classes:
         return "does not have a label for each class"
+    if manifest.task != "classify" and sizes["logits"] != sum(part.size for part in parts):
+        return "has outputs that do not fit the model's"
     if sizes["image"] != math.prod(manifest.preprocessing.size) * len(manifest.preprocessing.mean):
         return "has preprocessing that does not fit the model's input"
     if not all(isinstance(site.channels, int) and site.channels > 0 for site in manifest.sites):

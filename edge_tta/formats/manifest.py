@@ -13,7 +13,7 @@ import numpy as np
 from edge_tta.preprocessing import Preprocessing
 
 FORMAT = "edge-tta-bundle"
-VERSION = 2  # the newest that this release reads
+VERSION = 3  # the newest that this release reads
 GRAPHS = ("forward", "backward", "moments")  # a later release may add others to a bundle
 
 Record = TypeVar("Record")
@@ -84,6 +84,9 @@ class Manifest:
     limited_by: tuple[str, ...] = ()  # operators with no gradient rule; nothing before them adapts
     task: str = "classify"
     decoder: str | None = None  # a detector's
+    # The parts that the forward graph's flat `logits` joins, for every task but classify. They are
+    # the source's own outputs, unless a `tail` graph makes those from them.
+    outputs: tuple[Tensor, ...] = ()
 
     @property
     def classes(self) -> int:
@@ -95,12 +98,23 @@ class Manifest:
         return self.task == "classify"
 
     @property
+    def softmax_classes(self) -> int:
+        """The width that the loop's kernels are compiled for."""
+        return self.classes if self.has_softmax else 1
+
+    @property
     def channels(self) -> int:
         return sum(site.channels for site in self.sites)
 
     @property
     def features(self) -> int:
-        return next(each.size for each in self.graphs["forward"].outputs if each.role == "feature")
+        """0 for a model that has no such vector, as a detector hasn't."""
+        return sum(each.size for each in self.graphs["forward"].outputs if each.role == "feature")
+
+    @property
+    def source_outputs(self) -> tuple[Tensor, ...]:
+        """A length that varies from frame to frame is -1."""
+        return self.graphs["tail"].outputs if "tail" in self.graphs else self.outputs
 
     @property
     def is_half(self) -> bool:
@@ -111,9 +125,20 @@ class Manifest:
     def has_statistics(self) -> bool:
         return any(site.epsilon is not None for site in self.sites)
 
+    def describe_task(self) -> str:
+        shapes = (f"{each.name} {list(each.shape)}" for each in self.source_outputs)
+        classes = f"{self.classes} class" + "es" * (self.classes != 1)
+        return {
+            "multilabel": f"independent scores for {classes}",
+            "detect": f"{self.decoder} boxes of {classes}",
+            "raw": f"raw outputs {', '.join(shapes)}",
+        }.get(self.task, classes)
+
     def to_json(self) -> dict[str, Any]:
         """With the oldest version that reads it rightly, since devices are upgraded last."""
         version = 2 if self.preprocessing.needs_version_2 else 1
+        if self.task != "classify" or self.preprocessing.needs_version_3:
+            version = 3
         return {"format": FORMAT, "version": version, **dataclasses.asdict(self)}
 
     @classmethod
@@ -123,6 +148,7 @@ class Manifest:
             data,
             preprocessing=_record(Preprocessing, data["preprocessing"]),
             sites=tuple(_record(Site, site) for site in data["sites"]),
+            outputs=tuple(_record(Tensor, part) for part in data.get("outputs", ())),
             graphs={name: _graph(graph) for name, graph in data["graphs"].items()},
             files={name: _record(File, file) for name, file in data["files"].items()},
         )

@@ -124,7 +124,7 @@ def open_kernels(bundle: Bundle, name: str, device: str) -> Kernels:
     if _is_interpreted(name):
         return interpreted_kernels()
     try:
-        gpu, keys = cuda.open_gpu(), variants(bundle.manifest.classes)
+        gpu, keys = cuda.open_gpu(), variants(bundle.manifest.softmax_classes)
         code = code_for(bundle, cubins.file_name(gpu.target), gpu.target, keys)
         return TritonKernels(cubins.CubinLaunch(gpu, code), gpu)
     except GpuError as error:

@@ -6,11 +6,19 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.runtime.engine import Engine
 
 from .classify import Classify
+from .detect import Detect
+from .multilabel import MultiLabel
+from .raw import Raw
 from .task import Task
 
 __all__ = ["TASKS", "Task", "task_of"]
 
-TASKS: dict[str, type[Task]] = {"classify": Classify}
+TASKS: dict[str, type[Task]] = {
+    "classify": Classify,
+    "multilabel": MultiLabel,
+    "detect": Detect,
+    "raw": Raw,
+}
 
 
 def task_of(engine: Engine) -> Task:

@@ -10,6 +10,7 @@ import numpy as np
 from edge_tta.kernels import Score
 from edge_tta.result import Result
 from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.tail import Tail
 
 
 class Task:
@@ -19,6 +20,19 @@ class Task:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.manifest = engine, engine.bundle.manifest
+        self._tail = Tail(engine.bundle) if "tail" in self.manifest.graphs else None
+
+    def parts(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        """Views of the forward graph's `logits`, or of its gradient: see `manifest.outputs`."""
+        parts, start = {}, 0
+        for tensor in self.manifest.outputs:
+            parts[tensor.name] = flat[start : start + tensor.size].reshape(tensor.shape)
+            start += tensor.size
+        return parts
+
+    def outputs(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        """The source model's. Without a tail they are the parts."""
+        return self._tail.run(self.parts(flat)) if self._tail else self.parts(flat)
 
     def result(self, score: Score, frame_size: tuple[int, int], threshold: float) -> Result:
         """For a finite score, whose arrays last only until the next pass. The size is W x H."""

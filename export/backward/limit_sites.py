@@ -23,10 +23,9 @@ def limit_sites(
     if not sites:
         raise EdgeTTAError(
             "The model has neither a norm layer nor a convolution, so nothing can adapt. "
-            "Export an image classifier that has one of them."
+            "Export an image model that has one of them."
         )
-    to_be_replaced = {site.output.producer() for site in sites if site.input is not site.output}
-    obstacles = find_obstacles(graph, [site.output for site in sites], to_be_replaced)
+    obstacles = obstacles_to(graph, sites)
     upstream: set[ir.Value] = set()
     for node in reversed(graph):
         if node in obstacles or not upstream.isdisjoint(node.outputs):
@@ -43,3 +42,8 @@ def limit_sites(
             "%s, so only the %d of %d layers after that adapt.", cause, len(kept), len(sites)
         )
     return kept, tuple(sorted(set(obstacles.values())))
+
+
+def obstacles_to(graph: ir.Graph, sites: Sequence[FoundSite]) -> dict[ir.Node, str]:
+    to_be_replaced = {site.output.producer() for site in sites if site.input is not site.output}
+    return find_obstacles(graph, [site.output for site in sites], to_be_replaced)

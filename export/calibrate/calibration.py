@@ -1,4 +1,7 @@
-"""What clean images tell us about the source model: its Fisher estimate and channel statistics."""
+"""What clean images tell us about the source model: its Fisher estimate and channel statistics.
+
+The estimate is of a softmax's loss, so only a classifier gets one.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from edge_tta.kernels import Buffer, NewGradient, NumpyKernels
 from edge_tta.methods.auto.levels import contrast
 from edge_tta.methods.papers.eata import FisherEstimate
 from edge_tta.methods.parts.averages import BATCH
-from edge_tta.runtime.engine import Engine
+from edge_tta.runtime.engine import Engine, Workspace
 from edge_tta.runtime.source import SourceParameters
 from edge_tta.sources import image_files, read_images
 
@@ -67,16 +70,17 @@ def calibrate(
     """The bundle's arrays after calibration, and the number of frames behind them."""
     bundle, manifest = engine.bundle, engine.bundle.manifest
     source = SourceParameters(bundle, NumpyKernels())
-    probe = FisherEstimate(source)
+    probe = FisherEstimate(source) if manifest.has_softmax else None
     # Each batch's gradient for the affine. That for theta needs the folded sites' statistics.
     batches: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(source.theta.size))
     moments, count = np.zeros(2 * manifest.channels), 0
     workspace, contrasts, distinct = engine.borrow(), [], set()
     for done, frame in enumerate(frames.images, 1):
         workspace.show(picture := manifest.preprocessing.fit(frame))
-        workspace.forward(source.affine)
-        if probe.stage(workspace, source.norms):
-            batches[count // BATCH] += workspace.buffer("affine_gradient").read()
+        logits = workspace.forward(source.affine)
+        if probe.stage(workspace, source.norms) if probe else _is_finite(logits, workspace):
+            if probe:
+                batches[count // BATCH] += workspace.buffer("affine_gradient").read()
             moments += workspace.moments().read()
             contrasts.append(contrast(manifest.preprocessing.without_bars(picture)))
             distinct.add(hash(picture.tobytes()))
@@ -94,9 +98,14 @@ def calibrate(
         "statistics": source.statistics.read().reshape(measured.shape),
         "calibration_statistics": measured,
         "calibration_contrast": np.array(np.median(contrasts), np.float32),
-        "fisher": _fisher(source, batches, count),
     }
+    if probe:
+        arrays["fisher"] = _fisher(source, batches, count)
     return arrays, count
+
+
+def _is_finite(logits: Buffer, workspace: Workspace) -> bool:
+    return bool(np.isfinite(logits.read()).all() and np.isfinite(workspace.moments().read()).all())
 
 
 def _fisher(source: SourceParameters, batches: dict[int, np.ndarray], count: int) -> np.ndarray:

@@ -60,7 +60,7 @@ def find_input(graph: ir.Graph, asked: str | None = None) -> ImageInput:
     if layout is None:
         raise EdgeTTAError(
             f"The model's input has shape {image.shape}, which is no image. "
-            "edge-tta adapts classifiers that take [N, C, H, W] or [N, H, W, C], with C 1 or 3."
+            "edge-tta adapts models that take [N, C, H, W] or [N, H, W, C], with C 1 or 3."
         )
     sizes = dict(zip(layout, dims, strict=True))
     height, width = sizes["H"], sizes["W"]

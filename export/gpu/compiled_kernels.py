@@ -35,7 +35,7 @@ def compile_for(bundle: Bundle, targets: Sequence[str]) -> None:
     manifest = bundle.manifest
     for target in targets:
         log.info("Compiling the kernels for %s.", target)
-        files = {cubins.file_name(target): variants(manifest.classes)}
+        files = {cubins.file_name(target): variants(manifest.softmax_classes)}
         if FUSED.is_in(manifest.graphs):
             files[cubins.network_file_name(target)] = FUSED.programs(manifest.graphs)
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -50,10 +50,10 @@ def run(graph: ir.Graph, image: np.ndarray) -> list[np.ndarray]:
 
 
 def run_file(
-    path: Path, image: np.ndarray, output: str | None = None, optimise: bool = True
+    path: Path, image: np.ndarray, outputs: Sequence[str] = (), optimise: bool = True
 ) -> list[np.ndarray]:
     try:
-        return runner(str(path), output, optimise)(image)
+        return runner(str(path), outputs, optimise)(image)
     except Exception as error:  # ONNX Runtime's errors share no narrower base class
         raise EdgeTTAError(
             f"ONNX Runtime {onnxruntime.__version__} cannot run the model on an input of shape "
@@ -70,11 +70,11 @@ def quiet_options() -> onnxruntime.SessionOptions:
     return options
 
 
-def runner(model: str | bytes, output: str | None = None, optimise: bool = True) -> Runner:
+def runner(model: str | bytes, outputs: Sequence[str] = (), optimise: bool = True) -> Runner:
     options = quiet_options()
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
-    return lambda image: session.run([output] if output else None, {name: image})
+    return lambda image: session.run(list(outputs) or None, {name: image})

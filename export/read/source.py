@@ -18,7 +18,7 @@ from .stated import Stated
 class Source:
     name: str
     graph: ir.Graph
-    scores: Callable[[np.ndarray], np.ndarray]  # ask before any pass has rewritten the graph
+    run: Callable[[np.ndarray], list[np.ndarray]]  # ask before any pass has rewritten the graph
     stated: Stated = field(default_factory=Stated)
 
     def copy(self) -> Source:

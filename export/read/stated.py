@@ -30,3 +30,6 @@ class Stated:
     fields: Fields = dataclasses.field(default_factory=dict)
     labels: Sequence[str] | None = None
     includes_rounding: bool = False  # its mean and std give an integer input's own values
+    task: str | None = None  # only where it is certain
+    kind: str = ""  # the model's own word for what it does
+    decoders: tuple[str, ...] = ()  # those of its family, among which its outputs choose

@@ -5,6 +5,7 @@ A file doesn't say which those are. A convolution gets a site unless:
 1. Its output reaches a norm layer before it reaches another linear layer.
 2. It gives one value a channel, as in squeeze-and-excitation: a frame has no statistics there.
 3. It is the classifier, whose statistics would force every class to be as frequent as any other.
+   The last convolutions of any other head count as that, even where a mean over bins follows.
 4. It has no bias although the model has norm layers, as folding always leaves a bias.
 5. The model's norm layers are no BatchNorm, and cover most of its convolutions, as in ConvNeXt.
 """
@@ -17,7 +18,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.nodes import only_user, optional_constant, shape_of, split_operands
+from ..graph.nodes import made_by, only_user, optional_constant, shape_of, split_operands
 from .find_sites import FoundSite
 
 EPSILON = 1e-5
@@ -40,7 +41,7 @@ def add_folded_sites(graph: ir.Graph, norms: Sequence[FoundSite]) -> list[FoundS
     ]
     in_norms = {site.output.producer() for site in norms}
     bare = [node for node in convs if not _reaches(node, in_norms.__contains__)]
-    inner = [node for node in bare if _reaches(node, lambda user: user.op_type in LINEAR)]
+    inner = [node for node in bare if _reaches(node, _is_layer)]
     if not norms:
         chosen = inner or bare
     elif any(site.kind == "batch" for site in norms) or 2 * len(inner) > len(convs):
@@ -52,6 +53,16 @@ def add_folded_sites(graph: ir.Graph, norms: Sequence[FoundSite]) -> list[FoundS
     if len(sites) == len(norms):
         return sites
     return sorted(sites, key=lambda site: position[site.output])
+
+
+def _is_layer(node: ir.Node) -> bool:
+    """YOLOv8 turns each side's distribution into a distance with a convolution, which is none."""
+    if node.op_type != "Conv" or shape_of(node.outputs[0])[1] > 1:
+        return node.op_type in LINEAR
+    value = node.inputs[0]
+    while moved := made_by(value, "Transpose", "Reshape", "QuantizeLinear", "DequantizeLinear"):
+        value = moved.inputs[0]
+    return made_by(value, "Softmax") is None
 
 
 def _has_bias(node: ir.Node) -> bool:

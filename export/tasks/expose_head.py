@@ -6,6 +6,7 @@
 3. A Sigmoid over several is refused: they don't compete, so there is no distribution to sharpen.
    So are joined heads, and probabilities that are scaled or picked from: they'd pass for logits.
 4. Anything else is taken as logits, and dequantised if it is integers.
+5. For independent labels it is the Sigmoid that is cut off, from each head if several are joined.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.manifest import Tensor
 
 from ..graph.builder import Builder, shaped
 from ..graph.nodes import (
@@ -31,7 +33,7 @@ from ..graph.nodes import (
 from ..graph.quantisation import Grid
 from ..graph.tidy import tidy
 from ..sites.folded_sites import LINEAR
-from .choose_output import NOT_A_CLASSIFIER
+from .choose_output import OTHER_TASKS
 
 MAX_CLASSES = 65536
 _RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout")
@@ -45,9 +47,12 @@ _NO_SINGLE_LOGIT = ("LogSoftmax", "Log", "Exp", "Tanh", "Relu", "Softplus")
 class Head:
     """How the source's output follows from the logits."""
 
-    cut: str | None  # the Softmax or LogSoftmax that it ended in
+    cut: str | None  # the Softmax, LogSoftmax or Sigmoid that it ended in
     grid: Grid | None  # what it was last rounded to
     single: bool = False  # it gave only the second of two classes; a Sigmoid counts as a Softmax
+    parts: tuple[Tensor, ...] = ()  # of the logits, for every task but classify
+    tail: ir.Graph | None = None  # from those to the source's outputs, if they are not the same
+    at_cut: np.ndarray | None = None  # with a tail, the logits that the source gives the test image
 
 
 def expose_head(graph: ir.Graph) -> Head:
@@ -60,36 +65,73 @@ def expose_head(graph: ir.Graph) -> Head:
         _check_logits(scores, single)
     elif classes not in (1, *shape_of(logits)):
         raise _joined_heads()
-    if cut is None and grid is None:
-        logits = scores
-    elif cut is None and output.dtype == ir.DataType.FLOAT:
-        logits = output
-    elif cut is None and grid:
-        logits = shaped(builder.op("DequantizeLinear", output, *grid.operands), shape_of(output))
+    if cut is None:
+        logits = _in_float(builder, output)
 
     feature = _feature(logits)
     if single:
         pair = builder.op("Concat", np.zeros(1, np.float32), builder.reshape(logits, [1]), axis=0)
         logits, classes = shaped(pair, [2]), 2
-    graph.outputs.clear()
+    _set_outputs(builder, logits, feature, classes)
+    return Head(cut, grid, single)
+
+
+def expose_labels(graph: ir.Graph) -> Head:
+    output, builder = graph.outputs[0], Builder(graph, "head")
+    scores, grid = _unwrapped(output)
+    classes = _count_scores(output, scores)
+    if heads := _before_sigmoids(scores):
+        flat = [builder.reshape(head, [math.prod(shape_of(head))]) for head in heads]
+        logits = shaped(builder.op("Concat", *flat, axis=0), [classes]) if heads[1:] else heads[0]
+    elif any(made_by(v, *_PROBABILITIES) or _before_softmax(v)[1] for v in _origins(scores)):
+        raise EdgeTTAError(
+            "The model's scores come from a Softmax, or are changed after their Sigmoid, so they "
+            "are not independent labels. Export it to give logits or plain sigmoids, or with "
+            "--task classify or --task raw."
+        )
+    else:
+        logits = _in_float(builder, output)
+    _set_outputs(builder, logits, _feature(logits), classes)
+    part = Tensor("logits", "part", "float32", (1, classes))
+    return Head("Sigmoid" if heads else None, grid, parts=(part,))
+
+
+def _set_outputs(builder: Builder, logits: ir.Value, feature: ir.Value, classes: int) -> None:
+    builder.graph.outputs.clear()
     builder.output(logits, "edge_tta/logits", [classes])
     builder.output(feature, "edge_tta/feature", [math.prod(shape_of(feature))])
-    tidy(graph)
-    return Head(cut, grid, single)
+    tidy(builder.graph)
+
+
+def _in_float(builder: Builder, output: ir.Value) -> ir.Value:
+    scores, grid = _unwrapped(output)
+    if grid is None:
+        return scores
+    if output.dtype == ir.DataType.FLOAT:
+        return output
+    return shaped(builder.op("DequantizeLinear", output, *grid.operands), shape_of(output))
+
+
+def _before_sigmoids(scores: ir.Value) -> list[ir.Value]:
+    """Each head's logits, or none unless every head ends in a Sigmoid."""
+    if node := made_by(scores, "Concat"):
+        heads = [_before_sigmoids(_unwrapped(part)[0]) for part in operands_of(node)]
+        return [logits for head in heads for logits in head] if all(heads) else []
+    return [operand(node, 0)] if (node := made_by(scores, "Sigmoid")) else []
 
 
 def _count_scores(output: ir.Value, scores: ir.Value) -> int:
     if output.shape is None or scores.dtype != ir.DataType.FLOAT or made_by(scores, "TopK"):
         raise EdgeTTAError(
             f"The model's output {output.name} is not a score for each class. "
-            "Export it with logits or probabilities as an output."
+            f"Export it with logits or probabilities as an output. {OTHER_TASKS}."
         )
     shape = shape_of(output)
     classes = math.prod(shape)
     if classes not in (1, *shape) or not 1 <= classes <= MAX_CLASSES:
         raise EdgeTTAError(
-            f"The model's output has shape {list(shape)}, and {NOT_A_CLASSIFIER}. Export a model "
-            f"that gives one score for each of 2 to {MAX_CLASSES} classes."
+            f"The model's output has shape {list(shape)}, which is not one score for each of up to "
+            f"{MAX_CLASSES} classes. {OTHER_TASKS}."
         )
     return classes
 
@@ -102,7 +144,7 @@ def _check_logits(scores: ir.Value, single: bool) -> None:
         if made_by(origin, "Sigmoid", "HardSigmoid") and math.prod(shape_of(origin)) > 1:
             raise EdgeTTAError(
                 "The model ends in Sigmoid, so it scores each label by itself. "
-                "edge-tta adapts classifiers that pick one class: export one with a softmax head."
+                "Export it with --task multilabel."
             )
         if made_by(origin, *_PROBABILITIES) or _before_softmax(origin)[1] == "Softmax":
             raise EdgeTTAError(
