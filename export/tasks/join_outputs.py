@@ -6,7 +6,6 @@ source becomes the tail: a graph from those parts to the source's own outputs.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.formats.manifest import Tensor
 
 from ..graph import runtime
-from ..graph.builder import Builder, empty_graph
+from ..graph.builder import Builder, empty_graph, shaped
 from ..graph.nodes import descendants, shape_of
 from ..graph.pieces import append, split_off
 from ..graph.tidy import tidy
@@ -53,10 +52,13 @@ def join_outputs(
     )
 
     b = Builder(graph, "joined")
-    flat = [b.reshape(_as(b, v, FLOAT), [math.prod(shape_of(v))]) for v in graph.outputs]
+    floats = [shaped(_as(b, value, FLOAT), shape_of(value)) for value in graph.outputs]
+    joined, size = floats[0], [sum(part.size for part in parts)]
+    if floats[1:]:
+        flat = (b.reshape(value, [part.size]) for value, part in zip(floats, parts, strict=True))
+        joined = shaped(b.op("Concat", *flat, axis=0), size)
     graph.outputs.clear()
-    joined = b.op("Concat", *flat, axis=0) if flat[1:] else flat[0]
-    b.output(joined, "edge_tta/logits", [sum(part.size for part in parts)])
+    b.output(joined, "edge_tta/logits", size)
     tidy(graph)
     if not has_tail:
         return Head(None, None, parts=parts)
