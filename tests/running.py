@@ -1,7 +1,9 @@
 """`edge-tta run` in the background, and cameras for it that serve on loopback."""
 
 import base64
+import http.client
 import json
+import os
 import re
 import shutil
 import socket
@@ -13,11 +15,15 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import av
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
+SERVERS = Path(__file__).parent.parent / "build" / "servers"  # from tests/system_packages.sh
+PROGRAM_FOLDERS = "/usr/sbin", *SERVERS.glob("debian/usr/*bin"), SERVERS / "conda" / "bin"
 PATIENCE = 60  # seconds; only against a hang
 SHORT_TIMEOUTS = "import edge_tta.sources.live as live; live.TIMEOUT = 3; live.LONGEST_DELAY = 0.5"
 
@@ -31,9 +37,11 @@ def wait_for(condition):
 
 
 def program(*names):
-    found = next(filter(None, map(shutil.which, names)), None)
+    path = os.pathsep.join(map(str, [*os.get_exec_path(), *PROGRAM_FOLDERS]))
+    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
     if not found:
-        pytest.skip(f"{names[0]} is missing; tests/system_packages.sh installs it")
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"{names[0]} is missing; tests/system_packages.sh installs it")
     return found
 
 
@@ -45,6 +53,18 @@ def free_port():
 
 def records(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def fetch(page, path, method="GET", headers=None):
+    connection = http.client.HTTPConnection(urlsplit(page).netloc, timeout=60)
+    connection.request(method, path, headers=headers or {})
+    response = connection.getresponse()
+    return response.status, response.read().decode()
+
+
+def scrape(page):
+    families = text_string_to_metric_families(fetch(page, "/metrics")[1])
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 class Run:

@@ -47,7 +47,7 @@ def _without_secrets(message: str) -> str:
 
 app = typer.Typer(
     cls=_Commands,
-    help="Adapt an image classifier on the device, one frame at a time.\n\nExample: edge-tta demo",
+    help="Adapt a vision model on the device, one frame at a time.\n\nExample: edge-tta demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

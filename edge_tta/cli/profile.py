@@ -12,7 +12,7 @@ import typer
 import edge_tta
 from edge_tta import profiling
 from edge_tta.methods.parts.counters import totals
-from edge_tta.sources import ValueRange, open_source
+from edge_tta.sources import Region, ValueRange, open_source, source_name
 from edge_tta.synthetic import synthetic_frames
 
 from . import options, terminal
@@ -25,8 +25,9 @@ def profile(
     source: Annotated[
         str | None, typer.Argument(help=f"{options.SOURCE_HELP} Default: synthetic 640x480 frames.")
     ] = None,
-    method: options.Method = "auto",
+    method: options.MethodWithOptions = "auto",
     frames: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to time.")] = 100,
+    roi: options.Roi = None,
     value_range: options.Range = None,
     as_json: options.Json = False,
     device: options.Device = "auto",
@@ -42,13 +43,19 @@ def profile(
 
     Example: edge-tta profile resnet18.tta street.mp4 --method tent --json
     """
-    given_range = ValueRange.parse(value_range)
+    given_range, region = ValueRange.parse(value_range), Region.parse(roi)
+    method, settings = options.method_and_options(
+        method, window=window, lr=lr, reset=reset, budget=budget
+    )
     resident = {"libraries": profiling.resident_mb()}
     model = edge_tta.load(bundle, device, kernels, threads, cuda_graphs=cuda_graphs)
     resident["forward graph"] = profiling.resident_mb()
     stream = open_source(source, given_range) if source else None
     images = (f.image for f in stream.frames) if stream else synthetic_frames(480, 640)
-    camera = model.adapter(method, window=window, lr=lr, reset=reset, budget=budget)
+    if region:
+        name = source_name(source) if source else "the synthetic source"
+        images = (region.crop(image, name) for image in images)
+    camera = model.adapter(method, **settings)
     resident["other graphs and state"] = profiling.resident_mb()
     total = profiling.WARM_UP_FRAMES + frames
     with terminal.progress("Frames") as report:
@@ -66,6 +73,7 @@ def profile(
     operators = profiling.time_operators(camera, (n for n, s in stages.items() if s.frames))
 
     facts = {
+        "task": model.task,
         "method": method,
         "device": model.device,
         "kernels": model.kernels,

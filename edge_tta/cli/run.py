@@ -21,13 +21,16 @@ from edge_tta.service.runner import Runner
 from edge_tta.service.sample import Sample
 from edge_tta.service.state_file import StateFile
 from edge_tta.service.stop import Stop, Stopped
-from edge_tta.sources import ValueRange, prepare_source
+from edge_tta.service.write_failures import WriteFailures
+from edge_tta.sources import Region, ValueRange, prepare_source
 from edge_tta.sources.live import LiveStream
+from edge_tta.sources.region import WHOLE
 
 from . import options, terminal
 
 if TYPE_CHECKING:
     from edge_tta.service.dashboard import Dashboard
+    from edge_tta.service.mqtt.publisher import Publisher
 
 log = logging.getLogger("edge_tta")
 
@@ -43,13 +46,35 @@ def run(
             help=f"{options.SOURCE_HELP} Each adapts by itself. env:NAME reads a variable.",
         ),
     ],
-    method: options.Method = "auto",
+    method: options.MethodWithOptions = "auto",
     jsonl: Annotated[
         str | None, typer.Option(metavar="FILE|-", help="Append one JSON object for each frame.")
     ] = None,
     name: Annotated[
         list[str] | None,
         typer.Option(metavar="TEXT", help="What to call a source. Give one for each, in order."),
+    ] = None,
+    roi: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="X,Y,W,H",
+            help="Show the model only this part of each frame, in pixels. Give one for all "
+            f"sources, or one for each, where `{WHOLE}` is a whole frame.",
+        ),
+    ] = None,
+    fps: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Answer at most N frames in each second of a source."),
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Give the N best classes.")
+    ] = None,
+    mqtt: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Publish to mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/TOPIC][?ca=FILE], or env:NAME.",
+        ),
     ] = None,
     state: Annotated[
         Path | None,
@@ -100,13 +125,25 @@ def run(
         int | None, typer.Option(metavar="N", help="Probe pictures to learn from, each 64 frames.")
     ] = None,
 ) -> None:
-    """Classify one or more streams, and adapt to each.
+    """Answer one or more streams, and adapt to each.
 
     Example: edge-tta run resnet18.tta 0 --state-dir states --serve 8080
     """
     log_file = None if jsonl in (None, "-") else Path(str(jsonl))
     sources = [_from_environment(source) for source in sources]
-    names = name_sources(sources, name)
+    regions = _regions(roi, len(sources))
+    names = name_sources(sources, name, regions)
+    method, settings = options.method_and_options(
+        method,
+        window=window,
+        lr=lr,
+        reset=reset,
+        budget=budget,
+        smooth=smooth,
+        remember=remember,
+        replay=replay,
+    )
+    publisher = None if mqtt is None else _publisher(mqtt, [each.shown for each in names])
     given_range = ValueRange.parse(value_range)
     _check_outputs(sources, log_file, state, state_dir, sample)
     stop, feeds = Stop(), list[Feed]()
@@ -114,25 +151,18 @@ def run(
         with stop.interruptible():
             output = Output(log_file, stop)
             model = edge_tta.load(bundle, device, kernels, threads, cuda_graphs=cuda_graphs)
-            streams = [prepare_source(source, given_range) for source in sources]
-            for called, stream in zip(names, streams, strict=True):
+            if top and model.task == "raw":
+                raise EdgeTTAError("A raw model has no classes. Leave out --top.")
+            streams = [prepare_source(source, given_range, fps) for source in sources]
+            for called, stream, region in zip(names, streams, regions, strict=True):
                 # Every adapter would give the same warnings as the first.
                 with terminal.muted() if feeds else nullcontext():
-                    camera = model.adapter(
-                        method,
-                        window=window,
-                        lr=lr,
-                        reset=reset,
-                        budget=budget,
-                        smooth=smooth,
-                        remember=remember,
-                        replay=replay,
-                    )
+                    camera = model.adapter(method, **settings)
                 path = state_path(state_dir, camera, called) if state_dir else state
                 file = StateFile(path, camera, save_every) if path else None
                 if file:
                     held.enter_context(file.held())
-                feeds.append(Feed(called.shown, stream, camera, file))
+                feeds.append(Feed(called.shown, stream, camera, file, region))
             kept = Sample(sample, sample_size) if sample else None
             if kept:
                 held.enter_context(kept.held())
@@ -141,14 +171,23 @@ def run(
                 facts = {
                     "model": bundle.resolve().name,
                     "identity": camera.manifest.identity[:12],
+                    "task": model.task,
                     "method": method,
                     "device": model.device,
                     "serving": "frozen" if shadow else "adapted",
                 }
-                dashboard = _serve(serve, held, feeds, facts, output, kept)
+                failures = {
+                    "answers": [output.failures],
+                    "state": [feed.state.failures for feed in feeds if feed.state],
+                    "sample": [kept.failures] if kept else [],
+                    "mqtt": [publisher.failures] if publisher else [],
+                }
+                dashboard = _serve(serve, held, feeds, facts, failures)
             output.open()
             held.callback(output.close)
         log.info("Running %s on %s, with %s kernels.", method, model.device, model.kernels)
+        if publisher:
+            held.enter_context(publisher.held(feeds))
 
         # On a terminal the answers are the progress, and a bar would be drawn over them.
         bar = log_file is not None or not sys.stdout.isatty()
@@ -156,16 +195,19 @@ def run(
         total = _total(feeds, max_frames)
 
         def deliver(feed: Feed, answer: Answer) -> None:
-            record = report.record(feed, answer, shadow)
+            record = report.record(feed, answer, shadow, top)
+            if publisher:
+                publisher.answer(feed, answer.served(shadow), record, answer.time)
             if jsonl:
                 output.write(json.dumps(record))
             else:
-                cells = report.columns(record, with_source=len(feeds) > 1)
+                cells = report.columns(record, answer, with_source=len(feeds) > 1)
                 output.write("\t".join(map(terminal.printable, cells)))
             progress(sum(each.answered for each in feeds), total)
 
         compared = bool(shadow or kept or dashboard)
-        Runner(feeds, deliver, stop, compared, max_frames, kept, dashboard).run()
+        tell = publisher.tell if publisher else None
+        Runner(feeds, deliver, stop, compared, max_frames, kept, dashboard, tell).run()
         for feed in feeds:
             for line in report.summary(feed, compared):
                 log.info("%s", line)
@@ -176,12 +218,30 @@ def run(
     _leave_blocked_readers(feeds)
 
 
-def _from_environment(source: str) -> str:
+def _regions(given: list[str] | None, sources: int) -> list[Region | None]:
+    regions = [Region.parse(text) for text in given or [WHOLE]]
+    if len(regions) not in (1, sources):
+        raise EdgeTTAError(
+            f"There are {len(regions)} regions for {sources} sources. Give --roi once for all, or "
+            f"once for each, with `--roi {WHOLE}` for a whole frame."
+        )
+    return regions * (sources // len(regions))
+
+
+def _publisher(url: str, names: list[str]) -> "Publisher":
+    # Only now, to spare every other run the memory of TLS.
+    from edge_tta.service.mqtt.address import Address
+    from edge_tta.service.mqtt.publisher import Publisher
+
+    return Publisher(Address.parse(_from_environment(url, "the broker's URL")), names)
+
+
+def _from_environment(text: str, meaning: str = "a source") -> str:
     """Any user can read a command line, and systemd's journal stores it with every message."""
-    if not (match := re.fullmatch(r"env:(\w+)", source)):
-        return source
+    if not (match := re.fullmatch(r"env:(\w+)", text)):
+        return text
     if not (value := os.environ.get(match[1])):
-        raise EdgeTTAError(f"The environment variable {match[1]} is not set. Set it to a source.")
+        raise EdgeTTAError(f"The environment variable {match[1]} is not set. Set it to {meaning}.")
     return value
 
 
@@ -208,18 +268,12 @@ def _serve(
     held: ExitStack,
     feeds: list[Feed],
     facts: dict[str, str],
-    output: Output,
-    sample: Sample | None,
+    failures: dict[str, list[WriteFailures]],
 ) -> "Dashboard":
     # Only now, to spare every other command the memory.
     from edge_tta.service.dashboard import Dashboard
     from edge_tta.service.server import parse_address, serving
 
-    failures = {
-        "answers": [output.failures],
-        "state": [feed.state.failures for feed in feeds if feed.state],
-        "sample": [sample.failures] if sample else [],
-    }
     dashboard = Dashboard(feeds, facts, failures)
     held.enter_context(serving(*parse_address(address), dashboard))
     return dashboard

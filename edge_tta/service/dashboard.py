@@ -8,7 +8,6 @@ import json
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,15 +15,15 @@ import cv2
 import numpy as np
 
 from edge_tta.methods.parts.counters import totals
-from edge_tta.methods.parts.health import Event
+from edge_tta.result import Result
 
-from .feed import Answer, Feed
+from .answers import as_json, entry, in_words
+from .feed import Answer, Feed, FeedEvent
 from .metrics import Metrics
-from .report import brief
+from .report import event_record, status_record
 from .timeline import SPANS, Sums, Timeline
 from .write_failures import WriteFailures
 
-KEPT_EVENTS = 50
 PICTURE_SIDE = 640
 FRESH_SECONDS = 0.2  # a status is reused for this long, so that more viewers cost no more work
 
@@ -40,14 +39,11 @@ class Dashboard:
         self._feeds, self._facts, self._failures = feeds, facts, failures
         self._started = time.monotonic()
         self._timelines = {feed: Timeline() for feed in feeds}
-        self._events: dict[Feed, deque[tuple[float, Event]]] = {
-            feed: deque(maxlen=KEPT_EVENTS) for feed in feeds
-        }
         self._statuses: dict[str, tuple[float, bytes]] = {}
         self.viewers_lock = threading.Lock()  # the frame loop never takes it
         self._closed = False
 
-    def note(self, feed: Feed, answer: Answer, events: Sequence[Event]) -> None:
+    def note(self, feed: Feed, answer: Answer, events: Sequence[FeedEvent]) -> None:
         now, result = time.monotonic(), answer.result
         sums = Sums(
             frames=1,
@@ -59,10 +55,9 @@ class Dashboard:
             resets=sum(event.kind == "reset" for event in events),
         )
         self._timelines[feed].add(now, sums)
-        self._events[feed].extend((now, event) for event in events)
 
     def status(self, span: str) -> bytes:
-        """JSON. Times are in seconds ago, since a device's clock is often wrong."""
+        """JSON. Each time is also in seconds ago, since a device's clock is often wrong."""
         with self.viewers_lock:
             made, status = self._statuses.get(span, (-math.inf, b"{}"))
             if time.monotonic() - made > FRESH_SECONDS and not self._closed:
@@ -87,13 +82,16 @@ class Dashboard:
 
     def _describe(self, feed: Feed, span: str) -> dict[str, Any]:
         now, stats, stream = time.monotonic(), feed.stats, feed.stream
-        health, latest = stats.health, feed.latest
+        health, latest, status = stats.health, feed.latest, feed.status
+        shadow = self._facts.get("serving") == "frozen"
         saved_at = feed.state.saved_at if feed.state else None
         history = self._timelines[feed].read(span, now)
         return {
             "name": feed.name,
             "link": "ended" if feed.ended else "live" if stream.connected else "connecting",
-            "latest": _describe_answer(latest) if latest else None,
+            "status": {**status_record(status), "ago": now - status.since},
+            "outages": _outages(feed, now, SPANS[span]),
+            "latest": _describe_answer(latest, shadow) if latest else None,
             "shifted": health.shifted,
             "drift": health.drift if health.drift and math.isfinite(health.drift) else None,
             "agreement": health.agreement,
@@ -112,22 +110,43 @@ class Dashboard:
             "saved_ago": time.time() - saved_at if saved_at else None,
             "history": [sums._asdict() if sums else None for sums in history],
             "events": [
-                {"ago": now - then, **dataclasses.asdict(event)}
-                for then, event in reversed(self._events[feed].copy())
+                {"ago": now - event.at, **event_record(event)}
+                for event in reversed(feed.events.copy())
             ],
         }
 
 
-def _describe_answer(answer: Answer) -> dict[str, Any]:
+def _outages(feed: Feed, now: float, seconds: float) -> list[dict[str, Any]]:
+    """Each spell in any state but "live" that reaches into the last seconds, oldest first."""
+    statuses = list(feed.statuses.copy())
+    ends = [*(status.since for status in statuses[1:]), now]
+    return [
+        {**status_record(status), "ago": now - status.since, "seconds": end - status.since}
+        for status, end in zip(statuses, ends, strict=True)
+        if status.state != "live" and end > max(now - seconds, status.since)
+    ]
+
+
+def _describe_answer(answer: Answer, shadow: bool) -> dict[str, Any]:
     """The picture comes with its answers, so the two always belong together."""
     return {
         "frame": answer.number,
         "file": answer.file.name if answer.file else None,
+        "time": answer.time,
         "age": answer.age,
         "picture": _thumbnail(answer.image),
-        "adapted": brief(answer.result),
-        "frozen": brief(answer.result.frozen or answer.result),
+        "size": answer.image.shape[1::-1],
+        "region": dataclasses.astuple(answer.region) if answer.region else None,
+        "served": "adapted" if answer.result.adapted and not shadow else "frozen",
+        "adapted": _describe_result(answer.result, answer.task),
+        "frozen": _describe_result(answer.result.frozen or answer.result, answer.task),
     }
+
+
+def _describe_result(result: Result, task: str) -> dict[str, Any]:
+    fields = {} if task == "raw" else as_json(result, task)  # raw outputs are too long to send
+    first = entry(result.index, result.label, result.confidence)
+    return {**first, **fields, "answered": result.answered, "words": in_words(result, task)}
 
 
 def _thumbnail(image: np.ndarray) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import prometheus_client
@@ -9,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.registry import Collector
 
 from edge_tta.methods.parts.counters import totals
+from edge_tta.sources.status import STATES, unix_time
 
 from .feed import Feed
 from .write_failures import WriteFailures
@@ -25,11 +27,14 @@ _HELP = {
     "resets_total": "Resets, whole or selective",
     "skipped_frames_total": "Frames not learned from because of non-finite values",
     "differing_frames_total": "Frames whose frozen and adapted answers differ",
+    "failed_frames_total": "Frames for which even the frozen model's outputs were not finite",
     "dropped_frames_total": "Live frames that a newer one replaced",
     "reconnects_total": "Times that a live source came back",
     "unreadable_files_total": "Image files that were skipped",
     "damaged_frames_total": "Frames of a video or stream that were skipped",
     "connected": "Whether the source is giving frames",
+    "covered": "Whether its pictures show nothing, as when the lens is covered",
+    "source_state_timestamp_seconds": "When the source's present state began",
     "shifted": "Whether the input has shifted",
     "drift": "Drift of the input, where a shift begins at 1",
     "agreement": "The share of home's answers expected to survive the shift, as answered",
@@ -74,13 +79,42 @@ class Metrics(Collector):
                 if (value := values.get(name)) is not None:
                     family.add_metric([source], value)
             yield family
+        yield from self._states()
+        yield self._found()
         yield from self._retention()
         failures = CounterMetricFamily(
             "edge_tta_write_failures_total", "Writes that failed", labels=["output"]
         )
+        failing = GaugeMetricFamily(
+            "edge_tta_write_failing", "Whether the last write failed", labels=["output"]
+        )
         for output, group in self._failures.items():
             failures.add_metric([output], sum(each.count for each in group))
-        yield failures
+            failing.add_metric([output], any(each.message for each in group))
+        yield from (failures, failing)
+
+    def _states(self) -> Iterator[Metric]:
+        labels = ["source", "state"]
+        now = GaugeMetricFamily("edge_tta_source_state", "1 for the source's state", labels=labels)
+        spells = CounterMetricFamily(
+            "edge_tta_source_state_changes_total", "Times that a state began", labels=labels
+        )
+        for feed in self._feeds:
+            present = feed.status.state
+            for state in STATES:
+                now.add_metric([_valid(feed.name), state], state == present)
+                spells.add_metric([_valid(feed.name), state], feed.spells[state])
+        yield from (now, spells)
+
+    def _found(self) -> Metric:
+        text = "Boxes of a class in the answer being served, or 1 for a label in it"
+        family = GaugeMetricFamily("edge_tta_found", text, labels=["source", "label"])
+        for feed in self._feeds:
+            if (latest := feed.latest) and latest.task != "classify" and feed.status.answering:
+                served = latest.served(shadow=self._facts.get("serving") == "frozen")
+                for label, count in Counter(served.labels).items():
+                    family.add_metric([_valid(feed.name), _valid(label)], count)
+        return family
 
     def _retention(self) -> Iterator[Metric]:
         for name, (field, text) in _RETENTION.items():
@@ -97,11 +131,14 @@ def _read(feed: Feed) -> dict[str, float | None]:
     return {
         **{f"{name}_total": count for name, count in totals(stats).items()},
         "differing_frames_total": feed.differing,
+        "failed_frames_total": feed.failed,
         "dropped_frames_total": stream.dropped,
         "reconnects_total": stream.reconnects,
         "unreadable_files_total": stream.unreadable,
         "damaged_frames_total": stream.damaged,
         "connected": stream.connected and not feed.ended,
+        "covered": feed.status.state == "covered",
+        "source_state_timestamp_seconds": round(unix_time(feed.status.since), 1),
         "shifted": stats.health.shifted,
         "drift": stats.health.drift,
         "agreement": stats.health.agreement,

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
 from edge_tta.formats import durable
 from edge_tta.formats.state import writing_errors
-from edge_tta.sources import source_name
+from edge_tta.sources import Region, source_name
 
 from .snapshots import SPACINGS
 from .state_file import state_name
@@ -42,26 +43,31 @@ class Names(NamedTuple):
     earlier_key: str  # as the first release made it
 
 
-def name_sources(sources: list[str], given: list[str] | None) -> list[Names]:
+def name_sources(
+    sources: list[str], given: list[str] | None, regions: Sequence[Region | None] = ()
+) -> list[Names]:
+    """Another region is another view, so it gets another state."""
+    parts = [f" {region}" if region else "" for region in regions] or [""] * len(sources)
     if given:
         if not len(sources) == len(given) == len(set(filter(None, given))):
             raise EdgeTTAError(
                 f"Give --name once for each of the {len(sources)} sources, each time differently."
             )
-        return [Names(name, name, name, name) for name in given]
+        return [Names(name, *[name + part] * 3) for name, part in zip(given, parts, strict=True)]
     names, seen = [], Counter[tuple[str, str]]()
 
     def repeat(role: str, text: str) -> str:
         seen[role, text] += 1
         return f" #{seen[role, text]}" if seen[role, text] > 1 else ""
 
-    for source in sources:
+    for source, part in zip(sources, parts, strict=True):
         hint = shown = source_name(source)
         if os.path.lexists(source):
             hint = key = earlier = os.path.abspath(source)  # noqa: PTH100
         else:
             earlier = _without_values(source)
             key = " ".join([earlier, *_telling_parameters(source, earlier)])
+        hint, key, earlier = hint + part, key + part, earlier + part
         shown, earlier = shown + repeat("shown", shown), earlier + repeat("earlier", earlier)
         again = repeat("key", key)
         names.append(Names(shown, hint + again, key + again, earlier))

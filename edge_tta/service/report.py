@@ -7,14 +7,18 @@ from typing import Any
 
 from edge_tta.methods.parts.counters import totals
 from edge_tta.result import Result
+from edge_tta.sources.status import Status, unix_time
 
-from .feed import Answer, Feed
+from .answers import as_json, best_classes, in_words
+from .feed import Answer, Feed, FeedEvent
 
 
-def record(feed: Feed, answer: Answer, shadow: bool) -> dict[str, Any]:
-    result = answer.result
-    served = result.frozen if shadow and result.frozen else result
-    line = {"frame": answer.number, **brief(served)}
+def record(feed: Feed, answer: Answer, shadow: bool, top: int | None = None) -> dict[str, Any]:
+    def fields(result: Result) -> dict[str, Any]:
+        best = {"top": best_classes(result, feed.camera.manifest.labels, top)} if top else {}
+        return as_json(result, answer.task) | best
+
+    line = {"frame": answer.number, **fields(answer.served(shadow))}
     if answer.file:
         line["file"] = str(answer.file)
     line |= {
@@ -22,8 +26,10 @@ def record(feed: Feed, answer: Answer, shadow: bool) -> dict[str, Any]:
         "shifted": answer.health.shifted,
         "active": answer.health.active,
     }
+    if answer.covered:
+        line["covered"] = True
     if shadow:
-        line["adapted"] = brief(result)
+        line["adapted"] = fields(answer.result)
     if answer.age is not None:
         line |= {
             "time": round(answer.time, 3),
@@ -33,16 +39,30 @@ def record(feed: Feed, answer: Answer, shadow: bool) -> dict[str, Any]:
     return line
 
 
-def columns(line: dict[str, Any], with_source: bool) -> list[str]:
+def columns(line: dict[str, Any], answer: Answer, with_source: bool) -> list[str]:
     """The part of a record that a person reads."""
-    keys = ["frame", "index", "label", "confidence"]
-    values = [line[key] for key in keys] + list(line.get("adapted", {}).values())
+    shadow = "adapted" in line
+    values = [line["frame"], *_cells(line, answer.served(shadow), answer.task)]
+    if shadow:
+        values += _cells(line["adapted"], answer.result, answer.task)
     values += [line["source"]] * with_source + ([line["file"]] if "file" in line else [])
     return [str(value) for value in values]
 
 
-def brief(result: Result) -> dict[str, Any]:
-    return {"index": result.index, "label": result.label, "confidence": round(result.confidence, 6)}
+def _cells(fields: dict[str, Any], result: Result, task: str) -> list[object]:
+    words, classes = [in_words(result, task)], fields.get("top", [])
+    if task == "classify":
+        words, classes = [], classes or [fields]
+    return [*words, *(each[key] for each in classes for key in ("index", "label", "confidence"))]
+
+
+def status_record(status: Status) -> dict[str, Any]:
+    return {"state": status.state, "since": unix_time(status.since), "reason": status.reason}
+
+
+def event_record(event: FeedEvent) -> dict[str, Any]:
+    when = {"time": unix_time(event.at), "frame": event.frame}
+    return {**when, "kind": event.kind, "reason": event.reason}
 
 
 def summary(feed: Feed, compared: bool) -> Iterator[str]:
@@ -51,6 +71,9 @@ def summary(feed: Feed, compared: bool) -> Iterator[str]:
     mishaps = {
         "dropped frames": stream.dropped,
         "reconnections": stream.reconnects,
+        "stalls": feed.spells["stalled"],
+        "times covered": feed.spells["covered"],
+        "frames with non-finite outputs": feed.failed,
         "unreadable files": stream.unreadable,
         "damaged frames": stream.damaged,
     }

@@ -13,7 +13,7 @@ from edge_tta.errors import EdgeTTAError
 from edge_tta.sources import SourceFrame
 from edge_tta.sources.live import LiveStream
 
-from .feed import Answer, Feed
+from .feed import Answer, Feed, FeedEvent
 from .sample import Sample
 from .stop import Stop, Stopped
 
@@ -36,6 +36,7 @@ class Runner:
     max_frames: int | None = None  # for each source
     sample: Sample | None = None
     dashboard: Dashboard | None = None
+    tell: Callable[[Feed, Sequence[FeedEvent]], None] | None = None  # after each turn
     _unreachable: set[Feed] = field(default_factory=set)
 
     def run(self) -> None:
@@ -65,27 +66,38 @@ class Runner:
             with nullcontext() if live else self.stop.interruptible():
                 frame = feed.stream.poll()
         except StopIteration:
-            frame, feed.ended = None, True
+            frame = None
+            self._tell(feed)
+            feed.end()
         if frame is not None:
             self._answer(feed, frame)
         elif any(each.answered for each in self.feeds):
             self._warn_if_unreachable(feed)
         if feed.answered == self.max_frames:
-            feed.ended = True
-            feed.stream.close()
+            feed.end()
+        self._tell(feed)
         for each in self.feeds:  # one that has ended still has its last frames to save
             if each.state:
                 each.state.save_if_due()
         return frame is not None or feed.ended
 
     def _answer(self, feed: Feed, frame: SourceFrame) -> None:
-        answer = feed.predict(frame, self.with_frozen)
+        if not (answer := feed.predict(frame, self.with_frozen)):
+            return
+        self._tell(feed)  # that a source is back comes before its answer
         self.deliver(feed, answer)
-        events = feed.learn()
+        feed.learn()
+        events = self._tell(feed)
         if self.dashboard:
             self.dashboard.note(feed, answer, events)
         if self.sample and answer.differs:
             self.sample.offer(answer, feed.name)
+
+    def _tell(self, feed: Feed) -> list[FeedEvent]:
+        events = feed.take_news()
+        if self.tell:
+            self.tell(feed, events)
+        return events
 
     def _check_connections(self, running: list[Feed]) -> None:
         """With no source that ever worked, a wrong address is likelier than an outage."""

@@ -19,6 +19,7 @@ from edge_tta.formats import durable
 from edge_tta.formats.tables import Table, readings
 from edge_tta.formats.text import read_text
 
+from .answers import in_words
 from .feed import Answer
 from .write_failures import WriteFailures
 
@@ -82,8 +83,9 @@ class Sample:
         candidates = sorted((pictures - labelled) | {name})
         leaving = candidates.pop() if len(pictures) >= self._size else None
         if leaving != name:
+            seen = answer.region.crop(answer.image, source) if answer.region else answer.image
             # PNG, since compression would change the very noise that the models differ on.
-            png = cv2.imencode(".png", answer.image)[1].tobytes()
+            png = cv2.imencode(".png", seen)[1].tobytes()
             with durable.replacing(self.folder / name, png, private=True):
                 if leaving:
                     (self.folder / leaving).unlink()
@@ -152,8 +154,8 @@ def _row(name: str, answer: Answer, source: str) -> Row:
     return {
         "file": name,
         "label": "",
-        "frozen": answer.result.frozen.label,
-        "adapted": answer.result.label,
+        "frozen": in_words(answer.result.frozen, answer.task),
+        "adapted": in_words(answer.result, answer.task),
         "source": str(answer.file or source),
         "frame": str(answer.number),
         "time": datetime.fromtimestamp(answer.time).astimezone().isoformat(timespec="seconds"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import math
 import os
 import re
 from pathlib import Path
@@ -15,6 +17,7 @@ from .depth import ValueRange
 from .folders import image_files, measure_range, open_image, open_images, read_images
 from .images import IMAGE_SUFFIXES, read_image
 from .live import LiveStream
+from .pace import Pace
 from .region import Region
 from .secrets import hide_secrets
 from .stream import SourceFrame, Stream
@@ -34,6 +37,8 @@ __all__ = [
     "synthetic_frames",
 ]
 
+log = logging.getLogger("edge_tta")
+
 
 def open_source(source: str, value_range: ValueRange | tuple[int, int] | None = None) -> Stream:
     """A file gives every frame. A live source gives its newest, and reconnects for ever.
@@ -48,10 +53,16 @@ def open_source(source: str, value_range: ValueRange | tuple[int, int] | None = 
     return stream
 
 
-def prepare_source(source: str, value_range: ValueRange | None = None) -> Stream:
-    """As `open_source`, but a live source connects only when it is first asked for a frame."""
+def prepare_source(
+    source: str, value_range: ValueRange | None = None, fps: float | None = None
+) -> Stream:
+    """As `open_source`, but a live source connects only when it is first asked for a frame.
+
+    `fps` thins a video by its timestamps, and a live source by the clock.
+    """
+    pace = Pace(fps)
     if target := _live_target(source):
-        return LiveStream(target, value_range)
+        return LiveStream(target, value_range, pace)
     if not source or not os.path.exists(source):  # noqa: PTH110 (Path raises for a long name)
         shown = hide_secrets(source) if re.search("[:?]", source) else source  # a mistyped URL
         raise EdgeTTAError(
@@ -65,12 +76,19 @@ def prepare_source(source: str, value_range: ValueRange | None = None) -> Stream
             raise EdgeTTAError(
                 f"The folder {path} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})."
             )
+        if fps:
+            log.warning("Images have no times, so --fps leaves out none of those in %s.", path)
         return open_images(files, str(path), value_range)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return open_image(path, value_range)
     from .video import open_video  # only now, to spare cameras and images the memory
 
-    return open_video(path, value_range)
+    stream = open_video(path, value_range)
+    if fps:
+        stream.frames = (frame for frame in stream.frames if pace.admits(frame.time))
+        if stream.length and stream.fps and fps < stream.fps:
+            stream.length = math.ceil(stream.length * fps / stream.fps)
+    return stream
 
 
 def source_name(source: str) -> str:

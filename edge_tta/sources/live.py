@@ -14,6 +14,8 @@ from edge_tta.errors import EdgeTTAError
 
 from .capture import Capture
 from .depth import Scale, ValueRange
+from .pace import Pace
+from .status import State, Status
 from .stream import SourceFrame, Stream, warn_if_cut_short
 from .target import Target
 
@@ -23,7 +25,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("edge_tta")
 
 TIMEOUT = 10.0  # seconds to connect, and then for each frame
-FIRST_DELAY, LONGEST_DELAY = 0.5, 15.0  # before reconnecting; it doubles with each failure
+FIRST_DELAY, LONGEST_DELAY = 0.5, 1.0  # from one try to the next; it doubles with each failure
+STALL = 3.0  # seconds without a frame, or twice a slower source's own longest gap
+GAP_DECAY = 0.999  # for each frame, so that one long gap is forgotten
+TICK = 0.25  # seconds between looks at a connection
 WATCHDOG = 2.5  # timeouts of silence, after which a reader has plainly ignored its own
 MOST_STUCK = 4  # readers left inside a driver or FFmpeg, which nothing can end
 
@@ -42,15 +47,18 @@ class _Attempt:
 class LiveStream(Stream):
     """Also reads what only looks live, such as a video on a web server, and then drops nothing."""
 
-    def __init__(self, target: Target, value_range: ValueRange | None = None) -> None:
-        super().__init__(self._frames(), length=None, connected=False)
+    def __init__(self, target: Target, value_range: ValueRange | None, pace: Pace) -> None:
+        super().__init__(self._frames(), length=None, status=Status("waiting"))
         self.timeout = TIMEOUT
         self.news = threading.Event()  # set when `poll` has something new; may be shared
-        self._target = target
+        self._target, self._pace = target, pace
         self._scale = Scale(target.name, value_range)  # outlives each connection
         self._changed = threading.Condition()
         self._newest: SourceFrame | None = None
         self._has_worked = self._has_been_live = self._ended = self._jammed = False
+        self._lost = False  # its connection, since the last frame
+        self._last_frame = time.monotonic()
+        self._longest_gap = 0.0
         self.closed = threading.Event()
         self._keeper = threading.Thread(target=self._keep_connected, daemon=True)
         self._readers: list[threading.Thread] = []
@@ -114,28 +122,52 @@ class LiveStream(Stream):
         self._changed.notify_all()
         self.news.set()
 
+    def _enter(self, state: State, reason: str, since: float) -> None:
+        if (state, reason) != (self.status.state, self.status.reason):
+            self.status = Status(state, reason, since)
+            self.changes.append(self.status)
+            self._announce()
+
     def _keep_connected(self) -> None:
         delay = FIRST_DELAY
         while not self.closed.is_set():
-            attempt = self._attempt()
+            began, attempt = time.monotonic(), self._attempt()
             with self._changed:
                 attempt.abandoned = True
                 if self.closed.is_set():
                     return
-                if not self._has_worked:
-                    self.failure = attempt.error or self._target.unreadable()
-                elif attempt.finished:
-                    self._ended = True
-                # One frame and no more is a snapshot URL, which is simply fetched again.
-                elif self.connected and attempt.frames != 1:
-                    self.connected = False
-                    log.warning("%s stopped giving frames. Reconnecting.", self._target.name)
+                self._conclude(attempt)
                 self._announce()
             if self._ended:
                 return
             delay = FIRST_DELAY if attempt.frames else delay
-            self.closed.wait(delay)
+            # A try that timed out has waited already, and the camera may be back by now.
+            self.closed.wait(delay if attempt.frames else began + delay - time.monotonic())
             delay = min(2 * delay, LONGEST_DELAY)
+
+    def _conclude(self, attempt: _Attempt) -> None:
+        error = attempt.error or self._target.unreadable()
+        if not self._has_worked:
+            self.failure = error
+            self._enter("waiting", str(error).rstrip("."), self.status.since)
+        elif attempt.finished:
+            self._ended = True
+        # One frame and no more is a snapshot URL, which is simply fetched again.
+        elif attempt.frames != 1:
+            if not self._lost:
+                log.warning("%s stopped giving frames. Reconnecting.", self._target.name)
+            self._lost = True
+            if not attempt.frames:
+                self._enter("down", str(error).rstrip("."), self._last_frame)
+            elif self.connected:  # one that stalled is down only once a new connection fails
+                self._enter("down", "its connection was lost", self._last_frame)
+
+    def _notice_stall(self, attempt: _Attempt) -> None:
+        with self._changed:
+            patience = max(STALL, 2 * self._longest_gap)
+            if self.connected and time.monotonic() - attempt.heard > patience:
+                log.warning("%s has given no frame for %.0f s.", self._target.name, patience)
+                self._enter("stalled", "it is connected, but sends no frames", self._last_frame)
 
     def _attempt(self) -> _Attempt:
         attempt = _Attempt()
@@ -159,7 +191,8 @@ class LiveStream(Stream):
             self._readers = [*stuck, reader]
         patience = float("inf") if self._target.kind == "pipe" else WATCHDOG * self.timeout
         while reader.is_alive() and time.monotonic() - attempt.heard < patience:
-            reader.join(self.timeout / 4)
+            reader.join(min(TICK, self.timeout / 4))
+            self._notice_stall(attempt)
         return attempt
 
     def _read(self, attempt: _Attempt) -> None:
@@ -167,14 +200,17 @@ class LiveStream(Stream):
             capture = self._connect()
             with closing(capture.frames()) as frames:
                 for frame in frames:
-                    arrived, image = time.monotonic(), self._scale.to_8_bits(frame.image)
-                    if self._is_recording(capture):
-                        self._wait_until_taken(attempt)
-                        frame = SourceFrame(image, time=frame.time)
-                    else:
-                        frame = SourceFrame(image, arrived=arrived)
-                    if not self._offer(frame, attempt, capture.fps):
+                    arrived, recording = time.monotonic(), self._is_recording(capture)
+                    if not self._hear(attempt, arrived, recording, capture.fps):
                         return
+                    if not self._pace.admits(frame.time if recording else arrived):
+                        continue
+                    image = self._scale.to_8_bits(frame.image)
+                    if recording:
+                        self._wait_until_taken(attempt)
+                        self._offer(SourceFrame(image, time=frame.time), attempt)
+                    else:
+                        self._offer(SourceFrame(image, arrived=arrived), attempt)
             attempt.finished = self._is_recording(capture)
             if attempt.finished:
                 warn_if_cut_short(self._target.name, capture.shortfall())
@@ -189,7 +225,8 @@ class LiveStream(Stream):
         from .video import Video  # only now, to spare a local camera the memory
 
         timeout = self.timeout if self._target.kind == "url" else None
-        return Video(self._target, timeout, self.count_damaged, self._scale.given is not None)
+        raw_values, again = self._scale.given is not None, self._has_been_live
+        return Video(self._target, timeout, self.count_damaged, raw_values, rejoining=again)
 
     def _is_recording(self, capture: Capture | Video) -> bool:
         """A live stream may declare the length of its first fragment, and then run past it."""
@@ -205,18 +242,30 @@ class LiveStream(Stream):
         with self._changed:
             self._changed.wait_for(lambda: self._newest is None or self._ended)
 
-    def _offer(self, frame: SourceFrame, attempt: _Attempt, fps: float | None) -> bool:
+    def _hear(self, attempt: _Attempt, now: float, recording: bool, fps: float | None) -> bool:
+        """Of a frame, wanted or not. False if this connection has been given up."""
         with self._changed:
             if attempt.abandoned or self._ended:
                 return False
-            attempt.heard = time.monotonic()
+            if self._has_worked and not self._lost:
+                self._longest_gap = max(now - attempt.heard, GAP_DECAY * self._longest_gap)
+            if not self.connected:
+                if self._has_worked or self.failure:
+                    log.info("Connected to %s.", self._target.name)
+                back = f"it is back after {now - self._last_frame:.0f} s"
+                self._enter("live", back if self._has_worked else "its first frame came", now)
+            attempt.heard = self._last_frame = now
             attempt.frames += 1
-            if not self.connected and (self._has_worked or self.failure):
-                self.reconnects += self._has_worked
-                log.info("Connected to %s.", self._target.name)
-            self.dropped += self._newest is not None
-            self._newest, self.fps, self.failure = frame, fps, None
-            self.connected = self._has_worked = True
-            self._has_been_live |= frame.arrived is not None
-            self._announce()
+            self.reconnects += self._lost
+            self.fps, self.failure = fps, None
+            self._has_worked, self._lost = True, False
+            self._has_been_live |= not recording
             return True
+
+    def _offer(self, frame: SourceFrame, attempt: _Attempt) -> None:
+        with self._changed:
+            if not (attempt.abandoned or self._ended):
+                attempt.heard = time.monotonic()
+                self.dropped += self._newest is not None
+                self._newest = frame
+                self._announce()

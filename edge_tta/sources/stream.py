@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import logging
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from edge_tta.errors import EdgeTTAError
 
+from .status import Status
+
 log = logging.getLogger("edge_tta")
+
+KEPT_CHANGES = 64
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,18 @@ class Stream:
     frames: Iterator[SourceFrame]
     length: int | None  # an estimate for a video; None for a live source
     fps: float | None = None
-    connected: bool = True
+    status: Status = field(default_factory=lambda: Status("live"))
+    # Each new status of a live source, oldest first, until someone takes it.
+    changes: deque[Status] = field(default_factory=lambda: deque(maxlen=KEPT_CHANGES))
     failure: EdgeTTAError | None = None  # why a live source has never given a frame
     dropped: int = 0  # live frames that a newer one replaced
     reconnects: int = 0
     unreadable: int = 0  # image files that were skipped
     damaged: int = 0  # frames of a video that were skipped
+
+    @property
+    def connected(self) -> bool:
+        return self.status.state == "live"
 
     def poll(self) -> SourceFrame | None:
         """The next frame, or None if it hasn't arrived. Raises StopIteration after the last."""

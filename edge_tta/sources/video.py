@@ -71,12 +71,15 @@ class Video:
         on_damaged: Callable[[], None] = lambda: None,
         raw_values: bool = False,
         start: float = 0,
+        rejoining: bool = False,
     ) -> None:
         self.count = 0
         self.length: int | None = None  # only an estimate
         self.fps: float | None = None
         self.seconds: float | None = None  # as it declares
         self._target, self._timeout, self._on_damaged = target, timeout, on_damaged
+        # FFmpeg would watch 20 frames to measure the rate, which takes a slow camera seconds.
+        self._options = {**_OPTIONS, "fpsprobesize": "0"} if rejoining else _OPTIONS
         self._origin = self._reached = 0.0  # by the container's clock
         self._damaged = 0
         self._tail_lost = False
@@ -121,7 +124,7 @@ class Video:
     def _open(self) -> InputContainer:
         return av.open(
             str(self._target.address),
-            container_options=_OPTIONS,
+            container_options=self._options,
             timeout=self._timeout,
             metadata_errors="replace",  # cameras write their names in any encoding
         )

@@ -1,7 +1,6 @@
 """The live page, in headless Chromium, and the metrics."""
 
 import gc
-import http.client
 import json
 import os
 import signal
@@ -11,7 +10,6 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
@@ -23,7 +21,7 @@ from edge_tta.service.server import parse_address, serving
 from edge_tta.service.stop import Stop
 from edge_tta.service.timeline import BUCKETS, Sums, Timeline
 from edge_tta.sources import SourceFrame, Stream
-from running import Camera, Run, free_port, program, wait_for
+from running import Camera, Run, fetch, free_port, program, scrape, wait_for
 from support import export_module, frames, write_images
 
 HTML = "<img src=x onerror=document.title=1><b>&amp;"
@@ -42,18 +40,6 @@ def browser():
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
         yield driver
-
-
-def fetch(page, path, method="GET", headers=None):
-    connection = http.client.HTTPConnection(urlsplit(page).netloc, timeout=60)
-    connection.request(method, path, headers=headers or {})
-    response = connection.getresponse()
-    return response.status, response.read().decode()
-
-
-def scrape(page):
-    families = text_string_to_metric_families(fetch(page, "/metrics")[1])
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 def watched(adapter, images):

@@ -232,7 +232,7 @@ def test_a_damaged_picture_does_not_end_a_connection(tmp_path):
         assert len(list(video.frames())) == 11 and len(damaged) == 1
 
 
-def test_reconnecting_backs_off(monkeypatch):
+def test_a_camera_is_tried_every_second_however_long_it_is_gone(monkeypatch):
     stream, delays = prepare_source("0"), []
 
     def wait(seconds):
@@ -243,7 +243,7 @@ def test_reconnecting_backs_off(monkeypatch):
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_, closed=cv2.VideoCapture: closed())
     monkeypatch.setattr(stream.closed, "wait", wait)
     assert list(stream.frames) == []
-    assert delays == [0.5, 1, 2, 4, 8, 15, 15, 15]
+    assert 0.5 < max(delays) <= 1 and len(delays) == 8
 
 
 def test_a_video_on_a_web_server_loses_no_frame_and_ends(tmp_path):

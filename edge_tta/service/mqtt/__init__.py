@@ -1,0 +1,1 @@
+"""`run --mqtt`: answers, events and availability on a broker."""
