@@ -23,6 +23,7 @@ needs_operators = pytest.mark.skipif(
     reason="the operators are compiled only on x86-64 Linux, by an install that finds cc",
 )
 NATIVE_OUTPUTS = {"SiteMoments": 2, "SiteGradient": 5, "ResidualSiteGradient": 6}
+NATIVE_OUTPUTS |= {"SiluSite": 1, "SiluSiteGradient": 5}
 ACTIVATIONS = {
     None: lambda x: x,
     "Relu": functional.relu,

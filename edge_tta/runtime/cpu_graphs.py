@@ -2,7 +2,7 @@
 
 `forward.8` is the forward graph with its channels in blocks of 8, as ONNX Runtime's convolutions
 hold them with AVX2. With AVX-512 a block has 16, and a set with blocks of 1 runs on any CPU.
-`backward.8.fused.2` also needs the operators of `kernels.native`.
+`backward.8.fused.2` also needs the operators of `kernels.native`, and `.fused.3` those for SiLU.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from edge_tta.kernels import Buffer, native
 log = logging.getLogger("edge_tta")
 
 BLOCKS = 16, 8, 1
-FUSED = 2  # counts additions to the native operators, so that older releases pass such sets by
+FUSED = 3  # counts additions to the native operators, so that older releases pass such sets by
 WEIGHTS_KEY = "edge_tta/weights"  # in a graph's metadata: a `Stored` for each weight input
 TRIAL_TOLERANCE = 1e-3
 CACHE_LINE = 64
@@ -62,7 +62,7 @@ class GraphSet(NamedTuple):
     fused: int = 0  # the count of `FUSED` that it was written for
 
     def name(self, graph: str) -> str:
-        return f"{graph}.{self.block}{('', '.fused', '.fused.2')[self.fused]}"
+        return f"{graph}.{self.block}{('', '.fused', '.fused.2', '.fused.3')[self.fused]}"
 
     def prepare(self, options: onnxruntime.SessionOptions) -> None:
         if self.fused:

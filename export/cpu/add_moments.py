@@ -15,7 +15,7 @@ from ..graph.builder import Builder, shaped, succeed
 from ..graph.nodes import constant_of, operands_of, operator_name, shape_of
 from ..graph.sums import last_concat
 from ..graph.tidy import tidy
-from .fuse_sites import GRADIENT, MOMENTS, RESIDUAL_GRADIENT
+from .fuse_sites import GRADIENTS, MOMENTS
 
 
 def add_moments(backward: ir.Graph, moments: ir.Graph) -> None:
@@ -56,6 +56,6 @@ def _copy(source: ir.Graph, b: Builder) -> None:
 def _measured(node: ir.Node, x: ir.Value | None) -> Sequence[ir.Value]:
     """A fused site's gradient comes with the moments of its input."""
     for user, index in x.uses() if x and operator_name(node) == MOMENTS else ():
-        if index == 0 and operator_name(user) in (GRADIENT, RESIDUAL_GRADIENT):
+        if index == 0 and operator_name(user) in GRADIENTS:
             return user.outputs[:2]
     return []

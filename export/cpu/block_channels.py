@@ -38,11 +38,13 @@ from ..plain.spell_out import SPELLINGS
 from ..sites.site_nodes import SITE, is_along_channels
 from . import blocked_strides
 from .blocked import BlockedBuilder, is_known, is_planes, native
-from .fuse_sites import GRADIENT, MOMENTS, RESIDUAL_GRADIENT
+from .fuse_sites import GRADIENTS, MOMENTS, SILU
 from .weight_inputs import WeightInputs
 
 FEW_WEIGHTS = 8  # scaling weights takes five nodes, so they must be this many times the fewer
 STEEP = 2.0**60  # a power of two, so that multiplying by it rounds nothing
+
+_NOT_FOR_NEAREST = "cubic_coeff_a", "exclude_outside", "extrapolation_value"
 
 # They treat every value alike, and keep finite ones finite.
 _ELEMENTWISE = (
@@ -78,7 +80,8 @@ class Blocker(BlockedBuilder):
             **dict.fromkeys(_ELEMENTWISE, self._elementwise),
             **dict.fromkeys(("ReduceSum", "ReduceMean", "GlobalAveragePool"), self._reduction),
             **dict.fromkeys(("MaxPool", "AveragePool"), self._pool),
-            **dict.fromkeys((MOMENTS, GRADIENT, RESIDUAL_GRADIENT), self._fused_site),
+            **dict.fromkeys((MOMENTS, *GRADIENTS), self._fused_site),
+            SILU: self._silu,
             SITE: self._site,
             SUM_OF_PRODUCTS: self._sum_of_products,
             "Cast": self._step,
@@ -87,6 +90,7 @@ class Blocker(BlockedBuilder):
             "ConvTranspose": partial(blocked_strides.transposed, self),
             "Expand": self._expand,
             "Resize": self._resize,
+            "Slice": self._slice,
         }
 
     def rewrite(self) -> None:
@@ -164,6 +168,11 @@ class Blocker(BlockedBuilder):
         for planes in node.outputs[4:]:
             replace(planes, self.unblocked(planes, shape_of(planes)))
             shaped(planes, shape_of(node.inputs[0]))
+
+    def _silu(self, node: ir.Node) -> ir.Value:
+        x, affine = operands_of(node)
+        settings = attributes_of(node) | {"block": self.block}
+        return self.result(node, self.op(SILU, self.blocked(x), affine, **settings))
 
     def _elementwise(self, node: ir.Node) -> ir.Value | None:
         shape = shape_of(node.outputs[0])
@@ -247,6 +256,17 @@ class Blocker(BlockedBuilder):
             return None
         return self.result(node, self.op("Concat", *map(self.blocked, parts), axis=1))
 
+    def _slice(self, node: ir.Node) -> ir.Value | None:
+        """The gradient of a Concat."""
+        x, settings = native(node.inputs[0]), [*map(constant_of, node.inputs[1:])]
+        lists = [each.tolist() for each in settings if each is not None]
+        if x is None or len(settings) != len(lists) or lists[2:] not in ([[1]], [[1], [1]]):
+            return None
+        (start,), channels = lists[0], shape_of(node.outputs[0])[1]
+        if start < 0 or start % self.block or channels % self.block or not channels:
+            return None
+        return self.result(node, self.op("Slice", x, [start], [start + channels], [1]))
+
     def _expand(self, node: ir.Node) -> ir.Value | None:
         """The gradient of a global pool."""
         x, shape = operand(node, 0), shape_of(node.outputs[0])
@@ -260,7 +280,7 @@ class Blocker(BlockedBuilder):
 
     def _resize(self, node: ir.Node) -> ir.Value | None:
         x, scales = native(node.inputs[0]), optional_constant(node, 2)
-        if x is None or scales is None or attributes_of(node) != REPEATS:
+        if x is None or scales is None or attributes_of(node, *_NOT_FOR_NEAREST) != REPEATS:
             return None
         if scales[:2].tolist() != [1, 1] or (scales % 1).any():
             return None

@@ -31,7 +31,7 @@ from .add_moments import add_moments
 from .block_channels import block_channels
 from .blocked_trial import build_trial
 from .fuse_blocked import fuse_blocked
-from .fuse_sites import fuse_sites
+from .fuse_sites import find_silus, fuse_silus, fuse_sites
 from .join_sums import join_sums
 from .prepare_late import prepare_late
 from .repeat_numbers import repeat_numbers
@@ -41,6 +41,7 @@ from .weight_inputs import WeightInputs
 log = logging.getLogger("edge_tta")
 
 FEWEST_SITE_VALUES = 500_000  # with fewer, blocks save well under a millisecond
+BEFORE_SILU = 2  # the count of `cpu_graphs.FUSED` that is enough for a model without it
 # Of a result's length. A few activations always round to the other side of a kink.
 TOLERANCE = 0.1
 
@@ -87,7 +88,8 @@ def _sets_that_pay(forward: ir.Graph, share: float) -> list[GraphSet]:
     sites = (node for node in forward if operator_name(node) == SITE and is_along_channels(node))
     inputs = (site.inputs[0] for site in sites if made_by(site.inputs[0], "Conv"))
     blocks = [16, 8] if sum(math.prod(shape_of(x)) for x in inputs) >= FEWEST_SITE_VALUES else []
-    sets = [GraphSet(block, fused) for block in blocks for fused in (0, cpu_graphs.FUSED)]
+    oldest = cpu_graphs.FUSED if blocks and find_silus(forward) else BEFORE_SILU
+    sets = [GraphSet(block, fused) for block in blocks for fused in (0, oldest)]
     return sets + [GraphSet(1)] * pays_to_share(forward, share)
 
 
@@ -121,6 +123,7 @@ def _write_set(
 def lower_to_blocks(graphs: list[ir.Graph], weights: list[WeightInputs], tuned: GraphSet) -> None:
     forward, backward, moments = graphs
     if tuned.fused:
+        fuse_silus(forward)
         for graph in (backward, moments):
             fuse_sites(graph, *shape_of(forward.inputs[1]))
     for graph in graphs:

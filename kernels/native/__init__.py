@@ -25,4 +25,5 @@ def is_supported() -> bool:
 def sources() -> dict[Path, tuple[str, ...]]:
     """Of each library that this platform can have."""
     launcher = {LAUNCHER: ("launch.c",)} if PLATFORM.startswith("linux") else {}
-    return {**launcher, LIBRARY: ("operators.c", "site.c")} if is_supported() else {**launcher}
+    operators = {LIBRARY: ("operators.c", "site.c", "silu.c")} if is_supported() else {}
+    return {**launcher, **operators}

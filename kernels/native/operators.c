@@ -1,11 +1,14 @@
-// Offers site.c to ONNX Runtime as three operators. Bundles name them, so their meaning is fixed.
+// Offers site.c and silu.c to ONNX Runtime. Bundles name these operators, so their meaning is fixed.
 //
 //   SiteMoments(x) -> sums, squares
 //   SiteGradient(x, dy, affine) -> sums, squares, scale_gradient, shift_gradient, dx
 //   ResidualSiteGradient(x, dy, affine, y) -> the same, then dresidual
+//   SiluSite(x, affine) -> silu(scale x + shift)
+//   SiluSiteGradient(x, dy, affine) -> as SiteGradient
 //
-// All have the attributes block, channels, height and width. The gradients add the fields of
-// Slope, and offset: where the site's scale, and then its shift, lie in the affine.
+// All have the attributes block, channels, height and width. Those that read the affine add
+// offset: where the site's scale, and then its shift, lie in it. The second and third add the
+// fields of Slope.
 
 #include <stdbool.h>
 #include <stdlib.h>
@@ -17,13 +20,19 @@
 enum { LARGEST_SIDE = 1 << 20, LARGEST_OFFSET = 1 << 30 };
 
 typedef struct {
-    bool backward, residual;
+    Operator base;  // first, so that ONNX Runtime's pointer to it is one to the whole
+    const char* name;
+    size_t inputs, outputs;
+    bool backward, residual, silu;
+} Kind;
+
+typedef struct {
+    const Kind* kind;
     int64_t block, channels, height, width, offset;
     Slope slope;
 } Kernel;
 
 static const Function* api;
-static const Operator site_moments, site_gradient, residual_gradient;
 
 static Status read_count(const Node* node, const char* name, int64_t largest, int64_t* count) {
     TRY(KernelInfoGetAttribute_int64(node, name, count));
@@ -39,8 +48,9 @@ static Status read_attributes(const Node* node, Kernel* kernel) {
     if (!kernel->block || kernel->block % LANES) {
         return CreateStatus(ORT_FAIL, "a site has an impossible block");
     }
-    if (!kernel->backward) return NULL;
+    if (!kernel->kind->backward && !kernel->kind->silu) return NULL;
     TRY(read_count(node, "offset", LARGEST_OFFSET, &kernel->offset));
+    if (kernel->kind->silu) return NULL;
     TRY(KernelInfoGetAttribute_float(node, "low", &kernel->slope.low));
     TRY(KernelInfoGetAttribute_float(node, "high", &kernel->slope.high));
     TRY(KernelInfoGetAttribute_float(node, "gain", &kernel->slope.gain));
@@ -49,7 +59,7 @@ static Status read_attributes(const Node* node, Kernel* kernel) {
 }
 
 static Status create(const Operator* op, const Function* table, const Node* node, void** made) {
-    Kernel kernel = {.backward = op != &site_moments, .residual = op == &residual_gradient};
+    Kernel kernel = {.kind = (const Kind*)op};
     TRY(read_attributes(node, &kernel));
     if (!(*made = malloc(sizeof kernel))) return CreateStatus(ORT_FAIL, "out of memory");
     *(Kernel*)*made = kernel;
@@ -78,6 +88,7 @@ static Status output(Context* context, size_t index, const int64_t* shape, size_
 
 static Status compute(void* made, Context* context) {
     const Kernel* kernel = made;
+    const Kind* kind = kernel->kind;
     int64_t blocks = (kernel->channels + kernel->block - 1) / kernel->block;
     int64_t planes[] = {1, blocks * kernel->block, kernel->height, kernel->width};
     Site site = {
@@ -87,36 +98,36 @@ static Status compute(void* made, Context* context) {
         .slope = kernel->slope,
     };
     TRY(input(context, 0, planes[1] * site.area, &site.x));
-    TRY(output(context, 0, &kernel->channels, 1, &site.sums));
-    TRY(output(context, 1, &kernel->channels, 1, &site.squares));
-    if (kernel->backward) {
-        TRY(input(context, 1, planes[1] * site.area, &site.dy));
-        TRY(input(context, 2, kernel->offset + 2 * site.channels, &site.scale));
+    if (kind->backward || kind->silu) {
+        TRY(input(context, 1 + kind->backward, kernel->offset + 2 * site.channels, &site.scale));
         site.scale += kernel->offset;
         site.shift = site.scale + site.channels;
+    }
+    if (kind->silu && !kind->backward) {
+        TRY(output(context, 0, planes, 4, &site.result));
+    } else {
+        TRY(output(context, 0, &kernel->channels, 1, &site.sums));
+        TRY(output(context, 1, &kernel->channels, 1, &site.squares));
+    }
+    if (kind->backward) {
+        TRY(input(context, 1, planes[1] * site.area, &site.dy));
         TRY(output(context, 2, &kernel->channels, 1, &site.scale_gradient));
         TRY(output(context, 3, &kernel->channels, 1, &site.shift_gradient));
         TRY(output(context, 4, planes, 4, &site.dx));
     }
-    if (kernel->residual) {
+    if (kind->residual) {
         TRY(input(context, 3, planes[1] * site.area, &site.y));
         TRY(output(context, 5, planes, 4, &site.dresidual));
     }
-    return KernelContext_ParallelFor(context, sweep_block, blocks, 0, &site);
+    void (*sweep)(void*, size_t) = kind->silu ? sweep_silu_block : sweep_block;
+    return KernelContext_ParallelFor(context, sweep, blocks, 0, &site);
 }
 
-static const char* name(const Operator* op) {
-    if (op == &residual_gradient) return "ResidualSiteGradient";
-    return op == &site_gradient ? "SiteGradient" : "SiteMoments";
-}
+static const char* name(const Operator* op) { return ((const Kind*)op)->name; }
 
-static size_t count_inputs(const Operator* op) {
-    return op == &residual_gradient ? 4 : op == &site_gradient ? 3 : 1;
-}
+static size_t count_inputs(const Operator* op) { return ((const Kind*)op)->inputs; }
 
-static size_t count_outputs(const Operator* op) {
-    return op == &residual_gradient ? 6 : op == &site_gradient ? 5 : 2;
-}
+static size_t count_outputs(const Operator* op) { return ((const Kind*)op)->outputs; }
 
 static const char* provider(const Operator* op) { return "CPUExecutionProvider"; }
 
@@ -142,8 +153,13 @@ static int as_usual(const Operator* op, size_t index) { return 0; }
         .KernelComputeV2 = compute,           \
     }
 
-static const Operator site_moments = OPERATOR, site_gradient = OPERATOR,
-                      residual_gradient = OPERATOR;
+static const Kind kinds[] = {
+    {OPERATOR, "SiteMoments", 1, 2},
+    {OPERATOR, "SiteGradient", 3, 5, .backward = true},
+    {OPERATOR, "ResidualSiteGradient", 4, 6, .backward = true, .residual = true},
+    {OPERATOR, "SiluSite", 2, 1, .silu = true},
+    {OPERATOR, "SiluSiteGradient", 3, 5, .backward = true, .silu = true},
+};
 
 // Sessions borrow the domain, so there is one for the process, and the library is never unloaded.
 EXPORT Status RegisterCustomOps(Options* options, const OrtApiBase* base) {
@@ -153,9 +169,9 @@ EXPORT Status RegisterCustomOps(Options* options, const OrtApiBase* base) {
     if (!shared) {
         Domain* domain;
         TRY(CreateCustomOpDomain("edge_tta", &domain));
-        TRY(CustomOpDomain_Add(domain, &site_moments));
-        TRY(CustomOpDomain_Add(domain, &site_gradient));
-        TRY(CustomOpDomain_Add(domain, &residual_gradient));
+        for (size_t index = 0; index < sizeof kinds / sizeof *kinds; index++) {
+            TRY(CustomOpDomain_Add(domain, &kinds[index].base));
+        }
         shared = domain;
     }
     return AddCustomOpDomain(options, shared);

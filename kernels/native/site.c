@@ -5,10 +5,6 @@
 #include <string.h>
 
 #define AVX __attribute__((target("avx")))
-#define INLINE static inline __attribute__((always_inline))
-
-// Short sums round less, and the processor can work on several at once.
-enum { TILE = 64 };
 
 typedef __m256 Vector;
 typedef Vector Block[LARGEST_BLOCK / LANES];

@@ -3,7 +3,12 @@
 
 #include <stddef.h>
 
+#define INLINE static inline __attribute__((always_inline))
+
 enum { LANES = 8, LARGEST_BLOCK = 16 };
+
+// Short sums round less, and the processor can work on several at once.
+enum { TILE = 64 };
 
 // An activation's slope at y: 0 up to `low`, `beyond` from `high` on, and gain y + bias between.
 typedef struct {
@@ -25,7 +30,12 @@ typedef struct {
     // If not null, y is clip(scale x + shift + residual), and the slope is taken there.
     const float* y;
     float* dresidual;
+
+    float* result;  // of a forward pass, which reads only x, the scale and the shift
 } Site;
 
 // Does one block of a Site's channels. It needs AVX.
 void sweep_block(void* site, size_t index);
+
+// The same with SiLU as the activation. Without dy it is a forward pass.
+void sweep_silu_block(void* site, size_t index);

@@ -102,7 +102,7 @@ def bundle(net, tmp_path_factory):
     return export_module(net[0], tmp_path_factory.mktemp("blocked") / "model.tta", size=SIDE)
 
 
-@pytest.fixture(params=[pytest.param(".fused.2", marks=needs_operators), ""])
+@pytest.fixture(params=[pytest.param(".fused.3", marks=needs_operators), ""])
 def kind(request, monkeypatch):
     """How the set's names end, on a device with the compiled operators and on one without."""
     if not request.param:
@@ -229,18 +229,27 @@ def test_each_site_is_finished_before_the_next_is_begun(bundle, tmp_path, monkey
 
 @needs_operators
 def test_masks_and_sums_go_to_the_compiled_operators(tmp_path):
-    """All but the stem's, and the slopes of SiLU and GELU."""
+    """All but the stem's, and the slope of GELU."""
     module = mobile_net()
     bundle = export_module(module, tmp_path / "model.tta", size=SIDE)
-    assert files_in_use(bundle)[1].endswith(".fused.2.onnx")
+    assert files_in_use(bundle)[1].endswith(".fused.3.onnx")
     check(bundle, reference_results(module))
-    graph = onnx.load(bundle / "backward.8.fused.2.onnx", load_external_data=False).graph
+    graph = onnx.load(bundle / "backward.8.fused.3.onnx", load_external_data=False).graph
     sites = [node for node in graph.node if node.op_type == "SiteGradient"]
     highs = Counter(onnx.helper.get_node_attr_value(node, "high") for node in sites)
-    assert highs[3] == highs[6] == 2 and len(sites) >= 15
-    backward = operators(bundle / "backward.8.fused.2.onnx")
+    backward = operators(bundle / "backward.8.fused.3.onnx")
+    count = len(sites) + backward["SiluSiteGradient"]
+    assert highs[3] == highs[6] == backward["SiluSiteGradient"] == 2 and count >= 15
+    assert operators(bundle / "forward.8.fused.3.onnx")["SiluSite"] == 2
     assert backward["SiteMoments"] == 1 and backward["ThresholdedRelu"] == 0
-    assert operators(bundle / "moments.8.fused.2.onnx")["SiteMoments"] == len(sites) + 1
+    assert operators(bundle / "moments.8.fused.3.onnx")["SiteMoments"] == count + 1
+
+
+@needs_operators
+def test_a_model_without_silu_keeps_the_fused_set_that_older_releases_run(tmp_path):
+    module = nn.Sequential(unit(3, 16, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 5))
+    bundle = export_module(module, tmp_path / "model.tta", size=SIDE)
+    assert files_in_use(bundle)[1].endswith(".fused.2.onnx")
 
 
 def shared_gradients():
@@ -297,7 +306,7 @@ def test_a_state_moves_between_devices_with_and_without_them(bundle, tmp_path, m
 @needs_operators
 def test_a_fused_set_of_an_earlier_release_is_still_preferred(bundle):
     graphs = Bundle.read(bundle).manifest.graphs
-    earlier = {name.replace(".fused.2", ".fused"): graph for name, graph in graphs.items()}
+    earlier = {name.replace(".fused.3", ".fused"): graph for name, graph in graphs.items()}
     assert loading.usable_sets(earlier, bundle.joinpath)[0].name("backward").endswith(".fused")
 
 

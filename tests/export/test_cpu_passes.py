@@ -175,6 +175,8 @@ def test_blocked_sums_are_trimmed_and_scaled_at_once(source, blocked):
         ("a = Add(x, n) y = Clip(a, zero, six)", "ResidualSiteGradient", False),
         (f"d = Conv(x, point) m = BatchNormalization(d, {NORM}) a = Add(m, n) y = Relu(a)",
          "ResidualSiteGradient SiteGradient", False),
+        ("g = Sigmoid(n) y = Mul(g, n)", "SiluSiteGradient", False),
+        ("g = Sigmoid(n) m = Mul(g, n) y = Add(m, g)", "SiteGradient", True),
         ("y = Sigmoid(n)", "SiteGradient", True),
         ("l = LayerNormalization(n, row) y = Neg(l)", "SiteGradient", True),
     ],

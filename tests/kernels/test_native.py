@@ -67,6 +67,38 @@ def test_a_site_matches_autograd(shape, block, activation):
     np.testing.assert_array_equal(run_native("SiteMoments", blocked(x, block), **sizes), found[:2])
 
 
+@pytest.mark.parametrize("block", [8, 16])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (12, 5, 13), (48, 9, 31)])
+def test_a_site_with_silu_matches_autograd(shape, block):
+    x, dy, affine, sizes = site(shape, block)
+    leaves = [x, *affine[OFFSET:].reshape(2, -1, 1, 1)]
+    inputs, scale, shift = leaves = [torch.tensor(each, requires_grad=True) for each in leaves]
+    y = functional.silu(inputs * scale + shift)
+    their_dx, *theirs = torch.autograd.grad(y, leaves, torch.tensor(dy))
+
+    x, dy, settings = blocked(x, block), blocked(dy, block), sizes | {"offset": OFFSET}
+    (result,) = run_native("SiluSite", x, affine, **settings)
+    *found, dx = run_native("SiluSiteGradient", x, dy, affine, **settings)
+    real = blocked(np.zeros(shape), block) == 0
+    np.testing.assert_allclose(result, blocked(y.detach().numpy(), block) * real, 1e-6, 1e-6)
+    np.testing.assert_allclose(dx, blocked(their_dx.numpy(), block) * real, atol=1e-5)
+    np.testing.assert_allclose(found[2:], torch.stack(theirs).flatten(1), 1e-5, 1e-4)
+    np.testing.assert_array_equal(found[:2], run_native("SiteMoments", x, **sizes))
+    with pytest.raises(Exception, match="too small"):
+        run_native("SiluSite", x, affine[1:], **settings)
+
+
+@pytest.mark.parametrize("block", [8, 16])
+def test_silu_is_right_far_from_zero_and_hides_nothing_that_is_not_finite(block):
+    far = np.geomspace(1e-6, 1e12, 400)
+    x = np.float32([*far, *-far, np.nan, np.inf, -np.inf]).reshape(1, 1, -1)
+    sizes = {"channels": 1, "height": 1, "width": x.size, "block": block, "offset": 0}
+    (result,) = run_native("SiluSite", blocked(x, block), np.float32([1, 0]), **sizes)
+    found, expected = result.ravel()[::block], functional.silu(torch.tensor(x).double()).ravel()
+    np.testing.assert_allclose(found[:-3], expected[:-3], 1e-6, 1e-12)
+    assert not np.isfinite(found[-3:]).any()
+
+
 @pytest.mark.parametrize("activation", [functional.relu, functional.relu6])
 @pytest.mark.parametrize("block", [8, 16])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (12, 5, 13), (48, 9, 31)])
