@@ -1,6 +1,7 @@
 // Adapts on a video, URL or camera, and prints the adapted answer beside the frozen one.
 //
 //     camera_host resnet18.tta street.mp4
+//     camera_host yolox.tta street.mp4           # a detector's boxes are x1 y1 x2 y2
 //     camera_host resnet18.tta 0 camera.state    # carries on from the last run; Ctrl-C saves
 
 #include <csignal>
@@ -25,6 +26,27 @@ cv::VideoCapture open_source(const std::string& source) {
     return capture;
 }
 
+// A classifier's class, the labels or boxes that were found, or the shapes of a raw model's
+// outputs.
+void print(const edge_tta::Answer& answer) {
+    const char* separator = "";
+    for (std::size_t i = 0; i < answer.labels.size(); ++i) {
+        std::printf("%s%.2f %s", std::exchange(separator, ", "), answer.scores[i],
+                    answer.labels[i].c_str());
+        if (answer.boxes.empty()) continue;
+        const edge_tta::Box& box = answer.boxes[i];
+        std::printf(" [%.0f %.0f %.0f %.0f]", box.x1, box.y1, box.x2, box.y2);
+    }
+    for (const edge_tta::Output& output : answer.outputs) {
+        std::printf("%s%s %s", std::exchange(separator, ", "), output.name.c_str(),
+                    output.dtype.c_str());
+        for (const std::intmax_t side : output.shape) std::printf("[%jd]", side);
+    }
+    if (answer.labels.empty() && answer.outputs.empty()) {
+        std::printf(answer.answered ? "nothing" : "no answer");
+    }
+}
+
 void run(const std::string& bundle, const std::string& source, const std::filesystem::path& state) {
     edge_tta::set_log_callback([](edge_tta::LogLevel, const std::string& message) {
         std::fprintf(stderr, "edge-tta: %s\n", message.c_str());
@@ -42,8 +64,11 @@ void run(const std::string& bundle, const std::string& source, const std::filesy
     cv::Mat image;
     for (unsigned long number = 0; !stopping && capture.read(image); ++number) {
         const auto result = camera.predict(edge_tta::view(image), edge_tta::Answers::both);
-        std::printf("%lu\t%.2f %s\tfrozen: %.2f %s\n", number, result.confidence,
-                    result.label.c_str(), result.frozen->confidence, result.frozen->label.c_str());
+        std::printf("%lu\t", number);
+        print(result);
+        std::printf("\tfrozen: ");
+        print(*result.frozen);
+        std::printf("\n");
         camera.learn();  // after the answer has been acted on
     }
 

@@ -59,17 +59,51 @@ py::object to_python(const detail::Plane& plane) {
 }
 
 py::object to_python(const Frame& frame) {
-    const auto [order, pixels, chroma] = detail::layout_of(frame);
-    return bridge("picture")(order, frame.height, frame.width, to_python(pixels), pixels.stride,
-                             to_python(chroma), chroma.stride);
+    const auto [order, colours, part, pixels, chroma] = detail::layout_of(frame);
+    return bridge("picture")(order, colours, frame.height, frame.width,
+                             py::make_tuple(part.x, part.y, part.width, part.height),
+                             to_python(pixels), pixels.stride, to_python(chroma), chroma.stride);
 }
 
-std::vector<float> to_floats(py::handle array) {
-    const py::bytes packed = array.attr("astype")("float32").attr("tobytes")();
+// An array's bytes in row-major order, taken as values.
+template <class Value>
+std::vector<Value> unpack(py::handle array) {
+    const py::bytes packed = array.attr("tobytes")();
     const std::string_view bytes = packed;
-    std::vector<float> values(bytes.size() / sizeof(float));
-    if (!values.empty()) std::memcpy(values.data(), bytes.data(), bytes.size());
+    std::vector<Value> values(bytes.size() / sizeof(Value));
+    void* first = values.data();
+    if (!values.empty()) std::memcpy(first, bytes.data(), bytes.size());
     return values;
+}
+
+template <class Value = float>
+std::vector<Value> to_floats(py::handle array) {
+    static_assert(std::is_same_v<Value, float> || sizeof(Value) == 4 * sizeof(float));  // a Box
+    return unpack<Value>(array.attr("astype")("float32"));
+}
+
+std::vector<std::string> to_texts(py::handle source) {
+    std::vector<std::string> texts;
+    for (const py::handle text : source) texts.push_back(to_text(text));
+    return texts;
+}
+
+std::vector<Output> to_outputs(py::handle source) {
+    std::vector<Output> outputs;
+    for (const py::handle name : source) {
+        const py::object array = source[name];
+        Output output{to_text(name), {}, to_text(array.attr("dtype").attr("name")), {}};
+        if (output.dtype == "object") {  // its bytes would be pointers
+            throw Error("The output " + output.name +
+                        " holds text, and C++ takes only numbers. Export the model without it.");
+        }
+        for (const py::handle side : array.attr("shape")) {
+            output.shape.push_back(side.cast<std::int64_t>());
+        }
+        output.data = unpack<std::byte>(array);
+        outputs.push_back(std::move(output));
+    }
+    return outputs;
 }
 
 template <class Value>
@@ -78,9 +112,23 @@ std::optional<Value> to_optional(py::handle value) {
 }
 
 Answer to_answer(py::handle result) {
-    return {result.attr("index").cast<int>(), to_text(result.attr("label")),
-            result.attr("confidence").cast<float>(), to_floats(result.attr("probabilities")),
-            to_floats(result.attr("logits"))};
+    return {result.attr("index").cast<int>(),
+            to_text(result.attr("label")),
+            result.attr("confidence").cast<float>(),
+            to_floats(result.attr("probabilities")),
+            to_floats(result.attr("logits")),
+            unpack<int>(result.attr("indices").attr("astype")("intc")),
+            to_texts(result.attr("labels")),
+            to_floats(result.attr("scores")),
+            to_floats<Box>(result.attr("boxes")),
+            to_outputs(result.attr("outputs")),
+            result.attr("answered").cast<bool>(),
+            result.attr("adapted").cast<bool>()};
+}
+
+Result to_result(py::handle result) {
+    const py::object frozen = result.attr("frozen");
+    return {to_answer(result), frozen.is_none() ? std::nullopt : std::optional(to_answer(frozen))};
 }
 
 Scores to_scores(py::handle source) {
@@ -172,11 +220,8 @@ const Owned& object_of(const Pointer& impl) {
 
 Result answer(const Owned& adapter, const char* method, const Frame& frame, Answers answers) {
     return in_python([&] {
-        const py::object result =
-            adapter.attr(method)(to_python(frame), "with_frozen"_a = answers == Answers::both);
-        const py::object frozen = result.attr("frozen");
-        return Result{to_answer(result),
-                      frozen.is_none() ? std::nullopt : std::optional(to_answer(frozen))};
+        return to_result(
+            adapter.attr(method)(to_python(frame), "with_frozen"_a = answers == Answers::both));
     });
 }
 
@@ -296,14 +341,12 @@ Adapter Model::adapter(const std::string& method, const AdapterOptions& options)
     });
 }
 
+std::string Model::task() const {
+    return in_python([&] { return to_text(object_of(impl_).attr("task")); });
+}
+
 std::vector<std::string> Model::labels() const {
-    return in_python([&] {
-        std::vector<std::string> labels;
-        for (const py::handle label : object_of(impl_).attr("labels")) {
-            labels.push_back(to_text(label));
-        }
-        return labels;
-    });
+    return in_python([&] { return to_texts(object_of(impl_).attr("labels")); });
 }
 
 std::string Model::device() const {
@@ -321,6 +364,27 @@ Adapter::~Adapter() = default;
 
 Result Adapter::operator()(const Frame& frame, Answers answers) {
     return answer(object_of(impl_), "__call__", frame, answers);
+}
+
+std::vector<Result> Adapter::batch(const std::vector<Frame>& crops, Answers answers) {
+    const Owned& adapter = object_of(impl_);
+    return in_python([&] {
+        py::list pictures;
+        for (const Frame& crop : crops) {
+            try {
+                pictures.append(to_python(crop));
+            } catch (const Error& error) {
+                throw Error("Crop " + std::to_string(pictures.size()) + " of the batch is bad. " +
+                            error.what());
+            }
+        }
+        std::vector<Result> results;
+        for (const py::handle result :
+             adapter.attr("batch")(pictures, "with_frozen"_a = answers == Answers::both)) {
+            results.push_back(to_result(result));
+        }
+        return results;
+    });
 }
 
 Result Adapter::predict(const Frame& frame, Answers answers) {

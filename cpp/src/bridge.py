@@ -6,6 +6,7 @@ Nothing outside the standard library can be imported until an environment has be
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib.util
 import logging
@@ -18,6 +19,10 @@ from pathlib import Path
 from typing import Any
 
 log = logging.getLogger("edge_tta")
+
+PIXEL_BYTES = {"BGR": 3, "RGB": 3, "grey": 1, "NV12": 1, "YUYV": 2}
+LUMA_SHARES = {"bt601": (0.114, 0.299), "bt709": (0.0722, 0.2126)}  # of blue and of red
+HD_SIDE = 1280
 
 
 class StartError(Exception):
@@ -105,23 +110,76 @@ class _HostHandler(logging.Handler):
 
 def picture(
     order: str,
+    colours: str,
     height: int,
     width: int,
+    region: tuple[int, int, int, int],
     pixels: memoryview,
     stride: int,
     chroma: memoryview | None,
     chroma_stride: int,
 ) -> Any:
-    """A frame as BGR. One that is BGR already stays in the host's memory."""
-    depth = 3 if order in ("BGR", "RGB") else 1
+    """A frame's region as BGR. One that is BGR already stays in the host's memory."""
+    depth = PIXEL_BYTES[order]
     rows = np.ndarray((height, width, depth), np.uint8, pixels, strides=(stride, depth, 1))
-    if order == "BGR":
-        return rows
-    if order == "NV12":
-        shape = height // 2, width // 2, 2
-        pairs = np.ndarray(shape, np.uint8, chroma, strides=(chroma_stride, 2, 1))
-        return cv2.cvtColorTwoPlane(rows, pairs, cv2.COLOR_YUV2BGR_NV12)
-    return cv2.cvtColor(rows, cv2.COLOR_RGB2BGR if order == "RGB" else cv2.COLOR_GRAY2BGR)
+    x, y, across, down = region
+    if order not in ("NV12", "YUYV"):
+        rows = rows[y : y + down, x : x + across]
+        if order == "BGR":
+            return rows
+        return cv2.cvtColor(rows, cv2.COLOR_RGB2BGR if order == "RGB" else cv2.COLOR_GRAY2BGR)
+
+    if colours == "unstated":
+        colours = "bt601"
+        if max(height, width) >= HD_SIDE:
+            _warn_of_unstated_colours()
+    # Neighbours share their U and V, so convert whole pairs of them, and trim afterwards.
+    left, right = x // 2, (x + across + 1) // 2
+    if order == "YUYV":
+        bgr = _from_yuyv(rows[y : y + down, 2 * left : 2 * right], colours)
+        return bgr[:, x % 2 : x % 2 + across]
+    top, bottom = y // 2, (y + down + 1) // 2
+    shape = height // 2, width // 2, 2
+    pairs = np.ndarray(shape, np.uint8, chroma, strides=(chroma_stride, 2, 1))
+    luma = rows[2 * top : 2 * bottom, 2 * left : 2 * right]
+    bgr = _from_planes(luma, pairs[top:bottom, left:right], colours)
+    return bgr[y % 2 : y % 2 + down, x % 2 : x % 2 + across]
+
+
+def _from_yuyv(rows: Any, colours: str) -> Any:
+    if colours == "bt601":  # the only one that OpenCV converts in one pass
+        return cv2.cvtColor(rows, cv2.COLOR_YUV2BGR_YUYV)
+    luma, chroma = cv2.split(rows)
+    return _from_planes(luma, chroma.reshape(len(rows), -1, 2), colours)
+
+
+def _from_planes(luma: Any, pairs: Any, colours: str) -> Any:
+    if colours == "bt601":
+        return cv2.cvtColorTwoPlane(luma, pairs, cv2.COLOR_YUV2BGR_NV12)
+    pairs = cv2.resize(pairs, luma.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+    return cv2.transform(cv2.merge([luma, *cv2.split(pairs)]), _yuv_to_bgr(colours))
+
+
+@functools.cache
+def _yuv_to_bgr(colours: str) -> Any:
+    """The 3 x 4 matrix that takes Y, U, V, 1 to B, G, R."""
+    standard, _, full = colours.partition("_")
+    blue, red = LUMA_SHARES[standard]
+    green, from_u, from_v = 1 - blue - red, 2 * (1 - blue), 2 * (1 - red)
+    matrix = np.array(
+        [[1, from_u, 0], [1, -blue * from_u / green, -red * from_v / green], [1, 0, from_v]]
+    )
+    black, spans = (0, (255, 255, 255)) if full else (16, (219, 224, 224))
+    matrix *= 255 / np.array(spans)
+    return np.column_stack([matrix, -matrix @ (black, 128, 128)])
+
+
+@functools.cache  # so that it warns once
+def _warn_of_unstated_colours() -> None:
+    log.warning(
+        "An HD frame does not state its colours, so it is read as BT.601. That suits most USB "
+        "cameras, but most HD video is BT.709. Set Frame::colours to YuvColours::bt709 or bt601."
+    )
 
 
 def describe(error: BaseException) -> str:

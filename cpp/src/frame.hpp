@@ -12,12 +12,14 @@ struct Plane {
 };
 
 struct Layout {
-    const char* order;  // as bridge.py names it
+    const char* order;  // this and `colours` are as bridge.py names them
+    const char* colours;
+    Region region;
     Plane pixels;
     Plane chroma;  // empty unless NV12
 };
 
-// Throws unless every row lies within the sizes that the frame states.
+// Throws unless every row lies within the sizes that the frame states, and its region within it.
 Layout layout_of(const Frame& frame);
 
 }  // namespace edge_tta::detail

@@ -1,4 +1,4 @@
-// Pixel orders, strides, and frames that can't be read.
+// Pixel orders, strides, crops, batches, and frames that can't be read.
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,6 +11,8 @@
 
 using edge_tta::Frame;
 using edge_tta::PixelOrder;
+using edge_tta::Region;
+using edge_tta::YuvColours;
 
 namespace {
 
@@ -57,6 +59,16 @@ Picture from_nv12(const Bytes& nv12, int width, int height) {
         }
     }
     return bgr;
+}
+
+Region random_region(unsigned seed, int width, int height) {
+    const Bytes dice = random_bytes(4, seed);
+    const int x = dice[0] % width, y = dice[1] % height;
+    return {x, y, 1 + dice[2] % (width - x), 1 + dice[3] % (height - y)};
+}
+
+bool is(const Frame& crop, const Region& part) {
+    return std::memcmp(&crop.region.value(), &part, sizeof part) == 0;
 }
 
 }  // namespace
@@ -113,6 +125,85 @@ TEST(nv12_in_one_buffer_or_two) {
     }
 }
 
+TEST(a_batch_of_crops_in_every_order) {
+    const auto model = tiny_model();
+    auto camera = eager_adapter(model), twin = eager_adapter(model);
+    const Bytes bytes = random_bytes(3 * 40 * 30, 0);
+    const PaddedRows three(bytes.data(), 30, 120, 7), grey(bytes.data(), 30, 40, 7);
+    const PaddedRows nv12(bytes.data(), 45, 40, 7), yuyv(bytes.data(), 30, 80, 7);
+    const std::pair<PixelOrder, const PaddedRows*> orders[] = {{PixelOrder::bgr, &three},
+                                                               {PixelOrder::rgb, &three},
+                                                               {PixelOrder::grey, &grey},
+                                                               {PixelOrder::nv12, &nv12},
+                                                               {PixelOrder::yuyv, &yuyv}};
+    std::vector<Frame> crops, unpadded;
+    for (unsigned seed = 0; seed < 125; ++seed) {
+        const auto [order, rows] = orders[seed % 5];
+        Frame padded{rows->data, rows->size, 40, 30, order, rows->stride};
+        Frame plain{bytes.data(), bytes.size(), 40, 30, order};
+        if (seed % 5 > 2) padded.colours = plain.colours = static_cast<YuvColours>(seed / 5 % 5);
+        // The first ones end at the last byte that can be read.
+        const Region part = seed < 25 ? Region{39, 29, 1, 1} : random_region(seed, 40, 30);
+        crops.push_back(padded.crop(part));
+        unpadded.push_back(plain.crop(part));
+    }
+    CHECK(camera.batch({}).empty());
+    const auto results = camera.batch(crops);
+    CHECK(results.size() == crops.size());
+    for (std::size_t i = 0; i < crops.size(); ++i) {
+        CHECK(results[i].logits == twin(unpadded[i]).logits && !results[i].frozen);
+    }
+    CHECK(camera.stats().updates == 125 && camera.parameters() == twin.parameters());
+}
+
+TEST(crops_of_crops_and_of_boxes) {
+    const Picture bgr = picture(0);
+    const Frame frame = bgr.frame(), part = frame.crop({5, 7, 20, 10});
+    CHECK(is(part.crop({1, 2, 19, 8}), {6, 9, 19, 8}));
+    CHECK(is(frame.crop_to({1.9F, 2, 10.1F, 2.1F}), {1, 2, 10, 1}));
+    CHECK(is(part.crop_to({-3, 4, INFINITY, 1e30F}), {5, 11, 20, 6}));
+    CHECK_THROWS(part.crop({1, 2, 20, 8}), "1,2,20,8 is empty, or reaches outside the 20x10");
+    for (const Region bad :
+         {Region{-1, 0, 5, 5}, {0, 0, 0, 5}, {0, 26, 5, 5}, {INT32_MAX, 0, INT32_MAX, 5}}) {
+        CHECK_THROWS(frame.crop(bad), "outside the 40x30 frame");
+    }
+    for (const edge_tta::Box bad :
+         {edge_tta::Box{}, {40, 0, 50, 5}, {9, 0, 3, 5}, {0, NAN, 5, 5}}) {
+        CHECK_THROWS(frame.crop_to(bad), "covers none of the 40x30 frame");
+    }
+}
+
+TEST(outputs_by_name_and_type) {
+    const std::int64_t numbers[] = {3, -4};
+    const auto* bytes = reinterpret_cast<const std::byte*>(numbers);
+    edge_tta::Answer answer;
+    CHECK_THROWS(answer.output("ids"), "Only a raw model has outputs");
+    answer.outputs = {{"seen", {1}, "bool", {std::byte{1}}},
+                      {"ids", {2}, "int64", {bytes, bytes + sizeof numbers}}};
+    CHECK(answer.output("ids").values<std::int64_t>() == std::vector<std::int64_t>{3, -4});
+    CHECK(answer.output("seen").values<bool>() == std::vector{true});
+    CHECK_THROWS(answer.output("ids").values<double>(), "holds int64, not float64");
+    CHECK_THROWS(answer.output("masks"), "Choose from seen, ids.");
+}
+
+TEST(hd_frames_with_unstated_colours_warn_once) {
+    auto frozen = tiny_model().adapter("frozen");
+    std::vector<std::string> messages;
+    edge_tta::set_log_callback([&](auto, const std::string& text) { messages.push_back(text); });
+    const Bytes bytes = random_bytes(1280 * 720 * 3 / 2, 0);
+    const Frame unstated{bytes.data(), bytes.size(), 1280, 720, PixelOrder::nv12};
+    Frame stated = unstated;
+    stated.colours = YuvColours::bt601;
+    const auto logits = frozen(stated).logits;
+    frozen({bytes.data(), bytes.size(), 720, 576, PixelOrder::nv12});
+    CHECK(messages.empty());
+    frozen(unstated.crop({0, 0, 8, 8}));
+    CHECK(messages.size() == 1);
+    CHECK(frozen(unstated).logits == logits && messages.size() == 1);
+    CHECK_HAS(messages[0], "Set Frame::colours");
+    edge_tta::set_log_callback(nullptr);
+}
+
 TEST(pixels_are_not_kept) {
     const auto model = tiny_model();
     const std::map<std::string, edge_tta::AdapterOptions> methods{
@@ -145,7 +236,7 @@ TEST(bad_frames_throw_and_change_nothing) {
 
     const std::uint8_t* data = good.bytes.data();
     const std::size_t size = good.bytes.size();
-    const auto bgr = PixelOrder::bgr, nv12 = PixelOrder::nv12;
+    const auto bgr = PixelOrder::bgr, nv12 = PixelOrder::nv12, yuyv = PixelOrder::yuyv;
     const std::pair<Frame, const char*> refused[] = {
         {{}, "data is null"},
         {{nullptr, size, 40, 30}, "40x30 BGR frame: data is null"},
@@ -167,10 +258,18 @@ TEST(bad_frames_throw_and_change_nothing) {
         {{data, size, 40, 30, nv12, 0, data, 599}, "chroma_size is 599 bytes"},
         {{data, size, 40, 30, nv12, 0, data, size, 20}, "chroma_stride is 20"},
         {{data, size, 40, 30, nv12, 0, nullptr, 600}, "chroma is null"},
+        {{data, size, 39, 30, yuyv}, "width must be even"},
+        {{data, size, 40, 46, yuyv}, "too few for 46 rows of 80"},
+        {{data, size, 40, 30, yuyv, 0, data, size}, "only NV12 has chroma"},
+        {{data, size, 40, 30, bgr, 0, {}, 0, 0, YuvColours::bt709}, "only NV12 and YUYV take"},
+        {{data, size, 40, 30, nv12, 0, {}, 0, 0, static_cast<YuvColours>(9)}, "colours is 9"},
+        {{data, size, 40, 30, bgr, 0, {}, 0, 0, {}, Region{1, 0, 40, 30}}, "reaches outside"},
     };
     for (const auto& each : refused) {
         CHECK_THROWS(camera(each.first), each.second);
         CHECK_THROWS(camera.predict(each.first), each.second);
+        CHECK_THROWS(camera.batch({good.frame(), each.first}), each.second);
+        CHECK_THROWS(camera.batch({good.frame(), each.first}), "Crop 1 of the batch is bad.");
     }
 
     camera.learn();

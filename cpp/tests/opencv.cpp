@@ -26,6 +26,12 @@ TEST(a_mat_and_a_region_of_one) {
           frozen({copy.data, copy.total(), 40, 45, PixelOrder::grey}).logits);
     CHECK(frozen(view(plane, PixelOrder::nv12)).logits ==
           frozen({copy.data, copy.total(), 40, 30, PixelOrder::nv12}).logits);
+
+    const cv::Mat packed = image.reshape(2)(cv::Rect(4, 1, 40, 31)), yuyv = packed.clone();
+    edge_tta::Frame stated{yuyv.data, 2 * yuyv.total(), 40, 31, PixelOrder::yuyv};
+    stated.colours = edge_tta::YuvColours::bt709;
+    CHECK(frozen(view(packed, PixelOrder::yuyv, stated.colours)).logits == frozen(stated).logits);
+    CHECK(frozen(view(packed, PixelOrder::yuyv)).logits != frozen(stated).logits);
 }
 
 TEST(bad_mats_throw) {
@@ -37,4 +43,6 @@ TEST(bad_mats_throw) {
     CHECK_THROWS(view(cv::Mat(4, 4, CV_16UC1)), "takes CV_8UC1");
     CHECK_THROWS(view(cv::Mat(6, 4, CV_8UC3), PixelOrder::nv12), "takes CV_8UC1");
     CHECK_THROWS(view(cv::Mat(4, 4, CV_8UC1), PixelOrder::nv12), "4 rows");
+    CHECK_THROWS(view(cv::Mat(4, 4, CV_8UC3), PixelOrder::yuyv), "takes CV_8UC2");
+    CHECK_THROWS(view(cv::Mat(4, 4, CV_8UC2).colRange(1, 3), PixelOrder::yuyv), "odd column");
 }

@@ -3,18 +3,11 @@
 //
 //     replay BUNDLE FRAMES STATE
 
-#include <edge_tta/edge_tta.hpp>
 #include <fstream>
-#include <iomanip>
-#include <iostream>
+
+#include "json.hpp"
 
 namespace {
-
-std::ostream& operator<<(std::ostream& out, const std::vector<float>& values) {
-    out << '[';
-    for (const float& value : values) out << (&value == values.data() ? "" : ",") << value;
-    return out << ']';
-}
 
 template <class Key, class Value>
 std::ostream& operator<<(std::ostream& out, const std::map<Key, Value>& entries) {
@@ -26,8 +19,6 @@ std::ostream& operator<<(std::ostream& out, const std::map<Key, Value>& entries)
     return out << '}';
 }
 
-#define FIELD(object, name) "\"" #name "\":" << object.name << ','
-
 std::ostream& operator<<(std::ostream& out, const edge_tta::Retention& kept) {
     return out << '{' << FIELD(kept, scores) << FIELD(kept, source) << FIELD(kept, trend)
                << FIELD(kept, by_class) << FIELD(kept, trend_by_class)
@@ -37,11 +28,6 @@ std::ostream& operator<<(std::ostream& out, const edge_tta::Retention& kept) {
 template <class Value>
 std::ostream& operator<<(std::ostream& out, const std::optional<Value>& value) {
     return value ? out << *value : out << "null";
-}
-
-void print(const edge_tta::Answer& answer) {
-    std::cout << '[' << answer.index << ',' << std::quoted(answer.label) << ',' << answer.confidence
-              << ',' << answer.probabilities << ',' << answer.logits << "]\n";
 }
 
 void print(const edge_tta::Stats& stats) {
@@ -70,8 +56,7 @@ void replay(edge_tta::Adapter camera, const char* frames, const char* state) {
         const auto result =
             number % 2 == 0 ? camera(frame, answers) : camera.predict(frame, answers);
         if (number % 4 == 1) camera.learn();
-        print(result);
-        if (result.frozen) print(*result.frozen);
+        print_result(result);
 
         if (number == 10) camera.reset();
         if (number == 20) camera.freeze();
@@ -81,7 +66,7 @@ void replay(edge_tta::Adapter camera, const char* frames, const char* state) {
         if (number == 45) camera.load(state);
         if (number % 10 == 0) print(camera.stats());
     }
-    std::cout << camera.parameters() << '\n';
+    std::cout << list(camera.parameters()) << '\n';
     print(camera.stats());
 }
 
@@ -90,14 +75,14 @@ void replay(edge_tta::Adapter camera, const char* frames, const char* state) {
 int main(int, char** arguments) {
     std::cout << std::boolalpha << std::setprecision(17);
     const edge_tta::Model model = edge_tta::load(arguments[1], {"cpu", "numpy", 1});
-    for (const auto& text : model.labels()) std::cout << std::quoted(text) << '\n';
+    std::cout << std::quoted(model.task()) << '\n' << list(model.labels()) << '\n';
     std::cout << std::quoted(model.device()) << '\n' << std::quoted(model.kernels()) << '\n';
 
     const edge_tta::AdapterOptions tent{{"window", 2},         {"lr", 0.01},   {"nesterov", true},
                                         {"reset", "periodic"}, {"period", 60}, {"momentum", {}}};
     replay(model.adapter(), arguments[2], arguments[3]);
-    replay(model.adapter("auto", {{"window", 4}, {"entropy_limit", 2}}), arguments[2],
-           arguments[3]);
+    replay(model.adapter("auto", {{"window", 4}, {"entropy_limit", 2}, {"remember", 8}}),
+           arguments[2], arguments[3]);
     replay(model.adapter("tent", tent), arguments[2], arguments[3]);
     replay(model.adapter("sar", {{"window", 4}, {"entropy_limit", 1}}), arguments[2], arguments[3]);
 }

@@ -1,4 +1,4 @@
-// edge-tta: an image classifier that adapts to its camera, one frame at a time, with no labels.
+// edge-tta: a vision model that adapts to its camera, one frame at a time, with no labels.
 //
 //     edge_tta::Model model = edge_tta::load("resnet18.tta");  // made by `edge-tta export`
 //     edge_tta::Adapter camera = model.adapter();              // one for each stream
@@ -74,7 +74,27 @@ enum class PixelOrder {
     bgr,   // 3 bytes a pixel. Read where it lies; the others are first converted to it
     rgb,   // 3 bytes a pixel
     grey,  // 1 byte a pixel
-    nv12,  // rows of Y, then half as many rows of U, V pairs. BT.601, video range, even sides
+    nv12,  // rows of Y, then half as many rows of U, V pairs. Even sides
+    yuyv,  // Y, U, Y, V for each two pixels, as USB cameras give. Even width
+};
+
+// What the Y, U and V of an NV12 or YUYV frame mean. Its bytes and its size can't tell, so ask the
+// driver or the decoder: `v4l2-ctl --get-fmt-video` and `ffprobe` both print it.
+enum class YuvColours {
+    unstated,    // read as bt601, with one warning if the frame is HD
+    bt601,       // Y from 16 to 235. Most USB cameras, at any size, and video below HD
+    bt709,       // Y from 16 to 235. Most HD video, as from an IP camera
+    bt601_full,  // Y from 0 to 255. Decoded JPEG and MJPEG
+    bt709_full,  // Y from 0 to 255
+};
+
+// In pixels, from the top left corner of a frame.
+struct Region {
+    int x = 0, y = 0, width = 0, height = 0;
+};
+
+struct Box {
+    float x1 = 0, y1 = 0, x2 = 0, y2 = 0;
 };
 
 // A view of your pixels, at any resolution. For a cv::Mat, see <edge_tta/opencv.hpp>.
@@ -90,14 +110,73 @@ struct Frame {
     const void* chroma = nullptr;
     std::size_t chroma_size = 0;
     std::size_t chroma_stride = 0;  // 0 means the same as the Y rows
+
+    YuvColours colours = YuvColours::unstated;    // only for NV12 and YUYV
+    std::optional<Region> region = std::nullopt;  // the part to read, which crop() sets
+
+    // This frame, with `region` set to a part that may start and end at any pixel. Nothing is
+    // copied, and only that part is converted. A crop's boxes and crops count from its own corner.
+    [[nodiscard]] EDGE_TTA_API Frame crop(const Region& part) const;  // throws if it reaches out
+    // The pixels that a detector's box touches. It throws if there are none.
+    [[nodiscard]] EDGE_TTA_API Frame crop_to(const Box& box) const;
 };
 
+// One of a raw model's outputs, as its source model gives it.
+struct Output {
+    std::string name;
+    std::vector<std::int64_t> shape;
+    std::string dtype;            // such as "float32", "float16", "int64", "uint8" or "bool"
+    std::vector<std::byte> data;  // row-major, with no padding
+
+    // A copy of `data` as numbers. It throws unless that is their type.
+    template <class Number>
+    std::vector<Number> values() const {
+        static_assert(std::is_arithmetic_v<Number>);
+        std::string wanted = std::is_signed_v<Number> ? "int" : "uint";
+        if (std::is_floating_point_v<Number>) wanted = "float";
+        wanted += std::to_string(8 * sizeof(Number));
+        if (std::is_same_v<Number, bool>) wanted = "bool";
+        if (wanted != dtype) {
+            throw Error("The output " + name + " holds " + dtype + ", not " + wanted +
+                        ". Ask for that type, or read its data.");
+        }
+        const auto* first = reinterpret_cast<const Number*>(data.data());
+        return std::vector<Number>(first, first + data.size() / sizeof(Number));
+    }
+};
+
+// What the model says of one frame. Whatever its task lacks is empty.
 struct Answer {
-    int index = -1;  // into Model::labels(); -1 if even the frozen model's output was not finite
+    // The first of `indices`, `labels` and `scores`; or -1, "" and 0 if nothing was found.
+    int index = -1;
     std::string label;
-    float confidence = 0;              // probabilities[index], or 0
-    std::vector<float> probabilities;  // one for each label
+    float confidence = 0;
+
+    std::vector<float> probabilities;  // for each class; a detector's are its best boxes' scores
     std::vector<float> logits;
+
+    // All that was found, best first: a classifier's one class, the labels that reach the option
+    // "threshold", or a class for each box.
+    std::vector<int> indices = {};  // into Model::labels()
+    std::vector<std::string> labels = {};
+    std::vector<float> scores = {};
+    std::vector<Box> boxes = {};  // a detector's, in the frame's pixels
+
+    std::vector<Output> outputs = {};  // a raw model's, in its own order
+
+    bool answered = false;  // false if even the frozen model's output was not finite
+    bool adapted = false;   // false if this is the frozen model's own answer
+
+    const Output& output(const std::string& name) const {
+        std::string names;
+        for (const Output& each : outputs) {
+            if (each.name == name) return each;
+            names += (names.empty() ? "" : ", ") + each.name;
+        }
+        throw Error("The answer has no output " + name + ". " +
+                    (names.empty() ? "Only a raw model has outputs, and only if `answered`."
+                                   : "Choose from " + names + "."));
+    }
 };
 
 struct Result : Answer {
@@ -180,7 +259,7 @@ private:
     Variant value_;
 };
 
-// For example {{"window", 16}, {"lr", 1e-4}, {"reset", "asr"}}. docs/methods.md lists them all.
+// For example {{"threshold", 0.4}, {"remember", 16}, {"reset", "asr"}}. See docs/methods.md.
 using AdapterOptions = std::map<std::string, OptionValue>;
 
 // One stream's state. It can be moved but not copied; calling one that was moved from throws.
@@ -193,6 +272,10 @@ public:
     // Answers a frame, then learns from it. If adaptation itself fails, that is logged and not
     // thrown: the frozen model answers for a while, and stats().health says so.
     Result operator()(const Frame& frame, Answers answers = Answers::adapted);
+
+    // What calling it on each crop in turn gives. They may differ in size and in pixel order, and
+    // there may be none. A bad one throws before any is answered or learned from.
+    std::vector<Result> batch(const std::vector<Frame>& crops, Answers answers = Answers::adapted);
 
     // The two halves, so that you can act on the answer first. learn() does not need your pixels.
     // Nothing is learned from a frame if another predict() comes before learn().
@@ -245,6 +328,7 @@ public:
     [[nodiscard]] Adapter adapter(const std::string& method = "auto",
                                   const AdapterOptions& options = {}) const;
 
+    std::string task() const;  // "classify", "multilabel", "detect" or "raw"
     std::vector<std::string> labels() const;
     std::string device() const;  // what "auto" came to
     std::string kernels() const;
