@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from edge_tta.formats.manifest import Manifest
 from edge_tta.result import Result
 
 MOST_VALUES = 4096  # of a raw output in JSON; a segmenter's would fill a disk in hours
@@ -26,11 +28,13 @@ def as_json(result: Result, task: str) -> dict[str, Any]:
     return {**fields, "found": found}
 
 
-def best_classes(result: Result, labels: tuple[str, ...], count: int) -> list[dict[str, Any]]:
+def best_classes(result: Result, manifest: Manifest, count: int) -> list[dict[str, Any]]:
     scores = result.probabilities
     # The answer itself comes first, even where rounding has made another class its equal.
-    order = np.lexsort((np.arange(len(scores)) != result.index, -scores))
-    return [entry(i, labels[i], scores[i]) for i in order[:count]] if result.answered else []
+    best = np.lexsort((np.arange(len(scores)) != result.index, -scores))[:count]
+    if manifest.task == "detect" or not result.answered:  # only classes that have a box
+        best = best[np.isin(best, result.indices)]
+    return [entry(index, manifest.labels[index], scores[index]) for index in best]
 
 
 def entry(index: int, label: str, confidence: float) -> dict[str, Any]:
@@ -43,9 +47,7 @@ def in_words(result: Result, task: str) -> str:
     if not result.answered:
         return "no answer"
     if task == "raw":
-        words = (
-            f"{name} {list(a.shape)} mean {a.mean():.4g}" for name, a in result.outputs.items()
-        )
+        words = (_output_in_words(name, array) for name, array in result.outputs.items())
     elif task == "detect":
         words = (f"{count} {label}" for label, count in Counter(result.labels).items())
     else:
@@ -79,9 +81,16 @@ def _output(array: np.ndarray) -> dict[str, Any]:
     fields: dict[str, Any] = {"shape": list(array.shape)}
     if array.size > MOST_VALUES:
         spread = {"min": array.min(), "mean": array.mean(), "max": array.max()}
-        return fields | {name: _number(value) for name, value in spread.items()}
+        return fields | {name: _number(value.item()) for name, value in spread.items()}
     return {**fields, "values": [_number(value) for value in array.ravel().tolist()]}
 
 
-def _number(value: float) -> float:
-    return float(f"{value:.7g}")
+def _output_in_words(name: str, array: np.ndarray) -> str:
+    return f"{name} {list(array.shape)}" + (f" mean {array.mean():.4g}" if array.size else "")
+
+
+def _number(value: float) -> float | None:
+    """With the digits of a float32. JSON has no infinity."""
+    if not isinstance(value, float):
+        return value
+    return float(f"{value:.7g}") if math.isfinite(value) else None

@@ -15,7 +15,7 @@ from .feed import Answer, Feed, FeedEvent
 
 def record(feed: Feed, answer: Answer, shadow: bool, top: int | None = None) -> dict[str, Any]:
     def fields(result: Result) -> dict[str, Any]:
-        best = {"top": best_classes(result, feed.camera.manifest.labels, top)} if top else {}
+        best = {"top": best_classes(result, feed.camera.manifest, top)} if top else {}
         return as_json(result, answer.task) | best
 
     line = {"frame": answer.number, **fields(answer.served(shadow))}

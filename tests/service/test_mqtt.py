@@ -17,14 +17,15 @@ from edge_tta.cli.commands import app
 from edge_tta.service.mqtt import outbox
 from edge_tta.service.mqtt.address import Address, topic_level
 from edge_tta.service.mqtt.outbox import Message, Outbox
-from running import Camera, Run, records, wait_for
+from running import PATIENCE, Camera, Run, records, wait_for
 from support import frames, write_images
 
 
 @pytest.fixture
-def run(batch_bundle, tmp_path, caplog):
+def run(batch_bundle, tmp_path, monkeypatch, caplog):
     """In this process, on twelve frames, each of them twice. Gives the run's answers."""
     caplog.set_level("INFO", "edge_tta")
+    monkeypatch.setattr("edge_tta.service.mqtt.broker.LAST_WORDS", PATIENCE)
     images = write_images(tmp_path / "images", [each for each in frames(12) for _ in "12"])
 
     def run(url, name="gate"):

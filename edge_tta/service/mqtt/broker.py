@@ -92,6 +92,11 @@ class Broker:
             self._client.publish(self._availability, "offline", retain=True)
         self._client.disconnect()  # and its thread ends
 
+    def _report_lost_events(self) -> None:
+        lost, self._outbox.lost = self._outbox.lost, 0
+        if lost:
+            log.warning("Old events that were dropped while the broker was away: %d.", lost)
+
     def _unsent(self) -> int:
         return len(self._outbox.waiting) + self._in_flight
 
@@ -103,6 +108,7 @@ class Broker:
             self.failures.clear()
             if self.failures.count:  # a broker that restarted may have forgotten every state
                 self._outbox.catch_up()
+                self._report_lost_events()
             self._connected = True
             self._changed.notify_all()
 
