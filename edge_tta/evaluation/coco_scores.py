@@ -90,8 +90,8 @@ def _evaluate(truths: Sequence[Truth], found: Sequence[Found]) -> Any:
     classes = [{"id": index} for index in {each["category_id"] for each in true + said}]
     with contextlib.redirect_stdout(io.StringIO()):  # it prints its progress
         sides = data_set(), data_set()
-        for side, annotations in zip(sides, (true, said), strict=True):
-            side.dataset = {"images": images, "categories": classes, "annotations": annotations}
+        for side, rows in zip(sides, (true, said), strict=True):
+            side.dataset = {"images": images, "categories": classes, "annotations": rows}
             side.createIndex()
         evaluation = evaluator(*sides, "bbox")
         evaluation.params.areaRng, evaluation.params.maxDets = [[0, np.inf]], [100]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -37,27 +38,58 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Outcome:
+    """What a comparison says for any task."""
+
     stream: str
     shift: str
     method: str
     orders: int
     frames: int  # the labelled ones
     independent: int  # the images or time ranges behind them
-    gain: float  # points of accuracy
+    gain: float  # points of accuracy, or of the task's own measure
     interval: tuple[float, float] | None  # 95%; None with too few independent frames
     verdict: str
-    recall_gain: float  # points of mean recall, in which a rare class counts as much as any
-    recall_interval: tuple[float, float] | None
-    worst_stretch: float | None  # the lowest gain over STRETCH labelled frames in a row
     shifted: float | None  # the percentage of frames at which health said so
     active: float
     learned: float
     forward_passes: float  # for each frame
     backward_passes: float
     resets: int
+
+
+@dataclass(frozen=True)
+class Comparison(Outcome):
+    recall_gain: float  # points of mean recall, in which a rare class counts as much as any
+    recall_interval: tuple[float, float] | None
+    worst_stretch: float | None  # the lowest gain over STRETCH labelled frames in a row
     frozen: Scores
     adapted: Scores
+
+
+def conduct(method: str, runs: Runs) -> dict[str, Any]:
+    """The fields of an `Outcome` that don't depend on the answers."""
+    scored = np.concatenate([trial.labels for trial, _ in runs]) != UNLABELLED
+    groups = np.concatenate([trial.groups for trial, _ in runs])[scored]
+    shifted, active = (_column(runs, name)[scored] for name in ("shifted", "active"))
+
+    def total(name: str) -> int:
+        return sum(int(record[name][-1]) for _, record in runs)
+
+    return {
+        "stream": runs[0][0].stream,
+        "shift": runs[0][0].shift,
+        "method": method,
+        "orders": len(runs),
+        "frames": len(groups),
+        "independent": len(np.unique(groups)),
+        "shifted": None if np.isnan(shifted).all() else 100 * float(np.mean(shifted == 1)),
+        "active": 100 * float(active.mean()),
+        "learned": 100 * total("learned_frames") / len(scored),
+        "forward_passes": total("forward_passes") / len(scored),
+        "backward_passes": total("backward_passes") / len(scored),
+        "resets": total("resets"),
+    }
 
 
 def compare(method: str, runs: Runs, classes: int) -> Comparison:
@@ -65,14 +97,9 @@ def compare(method: str, runs: Runs, classes: int) -> Comparison:
     groups = np.concatenate([trial.groups for trial, _ in runs])
     scored = labels != UNLABELLED
 
-    def column(name: str) -> np.ndarray:
-        return np.concatenate([record[name] for _, record in runs])[scored]
-
-    def total(name: str) -> int:
-        return sum(int(record[name][-1]) for _, record in runs)
-
     def scores(prefix: str) -> Scores:
-        answers = {name: column(prefix + name) for name in ("index", *forgetting.Standing._fields)}
+        names = "index", *forgetting.Standing._fields
+        answers = {name: _column(runs, prefix + name)[scored] for name in names}
         return score(labels[scored], answers, classes)
 
     gains = [gain_by_frame(*run) for run in runs]
@@ -80,29 +107,21 @@ def compare(method: str, runs: Runs, classes: int) -> Comparison:
     interval = paired_interval(gain, groups)
     rarity = 1 / np.bincount(labels[scored])[labels[scored]]
     stretches = [moving_mean(each, STRETCH).min() for each in gains if len(each) >= STRETCH]
-    shifted = column("shifted")
     return Comparison(
-        stream=runs[0][0].stream,
-        shift=runs[0][0].shift,
-        method=method,
-        orders=len(runs),
-        frames=len(gain),
-        independent=len(np.unique(groups)),
+        **conduct(method, runs),
         gain=float(gain.mean()),
         interval=interval,
         verdict=verdict(interval),
         recall_gain=float(np.average(gain, weights=rarity)),
         recall_interval=paired_interval(gain, groups, rarity),
         worst_stretch=float(min(stretches)) if stretches else None,
-        shifted=None if np.isnan(shifted).all() else 100 * float(np.mean(shifted == 1)),
-        active=100 * float(column("active").mean()),
-        learned=100 * total("learned_frames") / len(labels),
-        forward_passes=total("forward_passes") / len(labels),
-        backward_passes=total("backward_passes") / len(labels),
-        resets=total("resets"),
         frozen=scores("frozen_"),
         adapted=scores(""),
     )
+
+
+def _column(runs: Runs, name: str) -> np.ndarray:
+    return np.concatenate([record[name] for _, record in runs])
 
 
 def gain_by_frame(trial: Trial, record: Record) -> np.ndarray:

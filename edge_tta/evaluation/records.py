@@ -20,8 +20,18 @@ _ANSWER = {
     **dict.fromkeys(("index", "rank"), np.int32),
     **dict.fromkeys(("confidence", "log_probability"), np.float32),
 }
-_OWN = {**_ANSWER, "shifted": np.float32, "active": np.bool_, **dict.fromkeys(COUNTS, np.int32)}
+_CONDUCT = {"shifted": np.float32, "active": np.bool_, **dict.fromkeys(COUNTS, np.int32)}
 FROZEN = {f"frozen_{name}": kind for name, kind in _ANSWER.items()}
+
+# Where a frame has no one class, these have a value for each guess or true object.
+LISTED_PAGE_FRAMES = 1 << 12
+_GUESS = {
+    **dict.fromkeys(("frame", "indices"), np.int32),
+    "scores": np.float32,
+    **dict.fromkeys(("hits", "ignored"), np.int16),
+}
+_FROZEN_GUESS = {f"frozen_{name}": kind for name, kind in _GUESS.items()}
+LISTS = {**_GUESS, **_FROZEN_GUESS, **dict.fromkeys(("true_frame", "true_indices"), np.int32)}
 
 Record = dict[str, np.ndarray]
 """A value for each frame. Counts are running totals, and `shifted` is NaN where it is unknown."""
@@ -33,26 +43,41 @@ class RunFiles:
 
     stem: Path
     length: int
+    listed: bool = False  # its answers are in LISTS
+
+    @property
+    def page_frames(self) -> int:
+        return LISTED_PAGE_FRAMES if self.listed else PAGE_FRAMES
+
+    @property
+    def frozen_columns(self) -> Mapping[str, Any]:
+        return _FROZEN_GUESS if self.listed else FROZEN
+
+    @property
+    def own_columns(self) -> dict[str, Any]:
+        answers: Mapping[str, Any] = LISTS if self.listed else _ANSWER
+        return {n: kind for n, kind in answers.items() if n not in _FROZEN_GUESS} | _CONDUCT
 
     def done(self) -> int:
         pages = list(self._pages())
         return int(_load(pages[-1])["done"]) if pages else 0
 
     def holds_frozen(self) -> bool:
-        return any(
-            FROZEN.keys() <= _load(page).keys() for page in itertools.islice(self._pages(), 1)
-        )
+        first = itertools.islice(self._pages(), 1)
+        return any(self.frozen_columns.keys() <= _load(page).keys() for page in first)
 
-    def read(self, columns: Mapping[str, Any] = _OWN) -> Record:
+    def read(self, columns: Mapping[str, Any] | None = None) -> Record:
+        columns = columns or self.own_columns
         pages = [{name: page[name] for name in columns} for page in map(_load, self._pages())]
         return {name: np.concatenate([page[name] for page in pages]) for name in columns}
 
     def page_at(self, position: int, with_frozen: bool) -> Record:
         """The page that takes this frame."""
-        if position % PAGE_FRAMES:
-            return _load(self._page(position // PAGE_FRAMES))
-        size, columns = min(PAGE_FRAMES, self.length - position), _OWN | FROZEN
-        return {name: np.zeros(size, columns[name]) for name in (columns if with_frozen else _OWN)}
+        if position % self.page_frames:
+            return _load(self._page(position // self.page_frames))
+        size = min(self.page_frames, self.length - position)
+        columns = {**self.own_columns, **(self.frozen_columns if with_frozen else {})}
+        return {name: np.zeros(size * (name not in LISTS), kind) for name, kind in columns.items()}
 
     def state(self, done: int) -> Path:
         return self.stem.with_suffix(f".{done}.state")
@@ -63,7 +88,7 @@ class RunFiles:
         if done < self.length:
             save_state(state)
         data = safetensors.numpy.save({**page, "done": np.array(done)})
-        durable.replace(self._page((done - 1) // PAGE_FRAMES), data)
+        durable.replace(self._page((done - 1) // self.page_frames), data)
         for file in self.stem.parent.glob(f"*{self.stem.name}.*.state*"):
             if file != state:
                 file.unlink()

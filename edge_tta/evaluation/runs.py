@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,18 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from edge_tta.adapter import Adapter
 from edge_tta.errors import EdgeTTAError
 from edge_tta.formats import durable
 from edge_tta.formats.bundle import Bundle
-from edge_tta.methods.parts.forgetting import Standing
-from edge_tta.methods.parts.options import Options
-from edge_tta.methods.registry import check_method
+from edge_tta.methods.text import parse_method
 from edge_tta.model import Model, open_model
-from edge_tta.result import Result
 
+from . import rows
+from .coco_scores import LEAST_SCORE
 from .data.trial import Trial
-from .records import COUNTS, PAGE_FRAMES, RunFiles
+from .records import COUNTS, LISTS, RunFiles
 from .software import Software, software_of
 
 CHECKPOINT_SECONDS = 20
@@ -41,19 +38,18 @@ class Method:
     @classmethod
     def parse(cls, text: str) -> Method:
         """NAME, or NAME:option=value,option=value."""
-        name, _, settings = text.partition(":")
-        options: dict[str, Any] = {}
-        for setting in filter(None, settings.split(",")):
-            option, _, options[option] = setting.strip().partition("=")
-            with contextlib.suppress(ValueError, SyntaxError, TypeError):  # a bare word stays text
-                options[option] = ast.literal_eval(options[option])
-        check_method(name)
-        if "smooth" in Options(options).given:
+        name, options = parse_method(text)
+        if options.get("smooth") is not None:
             raise EdgeTTAError(
                 "Smoothing helps the frozen model too, so it is not counted as gain. "
                 f"Leave smooth out of {text!r}."
             )
         return cls(text, name, options)
+
+    def frozen(self) -> Method:
+        """What it is compared with: the frozen model, giving boxes from the same score."""
+        threshold = self.options.get("threshold")
+        return Method.parse("frozen" if threshold is None else f"frozen:threshold={threshold}")
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,7 @@ class Runner:
         software = software or self.software
         settings = sorted(software.items()), method.name, sorted(method.options.items())
         name = hashlib.sha256(repr((self._recipe, trial.recipe, settings)).encode()).hexdigest()
-        files = RunFiles(self._folder / name[:24], len(trial.labels))
+        files = RunFiles(self._folder / name[:24], len(trial.labels), trial.truth is not None)
         with_frozen = method.name == "frozen" or files.holds_frozen()
         return Cell(trial, method, files, with_frozen, software)
 
@@ -117,22 +113,28 @@ class Runner:
 
     def _play(self, cell: Cell, done: int, progress: Callable[[int], None]) -> None:
         trial, files = cell.trial, cell.files
-        camera = self._model.adapter(cell.method.name, **cell.method.options)
+        options = {name: value for name, value in cell.method.options.items() if value is not None}
+        if self._model.task == "detect":
+            options.setdefault("threshold", LEAST_SCORE)
+        camera = self._model.adapter(cell.method.name, **options)
         if done:
             camera.load(files.state(done))
         page, due = files.page_at(done, cell.with_frozen), time.monotonic() + CHECKPOINT_SECONDS
+        lists: dict[str, list[np.ndarray]] = defaultdict(list)  # since the last checkpoint
         for position, picture in enumerate(trial.frames(done), done):
-            if trial.paused is not None and trial.paused[position]:
-                row = _examine(camera, picture, trial.labels[position])
-            else:
-                row = _answer(camera(picture, with_frozen=cell.with_frozen), trial.labels[position])
+            row = rows.answer(camera, trial, position, picture, cell.with_frozen)
             stats = camera.stats
             row |= {name: getattr(stats, name) for name in COUNTS}
             row |= {"shifted": stats.health.shifted, "active": stats.health.active}
             for name in page.keys() & row:
-                page[name][position % PAGE_FRAMES] = row[name]
+                if name in LISTS:
+                    lists[name].append(row[name].astype(LISTS[name]))
+                else:
+                    page[name][position % files.page_frames] = row[name]
             done = position + 1
-            if done == files.length or done % PAGE_FRAMES == 0 or time.monotonic() > due:
+            if done == files.length or done % files.page_frames == 0 or time.monotonic() > due:
+                page |= {name: np.concatenate([page[name], *more]) for name, more in lists.items()}
+                lists.clear()
                 files.write(page, done, camera.save)
                 page = files.page_at(done, cell.with_frozen)
                 due = time.monotonic() + CHECKPOINT_SECONDS
@@ -141,24 +143,3 @@ class Runner:
             raise EdgeTTAError(
                 f"The frames ran out after {done} of {files.length}. Check the recording."
             )
-
-
-def _examine(camera: Adapter, picture: np.ndarray, label: int) -> dict[str, Any]:
-    """Answer with the camera's theta on the source's statistics, and leave the camera be."""
-    affine = camera.loop.parameters.on_source_statistics(camera.source.zeros())
-    with camera.engine.workspace() as workspace:
-        workspace.show(picture)
-        adapted, frozen = (workspace.forward(a).read() for a in (affine, camera.source.affine))
-    row: dict[str, Any] = {}
-    for prefix, logits in (("", adapted), ("frozen_", frozen)):
-        index = logits.argmax() if np.isfinite(logits).all() else -1
-        answer = {"index": index, **Standing.of(logits, label)._asdict()}
-        row |= {prefix + name: value for name, value in answer.items()}
-    return row
-
-
-def _answer(result: Result, label: int, prefix: str = "") -> dict[str, Any]:
-    answer = Standing.of(result.logits, label)._asdict()
-    answer |= {"index": result.index, "confidence": result.confidence}
-    row = {prefix + name: value for name, value in answer.items()}
-    return row | _answer(result.frozen, label, "frozen_") if result.frozen else row

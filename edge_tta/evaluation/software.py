@@ -34,7 +34,7 @@ def software_of(model: Model) -> Software:
         "kernels": model.kernels,
         # From the modules, since JetPack's builds may have no metadata.
         **{module.__name__: module.__version__ for module in (np, onnxruntime, cv2)},
-        **_installed(_LIBRARIES[model.device]),
+        **_installed(_LIBRARIES[model.device] + "|pycocotools" * (model.task == "detect")),
     }
 
 

@@ -17,8 +17,9 @@ from edge_tta.errors import EdgeTTAError, missing_extra
 from edge_tta.formats.bundle import Bundle
 
 from .data.trial import RUNS, Trial
-from .metrics import Comparison, compare
-from .records import FROZEN, Record
+from .metrics import Outcome, Runs, compare
+from .precision import compare_precision
+from .records import Record
 from .runs import Cell, Method, Runner
 from .software import Software
 from .sweep import Progress, Workers
@@ -40,16 +41,15 @@ class Study:
 
     def run(
         self, trials: Sequence[Trial], methods: Sequence[Method], progress: Progress
-    ) -> list[Comparison]:
-        rows = [self._cells(trial, methods) for trial in trials]
-        self._complete([cell for row in rows for cell in row], progress)
-        for trial, row in zip(trials, rows, strict=True):
-            frozen = next(cell for cell in row if cell.with_frozen)
-            for cell in row[: len(methods)]:
+    ) -> list[Outcome]:
+        pairs = [self._pairs(trial, methods) for trial in trials]
+        self._complete([pair[at] for row in pairs for at in (0, 1) for pair in row], progress)
+        for trial, row in zip(trials, pairs, strict=True):
+            for cell, frozen in row:
                 self._grid[trial.stream, trial.shift, cell.method.text].append((cell, frozen))
         return [
-            compare(method, [_read(*pair) for pair in pairs], self._manifest.classes)
-            for (_, _, method), pairs in self._grid.items()
+            self._compare(method, [_read(*pair) for pair in orders])
+            for (_, _, method), orders in self._grid.items()
         ]
 
     def frozen_answers(self, trials: Sequence[Trial], progress: Progress) -> list[np.ndarray]:
@@ -57,17 +57,18 @@ class Study:
         self._complete(cells, progress)
         return [cell.files.read()["index"] for cell in cells]
 
-    def write_json(self, comparisons: Sequence[Comparison]) -> str:
+    def write_json(self, comparisons: Sequence[Outcome]) -> str:
         results: dict[str, Any] = {
             "source": self._manifest.source,
             "identity": self._manifest.identity,
+            "task": self._manifest.task,
             "results": [dataclasses.asdict(each) for each in comparisons],
         }
         text = json.dumps(results, indent=1)
         (self._folder / "results.json").write_text(text + "\n", encoding="utf-8")
         return text
 
-    def write_plots(self, comparisons: Sequence[Comparison]) -> None:
+    def write_plots(self, comparisons: Sequence[Outcome]) -> None:
         try:
             from .plots import draw
         except ImportError as error:
@@ -92,16 +93,31 @@ class Study:
         ordered = [unique[files] for files in dict.fromkeys(cell.files for cell in cells)]
         self._workers.run(self._bundle, self._runner, ordered, progress)
 
+    def _compare(self, method: str, runs: Runs) -> Outcome:
+        if self._manifest.task == "classify":
+            return compare(method, runs, self._manifest.classes)
+        return compare_precision(method, runs, self._manifest.task)
+
+    def _pairs(self, trial: Trial, methods: Sequence[Method]) -> list[tuple[Cell, Cell]]:
+        """Each method's cell, and the one with the frozen answers that it is compared with."""
+        pairs = {}
+        for baseline in dict.fromkeys(method.frozen().text for method in methods):
+            alike = [method for method in methods if method.frozen().text == baseline]
+            cells = self._cells(trial, alike)
+            frozen = next(cell for cell in cells if cell.with_frozen)
+            pairs |= {cell.method.text: (cell, frozen) for cell in cells[: len(alike)]}
+        return [pairs[method.text] for method in methods]
+
     def _cells(self, trial: Trial, methods: Sequence[Method]) -> list[Cell]:
         """One for each method. The frozen model's answers ride with one of them, if they can."""
         cells = [self._cell(trial, method) for method in methods]
         if not any(cell.with_frozen for cell in cells):
             fresh = next((at for at, cell in enumerate(cells) if not cell.files.done()), None)
             if fresh is None:
-                return [*cells, self._cell(trial, Method.parse("frozen"))]
+                return [*cells, self._cell(trial, methods[0].frozen())]
             cells[fresh] = dataclasses.replace(cells[fresh], with_frozen=True)
         return cells
 
 
 def _read(cell: Cell, frozen: Cell) -> tuple[Trial, Record]:
-    return cell.trial, cell.files.read() | frozen.files.read(FROZEN)
+    return cell.trial, cell.files.read() | frozen.files.read(frozen.files.frozen_columns)

@@ -83,8 +83,7 @@ def test_a_stopped_run_carries_on_to_the_same_result(
     batch_bundle, samples, renderer, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(runs, "CHECKPOINT_SECONDS", 0)
-    for module in (runs, records):
-        monkeypatch.setattr(module, "PAGE_FRAMES", 15)  # one stop is inside a page, one between
+    monkeypatch.setattr(records, "PAGE_FRAMES", 15)  # one stop is inside a page, one between
     trials = list(image_trials("held", samples, [NOISE], renderer, 60, 1))
     methods = [runs.Method.parse(text) for text in ("auto:always=True", "sar:window=7")]
 

@@ -178,6 +178,7 @@ class _Source:
 
     def _render(self, sample: Sample, pair: Pair, place: Place, random: Generator) -> np.ndarray:
         image = read_image(sample.file, self._renderer.value_range)
+        image = self._renderer.in_region(image, sample.file)
         picture = random_crop(image, SMALLEST_CROP, self._renderer.size, random)
         for shift, step in zip(pair, place, strict=True):
             if step:

@@ -49,6 +49,9 @@ class Classes:
             "whose lines name the classes in order."
         )
 
+    def has(self, name: str) -> bool:
+        return bool(self._matches(name))
+
     def select(self, names: Sequence[str]) -> set[int]:
         """Class names, numbers, and ranges such as 151-268."""
         chosen: set[int] = set()
@@ -90,6 +93,50 @@ class Classes:
             )
             raise EdgeTTAError(f"{path} names {len(lines)} classes, not {count}: {first}. {advice}")
         return lines
+
+
+class ClassFinder:
+    """For labels of objects. A class that `only` leaves out is None, and the model may lack it."""
+
+    def __init__(self, classes: Classes, only: Sequence[str] = ()) -> None:
+        self._classes, self.only = classes, classes.select(only)
+        self.passed_over: set[str] = set()
+
+    def find(self, name: str, where: str) -> int | None:
+        if name in self.passed_over:
+            return None
+        try:
+            index = self._classes.find(name, where)
+        except EdgeTTAError as error:
+            if self._classes.has(name):  # it fits several
+                raise
+            if not self.only:
+                raise EdgeTTAError(f"{error} To leave it out, give --only the others.") from error
+            index = None
+        return self._kept(index, name)
+
+    def find_all(self, cell: str, where: str) -> list[int]:
+        """Names between commas, semicolons or bars, unless they are one name together."""
+        names = [cell.strip()]
+        for separators in ("[;|]", ","):
+            pieces = ([n] if self._classes.has(n) else re.split(separators, n) for n in names)
+            names = [piece.strip() for each in pieces for piece in each]
+        found = (self.find(name, where) for name in names if name)
+        return [index for index in found if index is not None]
+
+    def by_number(self, number: int, where: str) -> int | None:
+        if number >= (count := len(self._classes.labels)) and not self.only:
+            raise EdgeTTAError(
+                f"{where}: the model has {count} classes, so there is no class {number}. Name the "
+                "labels' classes in a classes.txt beside them."
+            )
+        return self._kept(number, str(number))
+
+    def _kept(self, index: int | None, name: str) -> int | None:
+        if self.only and index not in self.only:
+            self.passed_over.add(name)
+            return None
+        return index
 
 
 def _synonyms(label: str) -> Iterator[str]:

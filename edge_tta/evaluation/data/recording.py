@@ -62,7 +62,7 @@ class Recording:
         def pictures(start: int) -> Iterator[np.ndarray]:
             numbered = enumerate(self._open().frames)
             for number, frame in itertools.islice(numbered, start, len(labels)):
-                picture = renderer.fit(frame.image)
+                picture = renderer.fit(renderer.in_region(frame.image, self._video))
                 yield renderer.damage(picture, damage, np.random.default_rng(number))
 
         # A record holds the true class's rank, so it is stale once a label is corrected.

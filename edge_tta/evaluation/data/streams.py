@@ -15,11 +15,12 @@ from numpy.random import Generator
 from edge_tta.errors import EdgeTTAError
 from edge_tta.shifts import IMAGENET_C
 
-from .ccc import LEVELS
+from .ccc import LEVELS, is_level
 from .imagenet_c import ImageNetC
 from .images import Sample
 from .render import Damage, FrameSpec, Renderer
 from .trial import UNLABELLED, Trial, laps, setting, stamp
+from .truth import Truth
 
 HELD_FRAMES = 20
 FEW_CLASSES = 5
@@ -121,6 +122,11 @@ class StreamKind:
     class_frames: int = 0  # the default length, for each class
     examines: str | None = None  # only clean frames are scored, while "learning" or "paused"
 
+    @property
+    def suits_any_task(self) -> bool:
+        """Other orders go by each image's one class, and a pause is scored on logits."""
+        return self.order is _shuffled and self.examines != "paused"
+
     def default_frames(self, samples: Sequence[Sample], shifts: int) -> int:
         if self.class_frames:
             return self.class_frames * len({sample.label for sample in samples})
@@ -164,6 +170,16 @@ def stream_kind(name: str) -> StreamKind:
     return STREAMS[name]
 
 
+def check_stream(name: str, task: str) -> None:
+    kind = None if is_level(name) else stream_kind(name)
+    if task != "classify" and not (kind and kind.suits_any_task):
+        others = ", ".join(other for other, each in STREAMS.items() if each.suits_any_task)
+        raise EdgeTTAError(
+            f"The stream {name} needs one class for each image, and this model's task is {task}. "
+            f"Choose from {others}."
+        )
+
+
 def plan_frames(
     kind: StreamKind, samples: Sequence[Sample], damages: Sequence[Damage], frames: int, seed: int
 ) -> Iterator[FrameSpec]:
@@ -197,7 +213,10 @@ def image_trials(
     """Without a count of frames, a stream is long enough to show every image once."""
     kind = stream_kind(name)
     damages = damages or [Damage.parse(shift) for shift in kind.default_shifts]
-    files = [(stamp(sample.file), sample.label) for sample in samples]
+    files = [(stamp(each.file), each.label, each.truth and each.truth.digest()) for each in samples]
+    truths = {sample.file: sample.truth for sample in samples if sample.truth}
+    if isinstance(renderer, Renderer):
+        renderer.follow(truths)
     for chosen in [damages] if kind.all_shifts else [[damage] for damage in dict.fromkeys(damages)]:
         length = frames or kind.default_frames(samples, len(chosen))
         specs = list(plan_frames(kind, samples, chosen, length, seed))
@@ -216,8 +235,21 @@ def image_trials(
         def pictures(start: int, specs: list[FrameSpec] = specs) -> Iterator[np.ndarray]:
             return map(renderer.render, itertools.islice(specs, start, None))
 
+        def truth(position: int, specs: list[FrameSpec] = specs) -> Truth:
+            assert isinstance(renderer, Renderer)
+            return renderer.truth(specs[position])
+
         shift = "+".join(map(str, chosen))
         groups = np.array([spec.number for spec in specs])
         recipe = repr((name, chosen, length, seed, files, renderer.recipe))
         paused = np.array(labels) != UNLABELLED if kind.examines == "paused" else None
-        yield Trial(name, shift, np.array(labels), groups, pictures, recipe, paused)
+        yield Trial(
+            name,
+            shift,
+            np.array(labels),
+            groups,
+            pictures,
+            recipe,
+            paused,
+            truth if truths else None,
+        )

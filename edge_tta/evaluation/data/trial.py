@@ -11,6 +11,8 @@ from numpy.random import Generator
 
 from edge_tta.errors import EdgeTTAError
 
+from .truth import Truth
+
 UNLABELLED = -1
 RUNS = "edge-tta-runs"  # the folder in which an evaluation keeps its runs
 
@@ -21,9 +23,10 @@ class Trial:
     shift: str
     labels: np.ndarray  # for each frame; an UNLABELLED one is shown, but not scored
     groups: np.ndarray  # frames of one image or time range share one, as they aren't independent
-    frames: Callable[[int], Iterator[np.ndarray]]  # pictures of the model's size, from a position
+    frames: Callable[[int], Iterator[np.ndarray]]  # fitted pictures without bars, from a position
     recipe: str  # differs whenever the frames would
     paused: np.ndarray | None = None  # frames that only examine theta, and teach nothing
+    truth: Callable[[int], Truth] | None = None  # of a frame, where it has no one class
 
 
 def laps(pool: np.ndarray, count: int, random: Generator) -> np.ndarray:

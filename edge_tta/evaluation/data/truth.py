@@ -53,7 +53,7 @@ class Truth:
         return dataclasses.replace(self, boxes=np.hstack([centres - halves, centres + halves]))
 
     def in_view(self) -> Truth:
-        """Cut to the picture. What is mostly outside is ignored, and what is wholly outside goes."""
+        """Cut to the picture. What is mostly outside is ignored, and wholly outside goes."""
         cut = self.boxes.clip(0, 1)
         left, whole = (np.prod(each[:, 2:] - each[:, :2], axis=1) for each in (cut, self.boxes))
         ignored = self.ignored | (left < LEAST_IN_VIEW * whole)
