@@ -20,6 +20,11 @@ from . import options, terminal
 log = logging.getLogger("edge_tta")
 
 DEFAULT_MODEL = "hf:microsoft/resnet-18"
+HEADINGS = {
+    "classify": "Frames answered as the frozen model answers the undamaged frame:",
+    "multilabel": "Agreement (F1) with the frozen model's labels on the undamaged frame:",
+    "detect": "Agreement (F1) with the frozen model's boxes on the undamaged frame:",
+}
 
 
 def demo(
@@ -59,7 +64,7 @@ def demo(
         with terminal.progress("Frames") as report:
             play(comparison, stream, output, show, report)
 
-    print("Frames answered as the frozen model answers the undamaged frame:")
+    print(HEADINGS[comparison.task])
     terminal.print_table(
         (
             (phase, frames, f"{frozen:.1%}", f"{adapted:.1%}")

@@ -9,12 +9,15 @@ import numpy as np
 
 from edge_tta.adapter import Result
 
-from .comparison import Comparison, DemoFrame
+from .agreement import confirmed
+from .comparison import CONCENTRATION, Comparison, DemoFrame
 
 WIDTH, HEIGHT = 1024, 704
 MARGIN, PANEL = 20, 314
 PICTURE_TOP, PLOT_TOP, PLOT_HEIGHT = 78, 500, 160
 SMOOTHING = 50  # frames
+MOST_LABELS = 3
+FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 Colour = tuple[int, int, int]
 BACKGROUND, PLOT, SHIFTED = (28, 24, 22), (44, 39, 36), (62, 54, 50)
@@ -36,17 +39,23 @@ def draw(comparison: Comparison, shown: DemoFrame) -> np.ndarray:
     doing = "adapting" if stats.health.active else "idle: the frozen model answers"
     _write(canvas, doing, _left(2), 44, FAINT)
 
-    _panel(canvas, 0, "undamaged, for reference", FAINT, shown.clean, shown.reference, TEXT)
-    for index, scored in enumerate(comparison.models):
-        verdict = RIGHT if scored.agreed[-1] else WRONG
-        colour, result = MODEL_COLOURS[index], shown.results[index]
-        _panel(canvas, index + 1, scored.name, colour, shown.shifted, result, verdict)
+    caption = _CAPTIONS[comparison.task]
+    panels = [("undamaged, for reference", FAINT, shown.clean, shown.reference)]
+    for scored, colour, result in zip(comparison.models, MODEL_COLOURS, shown.results, strict=True):
+        panels.append((scored.name, colour, shown.shifted, result))
+    for column, (title, colour, picture, result) in enumerate(panels):
+        verdicts = [RIGHT if same else WRONG for same in confirmed(result, shown.reference)]
+        verdicts = verdicts if column else [TEXT] * len(verdicts)
+        _write(canvas, title, _left(column), PICTURE_TOP - 10, colour, 0.6)
+        _picture(canvas, column, picture, result, verdicts)
+        caption(canvas[PICTURE_TOP + PANEL :, _left(column) :][:, :PANEL], result, verdicts)
 
     plots = {
-        "agreement with the reference, %": [100 * _smooth(c.agreed) for c in (frozen, adapted)],
-        "entropy": [_smooth(c.entropy) for c in (frozen, adapted)],
-        "concentration": [np.array(c.concentration) for c in (frozen, adapted)],
+        "agreement with the reference, %": [100 * _smooth(c.agreed) for c in (frozen, adapted)]
     }
+    for title in frozen.curves:
+        values = (scored.curves[title] for scored in comparison.models)
+        plots[title] = [np.array(v) if title == CONCENTRATION else _smooth(v) for v in values]
     for column, (title, curves) in enumerate(plots.items()):
         _plot(canvas, column, title, curves, comparison)
     _write(
@@ -56,24 +65,56 @@ def draw(comparison: Comparison, shown: DemoFrame) -> np.ndarray:
     return canvas
 
 
-def _panel(
-    canvas: np.ndarray,
-    column: int,
-    title: str,
-    title_colour: Colour,
-    picture: np.ndarray,
-    result: Result,
-    verdict: Colour,
+def _picture(
+    canvas: np.ndarray, column: int, picture: np.ndarray, result: Result, verdicts: list[Colour]
 ) -> None:
-    left, bottom = _left(column), PICTURE_TOP + PANEL
-    _write(canvas, title, left, PICTURE_TOP - 10, title_colour, 0.6)
-    enlarged = cv2.resize(picture, (PANEL, PANEL), interpolation=cv2.INTER_NEAREST)
-    canvas[PICTURE_TOP:bottom, left : left + PANEL] = enlarged
-    _write(canvas, result.label.split(",")[0][:24], left, bottom + 30, verdict, 0.7)
-    bar = canvas[bottom + 44 : bottom + 52, left : left + PANEL - 50]
+    zoom = PANEL / max(picture.shape[:2])
+    height, width = (max(round(zoom * side), 1) for side in picture.shape[:2])
+    sampling = cv2.INTER_NEAREST if zoom > 1 else cv2.INTER_AREA
+    shown = cv2.resize(picture, (width, height), interpolation=sampling)
+    for row in reversed(range(len(result.boxes))):  # the best lies on top
+        x1, y1, x2, y2 = (round(zoom * value) for value in result.boxes[row].tolist())
+        cv2.rectangle(shown, (x1, y1), (x2, y2), verdicts[row], 2)
+        name = _short(result.labels[row])
+        (wide, high), below = cv2.getTextSize(name, FONT, 0.4, 1)
+        x, y = min(x1, width - wide - 2), max(y1, high + below + 1)
+        cv2.rectangle(shown, (x, y - high - below - 1), (x + wide + 2, y), verdicts[row], -1)
+        _write(shown, name, x + 1, y - below, BACKGROUND, 0.4)
+    top, left = PICTURE_TOP + (PANEL - height) // 2, _left(column) + (PANEL - width) // 2
+    canvas[top : top + height, left : left + width] = shown
+
+
+def _class_caption(area: np.ndarray, result: Result, verdicts: list[Colour]) -> None:
+    verdict = verdicts[0] if verdicts else WRONG
+    _write(area, _short(result.label), 0, 30, verdict, 0.7)
+    bar = area[44:52, : PANEL - 50]
     bar[:] = PLOT
     bar[:, : round(result.confidence * bar.shape[1])] = verdict
-    _write(canvas, f"{result.confidence:.0%}", left + PANEL - 42, bottom + 53, FAINT)
+    _write(area, f"{result.confidence:.0%}", PANEL - 42, 53, FAINT)
+
+
+def _labels_caption(area: np.ndarray, result: Result, verdicts: list[Colour]) -> None:
+    for row, verdict in enumerate(verdicts[:MOST_LABELS]):
+        _write(area, _short(result.labels[row]), 0, 20 + 19 * row, verdict, 0.55)
+        _write(area, f"{result.scores[row]:.0%}", PANEL - 42, 20 + 19 * row, FAINT)
+    if not verdicts:
+        _write(area, "no label", 0, 20, FAINT, 0.55)
+    if (more := len(verdicts) - MOST_LABELS) > 0:
+        _write(area, f"and {more} more", 0, 18 + 19 * MOST_LABELS, FAINT)
+
+
+def _boxes_caption(area: np.ndarray, result: Result, verdicts: list[Colour]) -> None:
+    _write(area, "1 box" if len(verdicts) == 1 else f"{len(verdicts)} boxes", 0, 30, TEXT, 0.7)
+    for left, verdict, meaning in (0, RIGHT, "as undamaged"), (PANEL // 2, WRONG, "not so"):
+        if count := verdicts.count(verdict):
+            _write(area, f"{count} {meaning}", left, 53, verdict)
+
+
+_CAPTIONS = {"classify": _class_caption, "multilabel": _labels_caption, "detect": _boxes_caption}
+
+
+def _short(label: str) -> str:
+    return label.split(",")[0][:24]
 
 
 def _plot(
@@ -116,4 +157,4 @@ def _left(column: int) -> int:
 def _write(
     image: np.ndarray, text: str, x: int, y: int, colour: Colour, scale: float = 0.48
 ) -> None:
-    cv2.putText(image, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, scale, colour, 1, cv2.LINE_AA)
+    cv2.putText(image, text, (x, y), FONT, scale, colour, 1, cv2.LINE_AA)

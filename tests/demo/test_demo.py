@@ -2,9 +2,19 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numpy as np
+import pytest
+
+import detectors
+import edge_tta
+from edge_tta.cli.demo import demo
+from edge_tta.demo import drawing
+from edge_tta.demo.agreement import agreement
+from edge_tta.demo.comparison import Comparison
 from edge_tta.sources import open_source
-from support import ROOT, cli, frames, imported_packages, write_video
+from support import ROOT, cli, frames, imported_packages, write_images, write_video
 
 
 def test_the_demo_needs_no_input_and_no_display(batch_bundle, tmp_path, monkeypatch):
@@ -18,6 +28,59 @@ def test_the_demo_needs_no_input_and_no_display(batch_bundle, tmp_path, monkeypa
     assert rows[-2][:3] == ["clean", "9", "100.0%"] and rows[-1][:3] == ["contrast", "5", "65"]
     assert len(list(open_source(str(video)).frames)) == 80
     assert list(tmp_path.iterdir()) == [video]
+
+
+def comparison(kind, shift="contrast"):
+    model = edge_tta.load(detectors.bundle(kind), "cpu", threads=1)
+    return Comparison(model, "frozen", shift, 5, 10)
+
+
+def coloured(canvas, column, colour, below=False):
+    """Where a panel's picture, or its caption, has that colour."""
+    top, height = (drawing.PICTURE_TOP + drawing.PANEL, 80) if below else (drawing.PICTURE_TOP, 314)
+    left = drawing.MARGIN + column * (drawing.PANEL + drawing.MARGIN)
+    area = canvas[top : top + height, left : left + drawing.PANEL].astype(int)
+    return np.nonzero((np.abs(area - colour) < 25).all(axis=2))
+
+
+def test_boxes_are_drawn_on_their_objects_on_both_sides():
+    played, frame = comparison("yolox"), detectors.scene({"blue": (40, 30, 100, 90)}, (160, 160))
+    shown = played.step(frame)
+    assert shown.clean.shape == (64, 64, 3)  # without the bars
+    for column in 1, 2:
+        rows, columns = coloured(drawing.draw(played, shown), column, drawing.RIGHT)
+        corners = np.array([columns.min(), columns.max(), rows.max()]) * 160 / drawing.PANEL
+        np.testing.assert_allclose(corners, [40, 100, 90], atol=3)
+
+
+def test_labels_are_listed_until_the_shift_hides_them():
+    played, frame = comparison("multilabel"), detectors.scene({"blue": (40, 30, 100, 90)})
+    canvases = [drawing.draw(played, played.step(frame)) for _ in range(3)]
+    assert [coloured(c, 2, drawing.RIGHT, True)[0].size > 0 for c in canvases] == [1, 1, 0]
+    assert list(played.summary()) == [("clean", 2, 1, 1), ("contrast 5", 1, 0, 0)]
+
+
+def test_agreement_is_the_f1_of_boxes_that_overlap_and_share_a_class():
+    def result(*rows):
+        table = np.reshape(rows, (-1, 5))
+        return SimpleNamespace(indices=table[:, 0], boxes=table[:, 1:])
+
+    reference = result([0, 0, 0, 10, 10], [1, 20, 20, 30, 30])
+    twice, off, other = [0, 0, 0, 10, 8], [1, 24, 20, 34, 30], [2, 20, 20, 30, 30]
+    assert agreement(result(twice, twice, off, other), reference) == 2 * 1 / (4 + 2)
+    assert (agreement(result(), reference), agreement(result(), result())) == (0, 1)
+
+
+def test_the_command_plays_a_detector_and_refuses_what_it_cannot_draw(tmp_path, capsys):
+    images = write_images(tmp_path / "images", [frame for frame, _ in detectors.scenes(6)])
+    options = {"output": tmp_path / "out.avi", "show": False}
+    demo(str(images), detectors.bundle("yolox"), **options)
+    assert "boxes" in capsys.readouterr().out
+    assert len(list(open_source(str(options["output"])).frames)) == 6
+    with pytest.raises(edge_tta.EdgeTTAError, match=r"task is raw.*result\.outputs"):
+        demo(str(images), detectors.bundle("raw"), **options)
+    with pytest.raises(edge_tta.EdgeTTAError, match="away from their boxes"):
+        comparison("yolox", "elastic")
 
 
 def test_the_example_records_both_answers(batch_bundle, tmp_path):
