@@ -100,7 +100,7 @@ class Study:
 
     def _pairs(self, trial: Trial, methods: Sequence[Method]) -> list[tuple[Cell, Cell]]:
         """Each method's cell, and the one with the frozen answers that it is compared with."""
-        pairs = {}
+        pairs: dict[str, tuple[Cell, Cell]] = {}
         for baseline in dict.fromkeys(method.frozen().text for method in methods):
             alike = [method for method in methods if method.frozen().text == baseline]
             cells = self._cells(trial, alike)

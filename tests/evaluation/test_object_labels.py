@@ -119,7 +119,7 @@ def test_a_fault_in_coco_json_is_named(root, kind, change, message):
         ("labels/1.txt", "3 0.5 0.5 0.1 0.1", "has no class 3"),
         ("labels/classes.txt", "blue\n\ngreen\nred", "line 2 is empty"),
         ("data.yaml", "nc: 3", "does not list its classes"),
-        ("data.yaml", "names: [a", "is not YAML"),
+        ("data.yaml", "names: [a", "line 1 is not YAML"),
         ("coco.json", "[]", "lacks COCO's lists"),
         ("coco.json", "{", "is not JSON"),
         ("tags.csv", "file,labels,by\nimages/0.png,red,blue,me", "more cells than the header"),

@@ -128,6 +128,9 @@ def _read_names(path: Path) -> dict[int, str]:
         names = yaml.load(text, yaml.BaseLoader)["names"]
         pairs = enumerate(names) if isinstance(names, list) else names.items()
         return {int(number): name.strip() for number, name in pairs}
+    except yaml.MarkedYAMLError as error:
+        where = f"{path}, line {error.problem_mark.line + 1}" if error.problem_mark else path
+        raise EdgeTTAError(f"{where} is not YAML: {error.problem}. Correct it.") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise EdgeTTAError(f"{path} is not YAML: {first_line(error)}. Correct it.") from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
