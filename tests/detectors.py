@@ -39,6 +39,7 @@ KINDS = {
     "raw-tail": {"task": "raw", **_PIXELS},  # masks, and each pixel's class in int64
 }
 
+_HEADER = '<ir_version: 10, opset_import: ["": 18]>'
 _BODY = """
     colours = Conv(image, unmix, unmix_bias)
     normed = BatchNormalization(colours, gamma, beta, mean, variance)
@@ -193,9 +194,8 @@ def scenes(count, size=FRAME, seed=0):
 def model(path, kind, classes=3, size=SIZE, metadata=None):
     """Write the ONNX file of one of `KINDS`, which knows the first `classes` colours."""
     inputs, outputs = f"float[1,3,{size[0]},{size[1]}] image", _OUTPUTS.get(kind, "output")
-    header = '<ir_version: 10, opset_import: ["": 18]>'
     made = onnx.parser.parse_model(
-        f"{header} g ({inputs}) => ({outputs}) {{{_BODY}{_HEADS[kind]}}}"
+        f"{_HEADER} g ({inputs}) => ({outputs}) {{{_BODY}{_HEADS[kind]}}}"
     )
     read = {name for node in made.graph.node for name in node.input}
     for name, value in _constants(kind, classes, size).items():
@@ -204,6 +204,23 @@ def model(path, kind, classes=3, size=SIZE, metadata=None):
             array = array.astype(np.float32) if array.dtype.kind == "f" else array
             made.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     onnx.helper.set_model_props(made, metadata or {})
+    onnx.save(made, path)
+    return path
+
+
+def giving(path, **outputs):
+    """Write an ONNX file that has a site, and gives these floats whatever the picture."""
+    lines = "".join(f"{name} = Add(nothing, {name}_values) " for name in outputs)
+    made = onnx.parser.parse_model(
+        f"""{_HEADER} g (float[1,3,{SIZE[0]},{SIZE[1]}] image) => ({", ".join(outputs)})
+        <float[1,3,1,1] w = {{1, 2, 3}}, float[1] b = {{1}}, float zero = {{0}}> {{
+            mixed = Conv(image, w, b)  mean = ReduceMean<keepdims=0>(mixed)
+            nothing = Mul(mean, zero)  {lines}
+        }}"""
+    )
+    for name, values in outputs.items():
+        array = np.asarray(values, np.float32)
+        made.graph.initializer.append(onnx.numpy_helper.from_array(array, f"{name}_values"))
     onnx.save(made, path)
     return path
 
@@ -242,13 +259,14 @@ def _constants(kind, classes, size):
     y, x = np.indices(size).reshape(2, -1) - (np.array(size)[:, None] - 1) / 2
 
     # The two copies of a box lie in YOLOX's second and third levels, away from their first cell.
-    grids = [(height // stride, width // stride) for stride in (8, 16, 32)]
+    grids = [(-(-height // stride), -(-width // stride)) for stride in (8, 16, 32)]
     starts = np.cumsum([0, *map(np.prod, grids)])
     spots = [(level, 1 + number) for level in (1, 2) for number in range(classes)]
     spots = [(level, at + grids[level][1] * (level == 1)) for level, at in spots]
     count = starts[-1] * (3 if kind == "yolov5" else 1)
     placing = np.zeros((count, 2 * classes))
-    placing[[starts[level] + at for level, at in spots], range(2 * classes)] = 1
+    if kind.startswith("yolo"):
+        placing[[starts[level] + at for level, at in spots], range(2 * classes)] = 1
     unused = [0.5, 0.5, 0, 0] if kind == "yolox" else [width / 2, height / 2, 8, 8]
     unused += [0.001] * (classes + (kind != "yolov8"))
     return {

@@ -335,6 +335,16 @@ def conv(d, op):
     )
 
 
+@draws("ConvTranspose")
+def conv_transpose(d, op):
+    shape, (outputs, _, *kernel), attributes = convolution(d)
+    groups, d.step = attributes["group"] or 1, 1.0
+    attributes["auto_pad"] = "VALID" if attributes["auto_pad"] == "VALID" else None
+    extra = [d.ints(0, stride - 1) for stride in attributes["strides"] or ()]
+    weights, bias = d.floats([shape[1], outputs // groups, *kernel]), d.maybe(d.floats([outputs]))
+    return d.op(op, d.tensor(shape), weights, bias, output_padding=extra or None, **attributes)
+
+
 @draws("MaxPool AveragePool")
 def pool(d, op):
     sizes, kernel, attributes = window(d, pooling=True)

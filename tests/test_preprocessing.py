@@ -94,3 +94,48 @@ def test_views_read_like_their_copies():
     ):
         view.flags.writeable = False
         np.testing.assert_array_equal(settings().fit(view), settings().fit(view.copy()))
+
+
+def random_fit(random):
+    height, width = random.integers(24, 64, 2).tolist()
+    fit = random.choice(["crop", "stretch", "centre", "top-left"]).item()
+    options = {"crop": random.choice([1, 1, 0.8]).item(), "stretch": fit == "stretch"}
+    options |= {"pad": (9, 0, 7), "align": fit} if fit in ("centre", "top-left") else {}
+    options["resize"] = random.choice(["area", "linear"]).item()
+    return Preprocessing(height, width, (0, 0, 0), (1, 1, 1), **options)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_box_returns_to_where_it_was_drawn(seed):
+    random = np.random.default_rng(seed)
+    settings, (height, width) = random_fit(random), random.integers(20, 400, 2).tolist()
+    if not (settings.pad or settings.stretch):
+        width *= random.choice([1, 12]).item()  # a strip
+    reach = min(height, width) * 0.12 if not settings.pad else np.array([width, height]) * 0.3
+    spans = np.ceil(reach * random.uniform(0.6, 1, (2, 2))) * [[-1], [1]]
+    left, top, right, bottom = box = np.add(spans, [width // 2, height // 2]).astype(int).ravel()
+    frame = np.zeros((height, width, 3), np.uint8)
+    frame[top:bottom, left:right] = 255
+
+    green = settings.fit(frame)[..., 1] > 127
+    x, y, wide, high = cv2.boundingRect(green.view(np.uint8))
+    shown = np.array([[x, y, x + wide, y + high], [-999, -999, 999, 999]])
+    found, beyond = settings.to_frame(shown, (width, height))
+    pixel = (box[2:] - box[:2]) / [wide, high]
+    assert (np.abs(found - box) <= np.tile(pixel, 2) * 0.8 + 0.3).all()
+    assert beyond[1::2].tolist() == [0, height] and 0 <= beyond[0] < beyond[2] <= width
+
+
+@pytest.mark.parametrize("shape", [(30, 80), (80, 31), (40, 64), (1, 200)])
+def test_bars_at_the_right_and_bottom_come_off_and_go_on_again(shape):
+    options = {"pad": (114, 114, 114), "align": "top-left", "resize": "linear"}
+    settings = Preprocessing(40, 64, (0, 0, 0), (1, 1, 1), 1, **options)
+    frame = np.random.default_rng(0).integers(0, 100, (*shape, 3), np.uint8)
+    zoom = min(40 / shape[0], 64 / shape[1])
+    inner = cv2.resize(frame, [max(round(side * zoom), 1) for side in shape[::-1]])
+    expected = np.full((40, 64, 3), 114, np.uint8)
+    expected[: inner.shape[0], : inner.shape[1]] = inner
+    np.testing.assert_array_equal(settings.fit(frame), expected)
+    np.testing.assert_array_equal(settings.with_bars(inner), expected)
+    np.testing.assert_array_equal(settings.without_bars(expected), inner)
+    np.testing.assert_array_equal(settings.centre(expected, inner.shape[:2]), inner)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import edge_tta
+from edge_tta.runtime.trial import run_trial
 
 LEAST_COSINE = 0.98
 MOST_FRAMES = 100
@@ -48,6 +49,10 @@ def small_bundle(folder: Path) -> Path:
 
 
 def one_step(model: edge_tta.Model) -> np.ndarray:
+    if not model.source.manifest.has_softmax:  # no method steps on every frame of such a model
+        model.adapter("stats")(np.zeros((240, 320, 3), np.uint8))
+        gradient = run_trial(model.engine)["trial_gradient"]
+        return gradient / np.linalg.norm(gradient)
     camera = model.adapter("tent", window=1, lr=0.1)
     random = np.random.default_rng(0)
     for _ in range(MOST_FRAMES):  # a folded model first measures its statistics, on varied frames

@@ -14,6 +14,7 @@ from onnx_ir.passes import common
 from edge_tta.errors import EdgeTTAError
 from edge_tta.formats import durable
 from edge_tta.formats.bundle import Bundle
+from edge_tta.formats.manifest import Manifest
 from edge_tta.formats.state import damaged, read_state, saved_method
 from edge_tta.kernels import NumpyKernels
 from edge_tta.methods.loop import Loop
@@ -27,11 +28,11 @@ from edge_tta.synthetic import synthetic_frames
 from ..graph import runtime
 from ..graph.builder import Builder
 from ..graph.quantisation import is_quantised
-from ..graph.tidy import tidy
 from ..read.onnx_file import MAX_BYTES
 from ..tasks.expose_head import Head
 from ..verify import TOLERANCES, logit_difference
 from .branches import Branches
+from .outputs import ACTIVATIONS, set_outputs
 
 log = logging.getLogger("edge_tta")
 
@@ -82,8 +83,7 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
             logits, form = _mixed(branches, loop, logits), "the frozen and the adapted model"
         expected = loop.predict(picture, workspace, plan).score.logits
 
-    data = _finish(branches.graph, logits, bundle)
-    _check(data, branches.image, expected, "int8" if is_quantised(branches.graph) else "float32")
+    data = _checked(branches, logits, bundle, expected)
     with durable.sole_writer(path):
         durable.replace(path, data)
     log.info("Wrote %s: %s; input %s.", path, form, manifest.preprocessing.describe())
@@ -135,10 +135,7 @@ def _mixed(branches: Branches, loop: Loop, adapted: ir.Value) -> ir.Value:
     return b.op("Sub", mixed, centring * loop.scorer.centre.read())
 
 
-def _finish(graph: ir.Graph, logits: ir.Value, bundle: Bundle) -> bytes:
-    manifest, builder = bundle.manifest, Builder(graph, "output")
-    builder.output(builder.op("Softmax", logits), "probabilities", [1, manifest.classes])
-    tidy(graph)
+def _serialised(graph: ir.Graph, manifest: Manifest) -> bytes:
     model = runtime.model_of(graph)
     common.DeduplicateHashedInitializersPass()(model)  # the weights that both branches have
     if sum(v.const_value.nbytes for v in graph.initializers.values() if v.const_value) > MAX_BYTES:
@@ -147,16 +144,28 @@ def _finish(graph: ir.Graph, logits: ir.Value, bundle: Bundle) -> bytes:
             "Bake with --adapted-only, or deploy the bundle."
         )
     model.producer_name = PRODUCER
-    model.metadata_props["labels"] = json.dumps(manifest.labels)
+    if manifest.labels:
+        model.metadata_props["labels"] = json.dumps(manifest.labels)
+    if manifest.task != "classify":
+        model.metadata_props.update(task=manifest.task, decoder=manifest.decoder or "")
     model.metadata_props["preprocessing"] = json.dumps(dataclasses.asdict(manifest.preprocessing))
     return ir.to_proto(model).SerializeToString()
 
 
-def _check(data: bytes, image: np.ndarray, logits: np.ndarray, precision: str) -> None:
-    (probabilities,) = runtime.runner(data)(image)
-    difference = logit_difference(logits, probabilities[0], Head("Softmax", None))
-    if not difference <= TOLERANCES[precision]:
+def _checked(branches: Branches, logits: ir.Value, bundle: Bundle, expected: np.ndarray) -> bytes:
+    graph, manifest, at_cut = branches.graph, bundle.manifest, None
+    if "tail" in manifest.graphs:  # whose choices the last bit of a score can change
+        graph.outputs.append(logits)
+        graph.sort()
+        at_cut = runtime.run(graph, branches.image)
+    set_outputs(graph, logits, bundle)
+    data = _serialised(graph, manifest)
+    outputs = runtime.runner(data)(branches.image)
+    scores = np.hstack([each.ravel() for each in at_cut or outputs])
+    difference = logit_difference(expected, scores, Head(ACTIVATIONS.get(manifest.task), None))
+    if not difference <= TOLERANCES["int8" if is_quantised(graph) else "float32"]:
         raise EdgeTTAError(
             f"The baked model differs from the adapter by {difference:.2g} of the largest score, "
             "so nothing was written. Please report this as a bug."
         )
+    return data

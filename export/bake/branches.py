@@ -13,6 +13,7 @@ from ..canonical.tidy_quantisers import restore_symmetry
 from ..canonical.unfuse import unfuse
 from ..graph.builder import Builder, empty_graph, replace
 from ..graph.fold_constants import fold_constants
+from ..graph.pieces import append
 from ..graph.tidy import tidy
 from .levels import stretched
 from .merge_affines import merge_affines
@@ -33,23 +34,11 @@ class Branches:
     def add(self, name: str, affine: Buffer, stretch: bool = False) -> ir.Value:
         """Returns the branch's logits."""
         branch = self._with_constant(affine)
-        nodes, constants = list(branch), list(branch.initializers.values())
-        (logits,) = branch.outputs
-        branch.outputs.clear()
-        branch.initializers.clear()
         image = self.graph.inputs[0]
         if stretch:
             builder = Builder(self.graph, "levels")
             image = stretched(builder, image, self._tensors["image"], self._preprocessing)
-        replace(branch.inputs[0], image)
-        branch.remove(nodes)
-        for number, value in enumerate([*constants, *(v for node in nodes for v in node.outputs)]):
-            value.name = value.name and f"{name}/{number}"
-        for number, node in enumerate(nodes):
-            node.name = f"{name}/{node.op_type}_{number}"
-        for value in constants:
-            self.graph.register_initializer(value)
-        self.graph.extend(nodes)
+        (logits,) = append(self.graph, branch, [image], name)
         return logits
 
     def _with_constant(self, affine: Buffer) -> ir.Graph:

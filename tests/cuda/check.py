@@ -23,11 +23,11 @@ import stacks
 import table
 from outcome import Measurement, Outcome
 from rows import ROWS, Export, Row, family_rows
-from sources import source_file
+from sources import is_at_hand, source_and_settings
 
 import edge_tta.export
 
-sys.path.append(str(stacks.HERE.parents[1] / "benchmarks"))
+sys.path += [str(stacks.HERE.parent), str(stacks.HERE.parents[1] / "benchmarks")]
 
 FROZEN = "frozen"  # the job beside those that are named after rows
 MOST_WORKERS = 4  # each may take 3 GB
@@ -54,10 +54,9 @@ def export_and_measure(export: Export, jobs: Jobs, environments: Environments) -
     with tempfile.TemporaryDirectory() as name:
         bundle = Path(name) / "model.tta"
         try:
-            settings = {"mean": (0.0,), "std": (1.0,), "targets": "sm_87"}
-            edge_tta.export.export(
-                source_file(export), bundle, precision=export.precision, **settings
-            )
+            source, settings = source_and_settings(export, bundle.parent)
+            settings |= {"precision": export.precision, "targets": "sm_87"}
+            edge_tta.export.export(source, bundle, **settings)
         except Exception as error:
             cause, log = f"the export failed: {error}", traceback.format_exc()
             return {stack: _failed(jobs, stack, cause, log) for stack in environments}
@@ -146,6 +145,9 @@ def main() -> None:
         if not any(fnmatchcase(row.name, pattern) for row in rows):
             parser.error(f"no row is called {pattern}")
     rows = [row for row in rows if any(fnmatchcase(row.name, p) for p in options.rows or ["*"])]
+    if absent := [row for row in rows if not is_at_hand(row.export.model)]:
+        print(f"Skipped for want of EDGE_TTA_DATA: {', '.join(row.name for row in absent)}.")
+        rows = [row for row in rows if row not in absent]
 
     outcomes = run_rows(rows, [options.stack] if options.stack else list(stacks.STACKS))
     for outcome in outcomes if options.details else ():

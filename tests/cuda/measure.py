@@ -19,11 +19,13 @@ import placement
 import stand_in
 
 import edge_tta
+from edge_tta.faults import Fault
 from edge_tta.formats.bundle import Bundle
 from edge_tta.runtime import trial
 
 MOST_FRAMES_BEFORE_LEARNING = 200  # a folded model first gathers its statistics
 SETTLING_FRAMES = 6
+FAULTS = {fault.text for fault in Fault}
 
 
 def frozen_inference(path: Path) -> dict:
@@ -61,27 +63,39 @@ def _run_frozen(bundle: Bundle, channels_last: int) -> dict:
 
 def learning_step(path: Path, options: dict, log: io.StringIO) -> dict:
     model = edge_tta.load(path, "cuda", **options)
-    load_log, adapter = log.getvalue(), model.adapter("tent", window=1)
-    size = Bundle.read(path).manifest.preprocessing.size
-    random = np.random.default_rng(0)
+    manifest, load_log = Bundle.read(path).manifest, log.getvalue()
+    # Without a softmax no method steps on every frame, so the backward pass is asked for here.
+    adapter = model.adapter("tent" if manifest.has_softmax else "stats", window=1)
+    seed = model.source.kernels.memory.zeros(sum(part.size for part in manifest.outputs) or 1)
+    size, random = manifest.preprocessing.size, np.random.default_rng(0)
 
     def show(frames: int) -> None:
         for _ in range(frames):
             adapter(random.integers(0, 256, (240, 320, 3), np.uint8))
+            if not manifest.has_softmax:
+                with model.engine.workspace() as workspace:
+                    workspace.backward(seed).read()
+
+    def steps() -> int:
+        return adapter.stats.updates if manifest.has_softmax else adapter.stats.learned_frames
 
     with placement.sessions_that_run() as sessions:
-        while not adapter.stats.updates and adapter.stats.frames < MOST_FRAMES_BEFORE_LEARNING:
+        while not steps() and adapter.stats.frames < MOST_FRAMES_BEFORE_LEARNING:
             show(1)
-        updates = adapter.stats.updates
+        updates = steps()
         show(SETTLING_FRAMES)  # with nothing between frames, which might flush queued work
         earlier = _take_counts()
         show(1)
         counts = _counts_since(earlier)
     outputs = model.engine.graphs["forward"].outputs
+    tails = {each for each in sessions if each.get_inputs()[0].name.startswith("edge_tta/part/")}
     return {
         **counts,
-        **_placement(sessions),
-        "frames_without_update": SETTLING_FRAMES + 1 - (adapter.stats.updates - updates),
+        **_placement(sessions - tails),
+        "has_tail": "tail" in manifest.graphs,
+        "ran_tail": bool(tails),
+        "recovered_from": [e.reason for e in adapter.stats.health.events if e.reason in FAULTS],
+        "frames_without_update": SETTLING_FRAMES + 1 - (steps() - updates),
         "frame_bytes": size[0] * size[1] * 3,
         "saved_bytes": sum(tensor.nbytes for tensor in outputs if tensor.role == "saved"),
         "load_log": load_log,

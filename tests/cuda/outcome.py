@@ -21,6 +21,9 @@ class Measurement:
     nodes: int = 0
     cpu_nodes: list[tuple[str, str]] = field(default_factory=list)  # name and operator
     frames_without_update: int = 0
+    recovered_from: list[str] = field(default_factory=list)
+    has_tail: bool = False  # which belongs on the CPU, and is in no count
+    ran_tail: bool = False
     frame_bytes: int = 0
     saved_bytes: int = 0
 
@@ -58,6 +61,7 @@ class Outcome:
             return [self.step.error]
         of_mode = {
             Mode.DEFAULT: (self._on_gpu, self._recorded, self._lean),
+            Mode.DETECTOR: (self._on_gpu, self._recorded, self._lean),
             Mode.NUMPY: (self._on_gpu, self._recorded),
             Mode.UNRECORDED: (self._on_gpu, self._unrecorded),
             Mode.CPU_NODE: (self._names_cpu_node, self._unrecorded),
@@ -66,6 +70,10 @@ class Outcome:
 
     def _sound(self) -> Iterator[str]:
         step = self.step
+        if step.recovered_from:  # the adapter hides a fault from its caller
+            yield f"the adapter recovered from a fault: {step.recovered_from[0]}"
+        if step.has_tail and not step.ran_tail:
+            yield "the tail did not run"
         if step.frames_without_update:
             yield f"{step.frames_without_update} of the last frames made no update"
         if not (step.nodes and step.launches):
@@ -84,8 +92,9 @@ class Outcome:
     def _recorded(self) -> Iterator[str]:
         steady, whole_run = self.step.steady, self.step.whole_run
         # NumPy's kernels wait for each result, so they may split a frame further.
-        if steady["replay"] < 2 or (steady["replay"] > 2 and self.row.mode is Mode.DEFAULT):
-            yield f"a frame is {steady['replay']} replays, not 2"
+        most = {Mode.DEFAULT: 2, Mode.DETECTOR: 3}.get(self.row.mode, steady["replay"])
+        if not 2 <= steady["replay"] <= most:
+            yield f"a frame is {steady['replay']} replays, not 2" + " or 3" * (most == 3)
         if direct := steady.of("direct/launch"):
             yield f"{direct} launches are outside replays"
         if mistakes := whole_run.under("recording") | whole_run.under("capture/invalidated"):

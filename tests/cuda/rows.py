@@ -14,6 +14,7 @@ class Model:
     most_saved_bytes: float | None = None
     depth: int | None = None  # of a ViT that is cut short
     is_family: bool = False
+    decoder: str | None = None  # of a detector, whose ONNX file is not made with PyTorch
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Mode(Enum):
     DEFAULT = ""
     NUMPY = "NumPy kernels"
     UNRECORDED = "no CUDA graphs"
+    DETECTOR = "statistics and a backward pass"
     CPU_NODE = "must run unrecorded"
 
 
@@ -59,6 +61,8 @@ MOBILENET = Model("MobileNetV3-L", "mobilenetv3_large_100", 224, 14, 3)
 VIT_TINY = Model("ViT-Ti", "vit_tiny_patch16_224", 64, 14, 3)
 VIT_BASE = Model("ViT-B/16", "vit_base_patch16_224", 64, 14, 3, depth=4)  # ViT-Ti has all 12
 WITH_CPU_NODE = Model("A model with Atan", "atan", 32, 13)
+YOLOX = Model("YOLOX-nano", "yolox_nano", 416, 11, 3, decoder="yolox")
+WITH_TAIL = Model("A detector with NMS", "nms", 64, 18, decoder="end2end")
 
 ROWS = [
     Row("resnet18-13", Export(RESNET_18, 13)),
@@ -73,6 +77,9 @@ ROWS = [
     Row("mobilenet-numpy", Export(MOBILENET, 14), Mode.NUMPY),
     Row("resnet18-unrecorded", Export(RESNET_18, 13), Mode.UNRECORDED),
     Row("cpu-node", Export(WITH_CPU_NODE, 13, "fp32"), Mode.CPU_NODE),
+    Row("yolox", Export(YOLOX, 11), Mode.DETECTOR),
+    Row("yolox-fp32", Export(YOLOX, 11, "fp32"), Mode.DETECTOR),
+    Row("tail", Export(WITH_TAIL, 18, "fp32"), Mode.DETECTOR),
 ]
 
 

@@ -5,10 +5,30 @@ import os
 from importlib import metadata
 from pathlib import Path
 
-from rows import WITH_CPU_NODE, Export, Model
+from rows import WITH_CPU_NODE, WITH_TAIL, YOLOX, Export, Model
 from stacks import BUILD, HERE
 
 NEWEST_LEGACY_OPSET = 20
+
+
+def is_at_hand(model: Model) -> bool:
+    """YOLOX is the real file, from the test data that is not ours to ship."""
+    from support import DATA
+
+    return model != YOLOX or DATA.is_dir()
+
+
+def source_and_settings(export: Export, folder: Path) -> tuple[Path, dict]:
+    import detectors
+    from support import DATA
+
+    model = export.model
+    if model == YOLOX:
+        return DATA / "onnx" / f"{model.name}.onnx", {"decoder": model.decoder}
+    if model == WITH_TAIL:
+        path = detectors.model(folder / "source.onnx", model.name, size=(model.side,) * 2)
+        return path, {"decoder": model.decoder, "labels": detectors.LABELS}
+    return source_file(export), {"mean": (0.0,), "std": (1.0,)}
 
 
 def source_file(export: Export) -> Path:

@@ -179,7 +179,7 @@ def test_an_operator_without_a_rule_limits_adaptation_to_the_layers_after_it(exp
     ("arguments", "message"),
     [
         ({"nodes": head("x")}, "neither a norm layer nor a convolution"),
-        ({"nodes": [norm(result="y")]}, "adapts classifiers"),
+        ({"nodes": [norm(result="y")]}, "--task raw"),
         ({"nodes": [norm(), *head(result="z"), node("Sigmoid", ["z"], ["y"])]}, "ends in Sigmoid"),
         (
             {"nodes": [norm(), node("Softmax", ["normalised"], ["p"], axis=1), *head("p")]},

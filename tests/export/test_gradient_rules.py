@@ -149,6 +149,12 @@ for mode, padding in [
 ]:
     case("Conv", conv(2, padding), IMAGE, floats(2, 4, 3, 3), strides=[2, 2], auto_pad=mode)
 case("Conv", lambda x, w: F.conv1d(x, w, padding=1), X, floats(4, 3, 3), pads=[1, 1])
+case(
+    "ConvTranspose",
+    lambda x, w, b: F.conv_transpose2d(x, w, b, stride=2, padding=1, output_padding=1, groups=2),
+    *(IMAGE, floats(4, 3, 3, 3), floats(6)),
+    **{"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1], "group": 2},
+)
 
 case("Gemm", F.linear, (2, 3), floats(4, 3), floats(4), transB=1)
 case("Gemm", lambda a, b, c: 2 * a @ b + 0.5 * c, (2, 3), (3, 4), (4,), alpha=2.0, beta=0.5)

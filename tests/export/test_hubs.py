@@ -115,17 +115,27 @@ def test_torchvision_brings_its_preprocessing_and_labels(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("problem", "message"), [("multi_label_classification", "multi-label"), ("regression",) * 2]
+    ("problem", "message", "task"),
+    [
+        ("multi_label_classification", "multi-label", "multilabel"),
+        ("regression", "regression", "raw"),
+    ],
 )
-def test_a_model_whose_config_rules_out_a_softmax_is_refused(problem, message, tmp_path):
+def test_a_model_whose_config_rules_out_a_softmax_gets_another_task(
+    problem, message, task, tmp_path
+):
     sizes = {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "num_labels": 3}
     config = transformers.ResNetConfig(problem_type=problem, **sizes)
     transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "hf")
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(
+        tmp_path / "hf"
+    )
     module, extra = timm.create_model("test_resnet", num_classes=3), {"problem_type": problem}
     timm.models._hub.save_for_hf(module, tmp_path / "timm", extra, safe_serialization=True)
     for name in (f"hf:{tmp_path / 'hf'}", f"timm:local-dir:{tmp_path / 'timm'}"):
         with pytest.raises(EdgeTTAError, match=f"is a {message} model"):
-            export(name, tmp_path / "model.tta")
+            export(name, tmp_path / "model.tta", task="classify")
+    assert edge_tta.load(export(f"hf:{tmp_path / 'hf'}", tmp_path / "model.tta")).task == task
 
 
 def test_a_timm_model_that_pads_is_padded(tmp_path):

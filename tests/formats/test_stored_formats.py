@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import safetensors.numpy
 
+import detectors
 import edge_tta
 from edge_tta.export import export
 from edge_tta.formats.bundle import Bundle
@@ -41,6 +42,25 @@ def test_a_stored_bundle_of_format_2_pads_and_picks_the_nearest_pixels():
     camera = edge_tta.load(FIXTURES / "format-2" / "tiny.tta").adapter("tent", window=1)
     np.testing.assert_allclose(camera(wide).logits, expected[0], atol=1e-4)
     assert camera.stats.updates == 1
+
+
+def test_a_stored_bundle_of_format_3_pads_one_side_and_finds_boxes_through_its_tail(tmp_path):
+    stored, boxes = FIXTURES / "format-3" / "tiny.tta", {"green": (20, 8, 44, 28)}
+    camera = edge_tta.load(stored).adapter("frozen")
+    result = camera(detectors.scene(boxes, (32, 64)))
+    assert result.labels == ("green",)
+    np.testing.assert_allclose(result.boxes, [boxes["green"]], atol=1)
+
+    again = detectors.export_kind(tmp_path, "nms", size=(16, 16), align="top-left")
+    manifest = json.loads((again / "manifest.json").read_text())
+    assert (manifest["version"], manifest["identity"]) == (3, Bundle.read(stored).manifest.identity)
+
+
+def test_bars_on_one_side_make_version_3_and_another_identity(tmp_path):
+    sides = "centre", "top-left"
+    made = [exported_manifest(tmp_path, mean=[0.5], std=[0.5], align=side) for side in sides]
+    assert [manifest["version"] for manifest in made] == [2, 3]
+    assert made[0]["identity"] != made[1]["identity"]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ class YoloV8(Decoder):
         if len(table) < 5:
             raise Misfit(FORM)
         check_scores(table[4:], f"from row 4 on, in {FORM}")
-        if not table.any():
+        if table.shape[1] == 6 and not table[-1].any():
             raise Misfit(f"{FORM}, not rows of zeros")
         check_pixels(table[:4])
         return len(table) - 4

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.nodes import optional_constant, shape_of
+from ...graph.nodes import attributes_of, optional_constant, shape_of
 from .context import Backward, NoRule, Request
 from .reductions import through_softmax
 from .windows import Window, spread
@@ -15,6 +15,17 @@ def conv(b: Backward, r: Request) -> ir.Value:
     weights = r.constant(1)
     r.constant(2, 0.0)
     return spread(b, r.dy, weights, r.attribute("group", 1), Window.of(r.node, weights.shape[2:]))
+
+
+def conv_transpose(b: Backward, r: Request) -> ir.Value:
+    """The convolution that it is the transpose of, with the same weights."""
+    weights = r.constant(1)
+    r.constant(2, 0.0)
+    if r.attribute("auto_pad", "").startswith("SAME") or r.attribute("output_shape"):
+        raise NoRule("with padding that it works out itself")
+    if np.greater_equal(r.attribute("output_padding", 0), r.attribute("strides", 1)).any():
+        raise NoRule("whose output padding is as long as its stride")
+    return b.op("Conv", r.dy, weights, **attributes_of(r.node, "output_padding"))
 
 
 def gemm(b: Backward, r: Request) -> ir.Value:

@@ -58,6 +58,7 @@ RULES: dict[str, Rule] = {
     "SpaceToDepth": probed.copies,
     "Resize": probed.resize,
     "Conv": linear.conv,
+    "ConvTranspose": linear.conv_transpose,
     "Gemm": linear.gemm,
     "MatMul": linear.matmul,
     "Einsum": linear.einsum,
