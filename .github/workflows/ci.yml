@@ -11,4 +11,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2 # tests/system_packages.sh gets MediaMTX with it
+        with:
+          init-shell: none
       - run: .ci/run
