@@ -12,31 +12,38 @@ from .stream import SourceFrame
 
 COVERED_AFTER, CLEAR_AFTER = 3.0, 1.0  # seconds
 LOOK_EVERY = 0.25  # seconds; an image file, which has no time, counts as this long
-CELLS, CELL_PIXELS = 24, 8  # along a picture's shorter side
+CELLS, CELL_PIXELS = 24, 16  # along a picture's shorter side
 OVERLAY_BAND = 1 / 6  # of the height, at the top and the bottom, where cameras write the time
-LEAST_DETAIL = 0.75  # grey levels; bare asphalt at a quarter of its light has a little more
+WHITE, INK_STEP = 200, 40  # grey levels; writing stays this bright or sharp when the scene fades
+LEAST_DETAIL = 0.6  # grey levels; bare asphalt at a quarter of its light has a little more
 MOST_NOISE = 25  # grey levels; any more is the scene's own texture
-STRAY_CELLS = 0.005
+STRAY_CELLS = 2
 
 
 def is_blank(image: np.ndarray) -> bool:
     """Whether a picture holds only noise and smooth shading, such as light through a hand."""
-    height, width = image.shape[:2]
-    step = max(min(height, width) // (CELLS * CELL_PIXELS), 1)
-    band = round(height * OVERLAY_BAND)
-    samples = image[band : height - band : step, ::step]
-    side = max(min(height, width) // step // CELLS, 1)
+    step = max(min(image.shape[:2]) // (CELLS * CELL_PIXELS), 1)
+    samples = image[::step, ::step]
+    side = max(min(samples.shape[:2]) // CELLS, 1)
     rows, columns = samples.shape[0] // side, samples.shape[1] // side
-    if min(rows, columns) < 3:
+    if min(rows, columns) < 5:
         return False
     grey = cv2.cvtColor(samples[: rows * side, : columns * side], cv2.COLOR_BGR2GRAY)
     pixels = grey.astype(np.float32)
-    cells = cv2.resize(pixels, (columns, rows), interpolation=cv2.INTER_AREA)
-    detail = np.abs(cv2.Laplacian(cells, cv2.CV_32F)[1:-1, 1:-1]) / 4
-    # For noise, the median step between two pixels is close to its deviation. Each cell averages
-    # side x side of them, and four deviations of that are seldom reached by chance.
+    # For noise, the median step between two pixels is close to its deviation.
     noise = min(float(np.median(np.abs(np.diff(pixels[::side])))), MOST_NOISE) if side > 1 else 0
-    return bool((detail > LEAST_DETAIL + 4 * noise / side).mean() <= STRAY_CELLS)
+    cells = cv2.resize(pixels, (columns, rows), interpolation=cv2.INTER_AREA)
+    band = round(rows * OVERLAY_BAND)
+    top = band * _may_be_writing(pixels[: band * side], noise)
+    bottom = rows - band * _may_be_writing(pixels[-band * side :], noise)
+    continued = np.pad(cells[top:bottom], 1, "reflect", reflect_type="odd")  # a slope is no edge
+    detail = np.abs(cv2.Laplacian(continued, cv2.CV_32F)[1:-1, 1:-1]) / 4
+    # Each cell averages side x side pixels, and four deviations of that seldom come by chance.
+    return bool((detail > LEAST_DETAIL + 4 * noise / side).sum() <= STRAY_CELLS)
+
+
+def _may_be_writing(pixels: np.ndarray, noise: float) -> bool:
+    return bool(pixels.max() >= WHITE or np.abs(np.diff(pixels)).max() > INK_STEP + 8 * noise)
 
 
 class Cover:

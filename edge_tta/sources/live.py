@@ -193,6 +193,11 @@ class LiveStream(Stream):
         while reader.is_alive() and time.monotonic() - attempt.heard < patience:
             reader.join(min(TICK, self.timeout / 4))
             self._notice_stall(attempt)
+            # A camera that lost its power or its network may be back, and know nothing of this
+            # connection. A recording would start again, and a device can be opened only once.
+            replaceable = self._target.kind == "url" and self._has_been_live and attempt.frames > 1
+            if replaceable and self.status.state == "stalled":
+                break
         return attempt
 
     def _read(self, attempt: _Attempt) -> None:
@@ -245,10 +250,13 @@ class LiveStream(Stream):
     def _hear(self, attempt: _Attempt, now: float, recording: bool, fps: float | None) -> bool:
         """Of a frame, wanted or not. False if this connection has been given up."""
         with self._changed:
+            gap = now - attempt.heard
             if attempt.abandoned or self._ended:
+                if attempt.frames and gap < self.timeout:  # only slow, as a stream in bursts is
+                    self._longest_gap = max(gap, self._longest_gap)
                 return False
             if self._has_worked and not self._lost:
-                self._longest_gap = max(now - attempt.heard, GAP_DECAY * self._longest_gap)
+                self._longest_gap = max(gap, GAP_DECAY * self._longest_gap)
             if not self.connected:
                 if self._has_worked or self.failure:
                     log.info("Connected to %s.", self._target.name)

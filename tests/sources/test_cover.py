@@ -1,5 +1,7 @@
 """Telling a picture that shows nothing from one that is merely poor."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -43,8 +45,11 @@ def test_a_picture_too_small_to_judge_is_not_blank():
 @needs_data
 @pytest.mark.parametrize("video", ["car-detection.mp4", "one-by-one-person-detection.mp4"])
 def test_a_real_scene_is_not_blank_in_poor_conditions(video):
-    image = next(open_source(str(DATA / "videos" / video)).frames).image
+    frames = open_source(str(DATA / "videos" / video)).frames
+    image, *later = (frame.image for frame in itertools.islice(frames, 0, 360, 70))
     random = np.random.default_rng(0)
     assert not is_blank(image) and not is_blank(image // 4)
     for shift in "gaussian_noise", "defocus_blur", "pixelate":
         assert not is_blank(apply_shift(image, shift, 5, random)), shift
+    for each, shift in itertools.product([image, *later], ["low_light", "contrast"]):
+        assert not is_blank(apply_shift(each, shift, 5, random)), shift

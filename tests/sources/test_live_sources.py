@@ -3,12 +3,13 @@
 import functools
 import http.server
 import os
+import select
 import signal
 import socket
 import threading
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import cv2
 import numpy as np
@@ -22,7 +23,7 @@ from edge_tta.sources import live, open_source, prepare_source
 from edge_tta.sources.capture import Capture
 from edge_tta.sources.target import Target
 from edge_tta.sources.video import Video
-from running import SHORT_TIMEOUTS, Camera, RtspCamera, Run, wait_for
+from running import PATIENCE, SHORT_TIMEOUTS, Camera, RtspCamera, Run, wait_for
 from support import frames, write_video
 
 
@@ -200,6 +201,36 @@ def test_rtsp_logs_in_and_reconnects_after_a_stall(monkeypatch):
         wait_for(lambda: stream.reconnects)
         stream.close()
     assert stream.join(60) and not stream.damaged
+
+
+def test_a_silent_connection_is_replaced_unless_the_source_proves_only_slow(monkeypatch):
+    monkeypatch.setattr(live, "STALL", 0.3)
+    monkeypatch.setattr(live, "FIRST_DELAY", 0.01)
+    monkeypatch.setattr(live, "TIMEOUT", 10 * PATIENCE)  # so that no time-out can help
+    picture = cv2.imencode(".jpg", frames(1)[0])[1].tobytes()
+    part = b"--edge\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n"
+    burst = part % (len(picture), picture) * 40
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ExitStack() as connections:
+
+        def greet():
+            connection = connections.enter_context(server.accept()[0])
+            connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + burst)
+            return connection
+
+        server.settimeout(PATIENCE)
+        stream = prepare_source(f"http://127.0.0.1:{server.getsockname()[1]}/")
+        connections.callback(stream.close)
+        stream.poll()
+        first = greet()
+        wait_for(lambda: select.select([server], [], [], 0)[0])
+        assert [status.state for status in stream.changes] == ["live", "stalled"]
+        time.sleep(0.5)
+        first.sendall(burst)  # so it pauses for 0.8 s or more, and will be given twice that
+        greet()
+        wait_for(lambda: len(stream.changes) == 4)
+        assert stream.reconnects == 1 and time.monotonic() - stream.status.since > 1.6
+    assert stream.join(60)
 
 
 def test_frames_that_a_stalled_streams_decoder_holds_are_not_served(monkeypatch):
