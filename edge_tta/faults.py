@@ -12,9 +12,9 @@ FORGIVEN_AFTER = 1000  # frames without a failure
 
 
 class Fault(Reason):
-    NON_FINITE = 0, "backed_off", "adaptation failed with non-finite logits"
-    ERROR = 1, "backed_off", "adaptation failed with an error, which the log has"
-    REPEATED = 2, "reset", "adaptation failed more than once"
+    NON_FINITE = 0, "backed_off", "adaptation failed by giving invalid numbers, and will be retried"
+    ERROR = 1, "backed_off", "adaptation failed with an error, and will be retried; see the log"
+    REPEATED = 2, "reset", "adaptation failed again, so it starts afresh; see the log"
     RETRY = 3, "active", "adaptation is being tried again after a failure"
 
 
@@ -56,6 +56,6 @@ class Faults(EventLog):
             health = dataclasses.replace(health, events=tuple(events[-KEPT_EVENTS:]))
         if self.rest:
             fault = Fault.ERROR if self.last else Fault.NON_FINITE
-            reason = f"{fault.text}; the frozen model answers for now"
+            reason = f"{fault.text}; the original model answers for now"
             health = dataclasses.replace(health, active=False, reason=reason)
         return health

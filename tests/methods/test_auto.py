@@ -48,7 +48,7 @@ def test_on_clean_frames_it_is_the_frozen_model_at_the_frozen_price(batch_model)
     stats = camera.stats
     assert (stats.forward_passes, stats.backward_passes, stats.learned_frames) == (300, 0, 0)
     assert stats.health.shifted is False and stats.health.drift < 1 and not stats.health.events
-    assert "not shifted" in stats.health.reason
+    assert "look normal" in stats.health.reason
 
 
 def test_it_follows_a_shift_that_comes_changes_and_goes(batch_model):
@@ -62,7 +62,7 @@ def test_it_follows_a_shift_that_comes_changes_and_goes(batch_model):
 
     feed(camera, inverted(frames(200, seed=2)))
     assert "reset" in kinds(camera)[2:] and camera.stats.health.shifted
-    assert any("input changed" in event.reason for event in camera.stats.health.events)
+    assert any("conditions changed" in event.reason for event in camera.stats.health.events)
 
     assert answers_as_frozen(feed(camera, frames(200, seed=3))[60:])
     assert kinds(camera)[-2:] == ["clean", "backed_off"]
@@ -113,7 +113,7 @@ def test_without_a_home_one_scene_gets_levels_when_dusk_falls(earlier_views, bat
     feed(camera, frames(earlier_views, seed=5))
     assert answers_as_frozen(feed(camera, [lit(0.99) for _ in range(600)]))
     night = feed(camera, [lit(max(1 - step / 1000, 0.15)) for step in range(1, 1600)])[-1]
-    assert camera.stats.health.shifted and "only levels" in camera.stats.health.reason
+    assert camera.stats.health.shifted and "only basic corrections" in camera.stats.health.reason
     by_day = batch_model.adapter("frozen")(scene).logits
     assert abs(night.logits - by_day).mean() < 0.8 * abs(night.frozen.logits - by_day).mean()
 
@@ -124,7 +124,7 @@ def test_what_was_learned_is_set_aside_for_a_clean_view_that_stays(batch_model):
         results = feed(camera, [scene] * 60)
         assert all(result.index == result.frozen.index for result in results[30:])
         feed(camera, cast(frames(3, seed=10 + number)))
-        assert camera.stats.health.reason == "the input has shifted"
+        assert camera.stats.health.reason.endswith("it is correcting for that")
 
 
 def test_a_frozen_adapter_does_not_claim_to_know_the_input(batch_model):

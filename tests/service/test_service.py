@@ -16,6 +16,7 @@ import safetensors.numpy
 
 from edge_tta import EdgeTTAError
 from edge_tta.cli.commands import app
+from edge_tta.methods.parts.health import Cause
 from edge_tta.service import report
 from edge_tta.service.feed import Feed
 from edge_tta.service.output import Output
@@ -338,7 +339,7 @@ def test_each_event_is_logged_once_with_the_frame_of_its_answer(batch_model, cap
     feed = Feed("gate", Stream(map(SourceFrame, frames(100)), 100), camera, None)
     Runner([feed], lambda *sent: lines.append(report.record(*sent, False)), Stop()).run()
     assert caplog.messages == [
-        f"gate, frame {frame}: reset (the period ran out)." for frame in range(1, 100, 2)
+        f"gate, frame {frame}: reset ({Cause.PERIOD.text})." for frame in range(1, 100, 2)
     ]
     assert {(line["shifted"], line["active"]) for line in lines} == {(None, True)}
     summary = "".join(report.summary(feed, compared=False))
