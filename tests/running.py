@@ -134,14 +134,14 @@ class Camera:
 
     BITS = 12
 
-    def __init__(self, port=None):
-        self.port = port or free_port()
+    def __init__(self, port=None, height=64):
+        self.port, self.height = port or free_port(), height
         self.url = f"http://127.0.0.1:{self.port}/camera"
-        self.taken = 0
+        self.taken, size = 0, f"{16 * self.BITS}x{height}"
         self.process = subprocess.Popen(
             [
                 *(program("ffmpeg"), "-v", "quiet", "-probesize", "32", "-threads", "1"),
-                *("-f", "rawvideo", "-pix_fmt", "gray", "-s", f"{16 * self.BITS}x64", "-i", "-"),
+                *("-f", "rawvideo", "-pix_fmt", "gray", "-s", size, "-i", "-"),
                 *("-threads", "1", "-f", "mpjpeg", "-flush_packets", "1", "-listen", "1"),
                 *("-content_type", "multipart/x-mixed-replace;boundary=ffmpeg", self.url),
             ],
@@ -173,7 +173,7 @@ class Camera:
         with suppress(BrokenPipeError), self.process.stdin as pipe:
             while True:
                 bits = (self.taken >> np.arange(self.BITS)) & 1
-                pipe.write(np.tile(np.repeat(255 * bits, 16).astype(np.uint8), 64).tobytes())
+                pipe.write(np.repeat(255 * bits, 16).astype(np.uint8).tobytes() * self.height)
                 self.taken += 1
                 time.sleep(1 / 30)
 

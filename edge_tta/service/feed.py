@@ -8,6 +8,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 
@@ -41,6 +42,7 @@ class Answer:
     task: str = "classify"
     region: Region | None = None  # what the model was shown
     covered: bool = False
+    at: float = field(default_factory=monotonic)
 
     @cached_property
     def differs(self) -> bool:
@@ -55,7 +57,7 @@ class FeedEvent:
     frame: int  # numbered as the answers are
     kind: str  # that of a health event, or the source's new state
     reason: str
-    at: float = field(default_factory=time.monotonic)
+    at: float = field(default_factory=monotonic)
 
 
 class Feed:
@@ -75,6 +77,7 @@ class Feed:
         # Frames, in this run.
         self.answered = self.differing = self.shifted = self.active = self.failed = 0
         self.ended = False
+        self.attended = monotonic()  # when the run last came to it
         self.status = self._link = stream.status
         self.statuses = deque([self.status], maxlen=KEPT_STATUSES)  # each lasted until the next
         self.spells = Counter[str]()  # how often each state began
@@ -103,7 +106,7 @@ class Feed:
             result.moved(region.x, region.y) if region else result,
             health,
             time.time(),
-            None if frame.arrived is None else time.monotonic() - frame.arrived,
+            None if frame.arrived is None else monotonic() - frame.arrived,
             self.camera.manifest.task,
             region,
             self._cover.covered,
@@ -129,6 +132,7 @@ class Feed:
 
     def take_news(self) -> list[FeedEvent]:
         """The events since it was last called."""
+        self.attended = monotonic()
         self._follow_stream()
         news, self._news = self._news, []
         return news

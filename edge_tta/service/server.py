@@ -29,7 +29,10 @@ MOST_CONNECTIONS = 64
 _FILES = {
     "/": ("page.html", "text/html; charset=utf-8"),
     "/page.css": ("page.css", "text/css; charset=utf-8"),
-    "/page.js": ("page.js", "text/javascript; charset=utf-8"),
+    **{
+        f"/{name}": (name, "text/javascript; charset=utf-8")
+        for name in ("page.js", "page.chart.js", "page.dom.js", "page.picture.js", "page.words.js")
+    },
 }
 _STATUS_PATHS = {f"/status/{span}": span for span in SPANS}
 _HEADERS = {

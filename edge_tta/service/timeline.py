@@ -19,6 +19,8 @@ class Sums(NamedTuple):
     shifted: int
     active: int
     resets: int
+    frozen_found: int  # frames that have a confidence, which one with no box or label has not
+    adapted_found: int
 
 
 class Timeline:
@@ -42,6 +44,11 @@ class Timeline:
         """Up to now, with None where no frame was answered."""
         known, last = dict(self.buckets[span].copy()), _bucket(span, now)
         return [known.get(index) for index in range(last - BUCKETS + 1, last + 1)]
+
+
+def seconds_ahead(span: str, now: float) -> float:
+    """Until the newest bucket ends."""
+    return (_bucket(span, now) + 1) * SPANS[span] / BUCKETS - now
 
 
 def _bucket(span: str, now: float) -> int:
