@@ -6,17 +6,15 @@ import dataclasses
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from edge_tta.errors import EdgeTTAError, missing_extra
+from edge_tta.errors import EdgeTTAError
 from edge_tta.formats.bundle import Bundle
-from edge_tta.formats.manifest import Graph, Manifest, Tensor
+from edge_tta.formats.manifest import Manifest
 from edge_tta.kernels import NumpyKernels
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.runtime.cuda_graphs import STOCK
@@ -31,31 +29,24 @@ from .calibrate import calibration
 from .calibrate.home import home_arrays, home_files
 from .calibrate.probe import probe_arrays, probe_files
 from .canonical.fix_input import find_input, fix_input
-from .canonical.leave_training import leave_training
 from .cpu.graph_sets import write_cpu_graphs
 from .destination import replacing
 from .gpu import compiled_kernels
 from .gpu.graph_sets import write_cuda_graphs
 from .gradient_check import check_gradient
-from .graph import runtime
-from .graph.narrow_splits import narrow_splits
 from .memory_fit import check_limit, fit_memory
+from .opening import open_source
 from .pipeline import Compiled, compile_graphs
 from .plain.frozen import write_frozen
+from .plain.tail import write_tail
 from .read.labels import fit_labels, read_labels
-from .read.metadata import read_metadata
-from .read.onnx_file import read_onnx
 from .read.source import Source
-from .read.stated import Stated
 from .sites.site_nodes import AFFINE
 from .tasks.choose_decoder import choose_decoder, refuse_angles
-from .tasks.choose_output import choose_output, choose_outputs
-from .tasks.choose_task import Purpose, check_task, choose_task
+from .tasks.choose_task import Purpose, check_task
 from .verify import verify
 
 log = logging.getLogger("edge_tta")
-
-HUBS = ("timm", "hf", "torchvision")
 
 
 def export(
@@ -145,7 +136,7 @@ def export(
     probed = None if probe is None else probe_files(probe)
     at_home = None if home is None else home_files(home)
     with replacing(Path(path)) as folder:
-        source, purpose = _open(model, choices, output, task, decoder)
+        source, purpose = open_source(model, choices, output, task, decoder)
         if probed and purpose.task != "classify":
             raise EdgeTTAError(
                 f"A probe set tracks a classifier's classes, and this task is {purpose.task}. "
@@ -206,56 +197,6 @@ def _report(manifest: Manifest, path: str | Path) -> None:
         )
 
 
-def _open(
-    model: Any, choices: settings.Choices, output: str | None, task: str | None, decoder: str | None
-) -> tuple[Source, Purpose]:
-    hub, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
-    if isinstance(model, str | os.PathLike) and hub not in HUBS:
-        return _open_file(Path(model), output, task, decoder)
-    if output is not None and task not in ("detect", "raw"):
-        raise EdgeTTAError("--output names an output of an ONNX file. Leave it out for this model.")
-    try:
-        from .read import from_torch, hubs
-    except ImportError as error:
-        raise missing_extra("torch", "Exporting anything but an ONNX file", error) from error
-    if hub in HUBS:
-        log.info("Loading %s.", model)
-        pretrained = hubs.fetch(hub, name, raw=task == "raw")
-        module, name, stated = pretrained.module, model, pretrained.stated
-    else:
-        module, name, stated = model, type(model).__name__, Stated()
-    purpose = choose_task(task, decoder, stated)
-    size = choices.size(settings.size_of({**purpose.family, **stated.fields}))
-    channels_last = hub not in HUBS and choices.layout == "NHWC"
-    source = from_torch.trace(module, name, size, channels_last, purpose.takes_every_output)
-    if purpose.takes_every_output:
-        choose_outputs(source.graph, output, purpose.output_names)
-    source.stated = stated
-    return source, purpose
-
-
-def _open_file(
-    path: Path, output: str | None, task: str | None, decoder: str | None
-) -> tuple[Source, Purpose]:
-    graph = read_onnx(path)
-    zipped, shape = graph.meta["zipped"], graph.outputs[0].shape if graph.outputs else None
-    stated = read_metadata(graph.meta["metadata"], len(shape or ()))
-    purpose = choose_task(task, decoder, stated)
-    changed = leave_training(graph)
-    if purpose.takes_every_output:
-        choose_outputs(graph, output, purpose.output_names)
-    else:
-        choose_output(graph, next(iter(zipped)) if output is None and len(zipped) == 1 else output)
-    names = [str(value.name) for value in graph.outputs]
-    changed |= any(name in zipped for name in names)
-
-    def run(batch: np.ndarray) -> list[np.ndarray]:
-        return runtime.run(graph, batch) if changed else runtime.run_file(path, batch, names)
-
-    labels = zipped.get(names[0]) or stated.labels
-    return Source(path.name, graph, run, dataclasses.replace(stated, labels=labels)), purpose
-
-
 def _build(
     source: Source,
     purpose: Purpose,
@@ -278,7 +219,9 @@ def _build(
     expected, digest = _outputs(source, batch), source.weights_digest()
     if purpose.task == "raw" and labels is not None:
         log.warning("A raw model has no classes, so its labels are unused.")
-    labels, decoder = source.stated.labels or None if labels is None else labels, None
+    if labels is None and source.stated.labels:
+        labels = source.stated.labels
+    decoder = None
     if purpose.task == "detect":
         refuse_angles(source.graph)
         first = {name: v[:1] if image_input.batch > 1 else v for name, v in expected.items()}
@@ -316,7 +259,7 @@ def _build(
     if compiled.for_cuda:
         graphs |= write_cuda_graphs(folder, graphs, compiled.for_cuda, manifest, half)
     if compiled.head.tail is not None:
-        graphs["tail"] = _write_tail(folder, compiled.head.tail, manifest.outputs, expected)
+        graphs["tail"] = write_tail(folder, compiled.head.tail, manifest.outputs, expected)
     manifest = dataclasses.replace(manifest, graphs=graphs)
     engine = Engine(Bundle.write(folder, manifest, compiled.arrays))
     difference = verify(engine, picture, expected, compiled.head, compiled.precision, half)
@@ -338,20 +281,6 @@ def _outputs(source: Source, batch: np.ndarray) -> dict[str, np.ndarray]:
     return outputs
 
 
-def _write_tail(
-    folder: Path, tail: ir.Graph, parts: tuple[Tensor, ...], expected: Mapping[str, np.ndarray]
-) -> Graph:
-    runtime.infer_shapes(tail)
-    outputs = []
-    for value, (name, array) in zip(tail.outputs, expected.items(), strict=True):
-        value.dtype = ir.DataType.from_numpy(array.dtype)
-        lengths = [None] * array.ndim if value.shape is None else value.shape
-        shape = tuple(length if isinstance(length, int) else -1 for length in lengths)
-        outputs.append(Tensor(name, "output", array.dtype.name, shape))
-    narrow_splits(tail)
-    return Graph("tail.onnx", runtime.save(tail, folder / "tail.onnx"), parts, tuple(outputs))
-
-
 def _identity(
     weights_digest: str,
     compiled: Compiled,
@@ -371,7 +300,7 @@ def _identity(
         pixels += [preprocessing.resize, preprocessing.pad]
     if preprocessing.needs_version_3:
         pixels += [preprocessing.align]
-    recipe = [weights_digest, layout, pixels]
+    recipe: list[object] = [weights_digest, layout, pixels]
     if task != "classify":  # with the outputs, since a state remembers some
         recipe += [task, decoder, [part.shape for part in compiled.head.parts]]
     return hashlib.sha256(json.dumps(recipe).encode()).hexdigest()

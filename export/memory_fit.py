@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.bundle import Bundle
 from edge_tta.profiling import peak_memory_mb
 from edge_tta.runtime.engine import Engine
 
@@ -27,6 +28,19 @@ log = logging.getLogger("edge_tta")
 
 MOST_TRIES = 6
 SLACK = 1.01  # two measurements of one bundle differ by less
+# For a model without a softmax, on which no method steps at every frame.
+_ONE_STEP = """
+import json, edge_tta, edge_tta.cli.commands
+from edge_tta.profiling import peak_memory_mb
+from edge_tta.synthetic import synthetic_frames
+
+model = edge_tta.load(".", "cpu")
+model.adapter("stats")(next(synthetic_frames(720, 1280)))
+with model.engine.workspace() as workspace:
+    for _ in range(3):
+        workspace.backward(workspace.forward(model.source.affine))
+print(json.dumps({"peak_memory_mb": peak_memory_mb()}))
+"""
 
 
 def check_limit(megabytes: object, for_gpu: bool = False) -> None:
@@ -70,6 +84,8 @@ def measure_peak(bundle: Path) -> float:
     """In MB, for a process that learns from every frame on this machine's CPU."""
     options = "--method", "tent", "--window", "1", "--frames", "1", "--device", "cpu", "--json"
     command = [sys.executable, "-m", "edge_tta", "profile", ".", *options]
+    if not Bundle.read(bundle).manifest.has_softmax:
+        command = [sys.executable, "-c", _ONE_STEP]
     done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=bundle)
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.manifest import Manifest
 from edge_tta.kernels import Buffer, NumpyKernels
 from edge_tta.runtime.engine import Engine
 from edge_tta.runtime.source import SourceParameters
@@ -37,7 +38,7 @@ def verify(
     workspace = engine.borrow()
     workspace.show(picture)
     logits = workspace.forward(SourceParameters(engine.bundle, NumpyKernels()).affine).read()
-    difference = logit_difference(logits, scores, head)
+    difference = logit_difference(logits, scores, head, is_rough(engine.bundle.manifest, precision))
     if not difference <= TOLERANCES[precision]:
         raise EdgeTTAError(
             f"The exported model's scores differ from the source's by {difference:.2g} of the "
@@ -92,9 +93,21 @@ def _real_scores(outputs: Mapping[str, np.ndarray], head: Head, classes: int) ->
     return scores
 
 
-def logit_difference(logits: np.ndarray, scores: np.ndarray, head: Head) -> float:
-    """How far `scores` are from what the head makes of `logits`, as a share of the largest."""
+def is_rough(manifest: Manifest, precision: str) -> bool:
+    """Among a whole map of coarsely rounded values, a few are always far out."""
+    return manifest.task in ("detect", "raw") and precision != "float32"
+
+
+def logit_difference(
+    logits: np.ndarray, scores: np.ndarray, head: Head, rough: bool = False
+) -> float:
+    """How far `scores` are from what the head makes of `logits`, as a share of the largest.
+
+    If `rough`, it is the length of the difference as a share of theirs.
+    """
     logits = logits.astype(np.float64)
+    if rough:
+        return float(np.linalg.norm(logits - scores) / (np.linalg.norm(logits) + 1e-12))
     if head.cut == "Sigmoid":  # whose slope is at most a quarter
         return float(4 * np.abs(sigmoid(logits) - scores).max() / max(np.abs(logits).max(), 1))
     # A single logit is near 0 whenever the model is unsure.

@@ -22,5 +22,5 @@ class Classify(Task):
 
 
 def top_class(labels: Sequence[str], probabilities: np.ndarray, logits: np.ndarray) -> Result:
-    top = logits.argmax(keepdims=True)
+    top = logits.argmax(0, keepdims=True)
     return found(labels, top, probabilities[top], probabilities, logits)

@@ -12,5 +12,5 @@ from .task import Task
 
 class Raw(Task):
     def result(self, score: Score, frame_size: tuple[int, int], threshold: float) -> Result:
-        nothing = np.zeros((2, 0), np.float32)
-        return Result(-1, "", 0.0, *nothing, outputs=self.outputs(score.logits.copy()))
+        nothing = np.zeros(0, np.float32)
+        return Result(-1, "", 0.0, nothing, nothing, outputs=self.outputs(score.logits.copy()))

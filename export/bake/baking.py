@@ -30,7 +30,7 @@ from ..graph.builder import Builder
 from ..graph.quantisation import is_quantised
 from ..read.onnx_file import MAX_BYTES
 from ..tasks.expose_head import Head
-from ..verify import TOLERANCES, logit_difference
+from ..verify import TOLERANCES, is_rough, logit_difference
 from .branches import Branches
 from .outputs import ACTIVATIONS, set_outputs
 
@@ -162,8 +162,10 @@ def _checked(branches: Branches, logits: ir.Value, bundle: Bundle, expected: np.
     data = _serialised(graph, manifest)
     outputs = runtime.runner(data)(branches.image)
     scores = np.hstack([each.ravel() for each in at_cut or outputs])
-    difference = logit_difference(expected, scores, Head(ACTIVATIONS.get(manifest.task), None))
-    if not difference <= TOLERANCES["int8" if is_quantised(graph) else "float32"]:
+    precision = "int8" if is_quantised(graph) else "float32"
+    head = Head(ACTIVATIONS.get(manifest.task), None)
+    difference = logit_difference(expected, scores, head, is_rough(manifest, precision))
+    if not difference <= TOLERANCES[precision]:
         raise EdgeTTAError(
             f"The baked model differs from the adapter by {difference:.2g} of the largest score, "
             "so nothing was written. Please report this as a bug."

@@ -70,8 +70,8 @@ def _ultralytics(entries: Mapping[str, str], rank: int) -> Stated:
     names = ast.literal_eval(entries["names"]) if "names" in entries else None
     labels = read_labels(names) if isinstance(names, dict | list) else None
     if (kind := entries.get("task")) is None:  # YOLOv5 writes only its names and stride
-        task = "detect" if rank == 3 else None
-        return Stated(labels=labels, task=task, kind="YOLOv5", decoders=("yolov5",))
+        detector = Stated(labels=labels, task="detect", kind="YOLOv5", decoders=("yolov5",))
+        return detector if rank == 3 else Stated(labels=labels)
     fields: Fields = {}
     if "imgsz" in entries:
         size = json.loads(entries["imgsz"])

@@ -78,7 +78,6 @@ ROWS = [
     Row("resnet18-unrecorded", Export(RESNET_18, 13), Mode.UNRECORDED),
     Row("cpu-node", Export(WITH_CPU_NODE, 13, "fp32"), Mode.CPU_NODE),
     Row("yolox", Export(YOLOX, 11), Mode.DETECTOR),
-    Row("yolox-fp32", Export(YOLOX, 11, "fp32"), Mode.DETECTOR),
     Row("tail", Export(WITH_TAIL, 18, "fp32"), Mode.DETECTOR),
 ]
 

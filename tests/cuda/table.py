@@ -7,8 +7,8 @@ from outcome import Measurement, Outcome
 LEGEND = """\
 Counts are for one steady frame of Tent with a window of 1, or for a detector of stats and one
 backward pass. A launch is a kernel, ours or ONNX Runtime's, or a call to cuDNN or cuBLAS.
-Frozen inference has tensor cores and no node on the CPU,
-and is the least of two layouts and of two sources: the row's, and that at opset 13 or 14.
+Frozen inference has tensor cores and no node on the CPU, and is the least of two layouts and of two
+sources: the row's, and that at opset 13 or 14.
 The ViTs' small pictures, and ViT-B's few blocks, keep the check short."""
 
 

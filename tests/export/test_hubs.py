@@ -138,6 +138,14 @@ def test_a_model_whose_config_rules_out_a_softmax_gets_another_task(
     assert edge_tta.load(export(f"hf:{tmp_path / 'hf'}", tmp_path / "model.tta")).task == task
 
 
+def test_a_torchvision_segmenter_sees_the_whole_frame_as_raw(monkeypatch):
+    monkeypatch.setattr(torchvision.models, "get_model", lambda *_, **__: torch.nn.Identity())
+    pixels = hubs.fetch("torchvision", "lraspp_mobilenet_v3_large", raw=True).preprocessing
+    assert (pixels.size, pixels.stretch, pixels.crop) == ((520, 520), True, 1)
+    with pytest.raises(EdgeTTAError, match="--task raw"):
+        hubs.fetch("torchvision", "lraspp_mobilenet_v3_large")
+
+
 def test_a_timm_model_that_pads_is_padded(tmp_path):
     module = timm.create_model("test_resnet", pretrained_cfg_overlay={"crop_mode": "border"})
     timm.models._hub.save_for_hf(module, tmp_path, safe_serialization=True)

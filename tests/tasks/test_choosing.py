@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from edge_tta import EdgeTTAError
 from edge_tta.cli.device_trial import trial
 from edge_tta.cli.inspect import inspect
 from edge_tta.export import export
+from edge_tta.export.memory_fit import measure_peak
 from edge_tta.formats.bundle import Bundle
 from edge_tta.tasks.decoders import DECODERS
 from support import RAW_PIXELS, cli, frames, write_images
@@ -175,6 +177,11 @@ def test_the_commands_take_and_show_a_task(tmp_path, capsys):
     table = capsys.readouterr().out
     assert "detect, with the decoder yolox" in table and "output float32 [1, 126, 8]" in table
     assert "Fisher" not in table and "sar" not in table
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process's peak")
+def test_memory_is_measured_without_a_softmax():
+    assert 50 < measure_peak(bundle("nms")) < 500
 
 
 def test_doctor_can_try_a_model_without_a_softmax():

@@ -14,6 +14,8 @@ from detectors import SIZE, bundle, export_kind, model, scene, scenes
 from edge_tta import EdgeTTAError
 from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
+from edge_tta.export.tasks.expose_head import Head
+from edge_tta.export.verify import TOLERANCES, logit_difference
 from edge_tta.formats.bundle import Bundle
 from edge_tta.kernels import Buffer
 from support import (
@@ -106,6 +108,15 @@ def test_outputs_have_the_sources_names_shapes_types_and_values(head, outputs, h
     camera, shown = edge_tta.load(made, "cpu", threads=1).adapter("frozen"), frames(3)
     for frame, result in [(frame, camera(frame)) for frame in shown]:  # none overwrites another
         assert_same_outputs(result.outputs, by_onnx_runtime(source, image_of(frame)), 1e-3)
+
+
+def test_fp16_is_judged_by_the_whole_map_and_not_by_its_worst_value():
+    expected = np.sin(np.arange(100_000))
+    head, one_out, all_out = Head(None, None), expected.copy(), 1.03 * expected
+    one_out[0] += 0.1
+    assert logit_difference(one_out, expected, head) > TOLERANCES["float16"]
+    assert logit_difference(one_out, expected, head, rough=True) < TOLERANCES["float16"]
+    assert logit_difference(all_out, expected, head, rough=True) > TOLERANCES["float16"]
 
 
 def test_a_fixed_batch_gives_one_image_unless_it_selects(tmp_path):

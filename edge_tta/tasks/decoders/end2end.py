@@ -43,7 +43,7 @@ def _read(outputs: Outputs) -> Boxes:
     if not floats or floats[0].ndim < 2 or floats[0].shape[:-2] not in ((), (1,)):
         raise Misfit(FORM)
     table = floats[0].reshape(floats[0].shape[-2:])
-    form = table.shape[1], len(floats), len(integers)
+    form = floats[0].shape[-1], len(floats), len(integers)
     if form == (6, 1, 0):
         return Boxes(table[:, :4], table[:, 4], table[:, 5])
     if form == (7, 1, 0) and floats[0].ndim == 2 and not table[:, 0].any():
