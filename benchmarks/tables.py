@@ -1,9 +1,22 @@
-"""How the benchmarks print their figures."""
+"""How the benchmarks keep and print their figures."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 
 def table(header: str, rows: Iterable[Sequence[str]]) -> str:
     """In Markdown. `header` is the columns' names, joined by a comma and a space."""
     names = header.split(", ")
     return "\n".join(f"| {' | '.join(row)} |" for row in (names, ["---"] * len(names), *rows))
+
+
+def kept(path: Path, measure: Callable[..., Any], *arguments: Any) -> Any:
+    """Measured only if `path` doesn't hold it yet, so that a run that was stopped carries on."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        partial.write_text(json.dumps(measure(*arguments)), encoding="utf-8")
+        partial.replace(path)
+    return json.loads(path.read_text(encoding="utf-8"))

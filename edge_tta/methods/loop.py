@@ -35,7 +35,6 @@ class Loop:
         self.counters, self.parameters, self.scorer = setup.counters, setup.parameters, setup.scorer
         self._gradients, self._health, self._window = setup.gradients, HealthLog(), Window()
         self._adapted = setup.theta_length(method.layers)
-        self._reference_logits = self.source.kernels.memory.zeros(setup.classes)
         # A gate runs the frozen model anyway, and ASR compares with that.
         self._streamed_source = StreamedSource(setup) if method.asr and not method.gate else None
         self._probe, self._replay = probe_and_replay(setup) if method.optimiser else (None, None)
@@ -76,7 +75,7 @@ class Loop:
             return self._remedied(picture, workspace, plan, with_frozen, single_pass)
         method, streamed_source = self.method, self._streamed_source
         frozen_answers = plan.idle or not method.window or (single_pass and plan.frozen_is_surer)
-        compared = plan.compare and not single_pass
+        compared = plan.compare and not (single_pass or plan.idle)
         reference = streamed_source.reference() if streamed_source and not plan.idle else None
         workspace.show(picture)
 
@@ -85,13 +84,15 @@ class Loop:
             logits = workspace.forward(self.source.affine)
             if method.gate and plan.watch and (plan.idle or compared):
                 method.gate.watch(workspace)
+                if compared and plan.veto and plan.veto():
+                    plan, frozen_answers, compared = plan._replace(idle=True), True, False
             if frozen_answers or with_frozen:
                 frozen = self.scorer.score(logits, _UNFILTERED)
         if streamed_source and reference and not single_pass:
             logits, compared = workspace.forward(reference), True
             sampled = streamed_source.stage(workspace)
         if compared:
-            self._reference_logits.copy_from(logits)
+            self.scorer.keep_reference(logits)
 
         if frozen and frozen_answers:
             score = frozen
@@ -101,7 +102,7 @@ class Loop:
             logits, rule = workspace.forward(self.parameters.affine), method.rule()
             if method.asr:
                 rule.logits_rate = method.asr.logits_rate
-            score = self.scorer.score(logits, rule, self._reference_logits if compared else None)
+            score = self.scorer.score(logits, rule, self.scorer.reference if compared else None)
             if method.correct and score.finite:
                 score = method.correct(logits, score)
 
@@ -120,8 +121,7 @@ class Loop:
     ) -> Frame:
         assert self.method.camera
         frozen = self.frozen_score(picture, workspace) if with_frozen else None
-        self._reference_logits.write(self.method.camera.answer(plan.sight, workspace))
-        score = self.scorer.score(self._reference_logits, _UNFILTERED)
+        score = self.scorer.score_of(self.method.camera.answer(plan.sight, workspace))
         self.counters.frames += 1
         self.counters.skipped_frames += not score.finite
         return Frame(picture, workspace, plan, score, frozen, False, False, hurried)

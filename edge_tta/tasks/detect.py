@@ -6,11 +6,13 @@ import cv2
 import numpy as np
 
 from edge_tta.errors import EdgeTTAError
+from edge_tta.formats.manifest import Manifest
 from edge_tta.kernels import Score
 from edge_tta.result import Result
 from edge_tta.runtime.engine import Engine
 
 from .decoders import DECODERS, Boxes
+from .objective import Objective
 from .task import Task, found
 
 MOST_OVERLAP = 0.5  # the IoU of two boxes of one class that NMS lets both stay at
@@ -28,6 +30,13 @@ class Detect(Task):
             raise EdgeTTAError(f"This release has no decoder {name!r}. Upgrade edge-tta.")
         self.decoder = DECODERS[name](*self.manifest.preprocessing.size)
 
+    @classmethod
+    def objective(cls, manifest: Manifest) -> Objective:
+        if "tail" in manifest.graphs or not manifest.decoder:  # no decoder knows what a tail takes
+            return Objective(manifest)
+        decoder = DECODERS[manifest.decoder](*manifest.preprocessing.size)
+        return Objective(manifest, decoder.row_scores)
+
     def boxes(self, flat: np.ndarray, threshold: float) -> Boxes:
         """In the pixels of the model's picture, best first. They may reach past it."""
         threshold = max(threshold, LEAST_SCORE)  # rows of zeros are no boxes
@@ -43,7 +52,7 @@ class Detect(Task):
     def result(self, score: Score, frame_size: tuple[int, int], threshold: float) -> Result:
         boxes = self.boxes(score.logits, threshold)
         corners = self.manifest.preprocessing.to_frame(boxes.corners, frame_size)
-        in_view = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+        in_view = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(axis=1))
         corners, scores, indices = boxes._replace(corners=corners).take(in_view)
         labels = self.manifest.labels
         if indices.size and (top := int(indices.max())) >= len(labels):

@@ -7,10 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from edge_tta.formats.manifest import Manifest
 from edge_tta.kernels import Score
 from edge_tta.result import Result
 from edge_tta.runtime.engine import Engine
 from edge_tta.runtime.tail import Tail
+
+from .objective import Objective, parts
 
 
 class Task:
@@ -22,13 +25,13 @@ class Task:
         self.engine, self.manifest = engine, engine.bundle.manifest
         self._tail = Tail(engine.bundle) if "tail" in self.manifest.graphs else None
 
+    @classmethod
+    def objective(cls, manifest: Manifest) -> Objective:
+        """What rehearsal minimises."""
+        return Objective(manifest)
+
     def parts(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        """Views of the forward graph's `logits`, or of its gradient: see `manifest.outputs`."""
-        parts, start = {}, 0
-        for tensor in self.manifest.outputs:
-            parts[tensor.name] = flat[start : start + tensor.size].reshape(tensor.shape)
-            start += tensor.size
-        return parts
+        return parts(self.manifest, flat)
 
     def outputs(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         """The source model's. Without a tail they are the parts."""
@@ -39,8 +42,8 @@ class Task:
         raise NotImplementedError
 
     def no_answer(self) -> Result:
-        nothing = np.zeros((2, self.manifest.classes), np.float32)
-        return Result(-1, "", 0.0, *nothing, answered=False)
+        probabilities, logits = np.zeros((2, self.manifest.classes), np.float32)
+        return Result(-1, "", 0.0, probabilities, logits, answered=False)
 
 
 def found(
@@ -53,5 +56,5 @@ def found(
 ) -> Result:
     """The result that lists these classes, which come best first."""
     names = tuple(labels[index] for index in indices.tolist())
-    first = (int(indices[0]), names[0], float(scores[0])) if names else (-1, "", 0.0)
-    return Result(*first, probabilities, logits, None, indices, names, scores, **more)
+    index, label, score = (int(indices[0]), names[0], float(scores[0])) if names else (-1, "", 0.0)
+    return Result(index, label, score, probabilities, logits, None, indices, names, scores, **more)

@@ -17,6 +17,7 @@ import numpy as np
 from edge_tta.errors import EdgeTTAError
 from edge_tta.kernels import Buffer, NewGradient, NumpyKernels
 from edge_tta.methods.auto.levels import contrast
+from edge_tta.methods.auto.tone import USUAL_TONE, tone_of
 from edge_tta.methods.papers.eata import FisherEstimate
 from edge_tta.methods.parts.averages import BATCH
 from edge_tta.runtime.engine import Engine, Workspace
@@ -74,7 +75,7 @@ def calibrate(
     # Each batch's gradient for the affine. That for theta needs the folded sites' statistics.
     batches: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(source.theta.size))
     moments, count = np.zeros(2 * manifest.channels), 0
-    workspace, contrasts, distinct = engine.borrow(), [], set()
+    workspace, contrasts, tones, distinct = engine.borrow(), [], [], set()
     for done, frame in enumerate(frames.images, 1):
         workspace.show(picture := manifest.preprocessing.fit(frame))
         logits = workspace.forward(source.affine)
@@ -82,7 +83,8 @@ def calibrate(
             if probe:
                 batches[count // BATCH] += workspace.buffer("affine_gradient").read()
             moments += workspace.moments().read()
-            contrasts.append(contrast(manifest.preprocessing.without_bars(picture)))
+            contrasts.append(contrast(inner := manifest.preprocessing.without_bars(picture)))
+            tones.append(tone_of(inner))
             distinct.add(hash(picture.tobytes()))
             count += 1
         if progress:
@@ -101,6 +103,8 @@ def calibrate(
     }
     if probe:
         arrays["fisher"] = _fisher(source, batches, count)
+    else:
+        arrays[USUAL_TONE] = np.mean(tones, axis=0)
     return arrays, count
 
 

@@ -1,4 +1,4 @@
-"""A fixed camera's home, from pictures that it took in good conditions."""
+"""A camera's home, from pictures that were taken in good conditions."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from edge_tta.methods.auto.fixed_camera.home import FEWEST, REMEMBERED, Home, Me
 from edge_tta.methods.auto.fixed_camera.network import Network
 from edge_tta.methods.auto.fixed_camera.scene import Scenes, View
 from edge_tta.methods.auto.fixed_camera.signature import signature_of
+from edge_tta.methods.auto.tone import USUAL_TONE, tone_of
 from edge_tta.methods.parts import Counters
 from edge_tta.runtime.engine import Engine
 from edge_tta.runtime.source import SourceParameters
@@ -38,26 +39,34 @@ def home_arrays(engine: Engine, files: list[Path]) -> dict[str, np.ndarray]:
     network.workspace = engine.borrow()
     home, scenes = Home(network, REMEMBERED), Scenes()
     home.clear(given=True)
-    size, seen, strange = None, 0, 0
+    size, tones, strange = None, [], 0
     for frame in read_images(files):
         picture = preprocessing.fit(frame.image)
-        size = size or preprocessing.without_bars(picture).shape[:2]
+        inner = preprocessing.without_bars(picture)
+        size = size or inner.shape[:2]
         picture = preprocessing.centre(picture, size)
-        view, outputs = View(picture), network.forward(picture)
-        if not view.blank and np.isfinite([*outputs.scores, *outputs.feature]).all():
+        view, scores = View(picture), network.scores(picture)
+        outputs = network.to_remember(picture, scores)
+        if not view.blank and np.isfinite(scores).all() and np.isfinite(outputs.feature).all():
             scenes.commit(view, known := scenes.knows(view))
-            seen, strange = seen + 1, strange + (not known)
+            tones.append(tone_of(inner))
+            strange += not known
             home.take(Memory(picture, signature_of(picture), outputs))
     engine.give_back(network.workspace)
-    _check_enough(seen, "The home folder")
+    _check_enough(seen := len(tones), "The home folder")
+    if strange > seen / 2 and not network.has_softmax:
+        log.info(
+            "The home images show many scenes, so a varied stream is restored to their tone. A "
+            "fixed camera will remember a home of its own."
+        )
+        return {USUAL_TONE: np.mean(tones, axis=0)}
     if strange > seen / 2:
         raise EdgeTTAError(
             "The home images do not show one scene. Give frames of the camera that this bundle is "
             "for. Varied images belong in --calibrate."
         )
-    classes = np.count_nonzero(home.counts)
-    log.info("Home has %d of the %d images, in %d classes.", len(home.memories), seen, classes)
-    if classes < 2:
+    log.info("Home has %d of the %d images.", len(home.memories), seen)
+    if network.has_softmax and np.count_nonzero(home.counts) < 2:
         log.warning("With one class at home, auto restores pictures but learns nothing. Add more.")
     home.first_signatures = np.array([each.signature for each in home.memories])
     return {BUNDLED + name: array for name, array in home.state().items()}

@@ -49,7 +49,9 @@ def test_rehearsal_takes_the_steps_that_autograd_and_adam_do(batch_net, batch_mo
         np.concatenate([getattr(layer, name).numpy() for layer in layers])
         for name in ("running_mean", "running_var")
     )
-    ours = rehearsal.Rehearsal(network, np.array([mean, variance + mean**2]), targets)
+    ours = rehearsal.Rehearsal(
+        network, np.array([mean, variance + mean**2]), rehearsal.ClassifierLoss(targets).gradient
+    )
     spreads = [np.var([vars(t)[k] for t in targets], axis=0).sum() for k in ("scores", "feature")]
 
     # A log gain and a shift for each channel of the first two layers, round their mean.

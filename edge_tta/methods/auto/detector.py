@@ -110,7 +110,7 @@ class ShiftDetector(Saved):
 
     def commit(self, frame: Frame, seen: Drift, uncertainty: float) -> bool:
         """Whether the input has changed. `uncertainty` is the frozen model's."""
-        alone = frame.plan.repeat and self._is_unfamiliar(seen)
+        alone = frame.plan.repeat and self.is_unfamiliar(seen)
         limit = ONE_SCENE_LIMIT * (RELEASE if self.lone_drift >= 1 else 1)
         self.lone_drift = seen.length / limit if alone else float(NONE)
         if frame.plan.repeat:
@@ -119,7 +119,7 @@ class ShiftDetector(Saved):
         inner = self._source.manifest.preprocessing.without_bars(frame.picture)
         self.contrast += rate * (contrast(inner) - self.contrast)
         # With few classes, a shift can itself make the model sure of one.
-        if self._source.manifest.classes > FEW_CLASSES:
+        if self._source.manifest.softmax_classes > FEW_CLASSES:
             self._follow_class(frame, rate)
         return self._take_in(seen, uncertainty)
 
@@ -127,7 +127,8 @@ class ShiftDetector(Saved):
         # For `bake` only: an adapter takes its options from its caller.
         return {**super().state(), "always": np.array(self.always, np.int64)}
 
-    def _is_unfamiliar(self, seen: Drift) -> bool:
+    def is_unfamiliar(self, seen: Drift) -> bool:
+        """Whether the averages fail to describe this frame."""
         nearer_clean = self.verdict == 1 and seen.surprise > seen.length + MARGIN
         one_scene = self.frames < FEWEST_FRAMES or self.scatter < VARIED_SCATTER / 2
         outlier = seen.surprise > UNFAMILIAR or (one_scene and not self.verdict)

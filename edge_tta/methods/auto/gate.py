@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from edge_tta.kernels import Drift
@@ -13,7 +11,7 @@ from ..papers.asr import AdaptiveSelectiveReset
 from ..parts import Cause, Frame, Plan, Setup, Status
 from .confidence import FrozenConfidence
 from .detector import ShiftDetector, can_detect
-from .levels import LevelsOn, is_flat_by_nature, stretch, stretch_between_bars
+from .levels import LevelsOn, is_flat_by_nature, stretcher
 from .mixer import LogitMixer
 from .novelty import RecentViews
 from .recall import Recall
@@ -28,8 +26,7 @@ class ShiftGate:
         self.detector = ShiftDetector(source, get("always", False)) if can_detect(source) else None
         self.levels = LevelsOn() if get("levels", not is_flat_by_nature(source.bundle)) else None
         self._preprocessing = source.manifest.preprocessing
-        pad = self._preprocessing.pad
-        self._stretch = partial(stretch_between_bars, pad=pad) if pad else stretch
+        self._stretch = stretcher(self._preprocessing.pad)
         self.recall = None
         if self.detector and recalls:
             self.recall = Recall(setup.parameters, self.detector, asr)

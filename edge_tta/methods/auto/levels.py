@@ -6,6 +6,9 @@ colour differs from frame to frame, and on a single scene they can't be used at 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import cv2
 import numpy as np
 
@@ -35,6 +38,10 @@ def is_flat_by_nature(bundle: Bundle) -> bool:
 
 def contrast(picture: np.ndarray) -> float:
     return float(np.mean(cv2.meanStdDev(picture)[1] ** 2)) ** 0.5
+
+
+def stretcher(pad: tuple[int, ...] | None) -> Callable[[np.ndarray], np.ndarray]:
+    return partial(stretch_between_bars, pad=pad) if pad else stretch
 
 
 def stretch_between_bars(picture: np.ndarray, pad: tuple[int, ...]) -> np.ndarray:

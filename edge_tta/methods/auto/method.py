@@ -11,11 +11,12 @@ from ..papers import eata
 from ..papers.asr import AdaptiveSelectiveReset
 from ..papers.tent import entropy_term
 from ..parts import BATCH, Method, Outliers, Setup
-from .detector import FEW_CLASSES
+from .detector import FEW_CLASSES, can_detect
 from .fixed_camera.camera import FixedCamera
 from .fixed_camera.home import REMEMBERED
 from .gate import ShiftGate
 from .quota import ClassQuota
+from .statistics_gate import ClosedGate, StatisticsGate
 
 # The share of a BatchNorm model's layers that adapt. Later layers' statistics describe the classes
 # in view, and normalising by them erases a common class. With few classes, each is common.
@@ -30,9 +31,8 @@ PATIENCE = 16  # the longest wait for a window to fill, in multiples of its coun
 
 
 def auto(setup: Setup) -> Method:
-    if not setup.source.manifest.has_softmax:
-        return Method(setup.window)
-    method, options = _for_varied_streams(setup), setup.options
+    for_varied_streams = _by_entropy if setup.source.manifest.has_softmax else _by_statistics
+    method, options = for_varied_streams(setup), setup.options
     # A home would overrule `always`, since it leaves clean frames to the frozen model.
     if options.given.get("always") or not (remember := options.get("remember", REMEMBERED)):
         return method
@@ -40,7 +40,17 @@ def auto(setup: Setup) -> Method:
     return replace(method, camera=camera, saved=[*method.saved, *camera.parts])
 
 
-def _for_varied_streams(setup: Setup) -> Method:
+def _by_statistics(setup: Setup) -> Method:
+    manifest = setup.source.manifest
+    if not can_detect(setup.source):
+        return Method(setup.window, gate=ClosedGate())
+    layers = math.ceil((1 if manifest.all_layers else FEW_CLASSES_DEPTH) * len(manifest.sites))
+    streamed, gate = setup.theta_length(layers) // 2, StatisticsGate(setup)
+    outliers = Outliers(setup.source, streamed) if manifest.has_statistics else None
+    return Method(setup.window, streamed=streamed, gate=gate, outliers=outliers, saved=gate.parts)
+
+
+def _by_entropy(setup: Setup) -> Method:
     manifest, parameters = setup.source.manifest, setup.parameters
     streams, few_classes = manifest.has_statistics, setup.classes <= FEW_CLASSES
     early_only = streams and not (setup.transformer or manifest.all_layers)

@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     frozen_is_surer: bool = False  # so it answers, if there is time for only one pass
     view: Callable[[np.ndarray], np.ndarray] | None = None  # makes the adapted model's picture
     thumbnail: np.ndarray | None = None
+    veto: Callable[[], bool] | None = None  # asked after that reading; True makes the frame idle
     sight: Sight | None = None
 
     @property

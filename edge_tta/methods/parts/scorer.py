@@ -23,13 +23,13 @@ class Scorer(Saved):
 
     def __init__(self, source: SourceParameters) -> None:
         self._has_softmax = source.manifest.has_softmax
-        classes = source.manifest.classes if self._has_softmax else 1
+        classes = source.manifest.softmax_classes
         self._kernels = source.kernels
         memory = source.kernels.memory
         self._history = memory.zeros(len(HistoryRow) * classes)
         self._next_history = memory.zeros(len(HistoryRow) * classes)
         self._report = memory.report(SCORE_SCALARS + 2 * classes)
-        self.logits_gradient = memory.zeros(classes)
+        self.logits_gradient, self.reference = memory.zeros(classes), memory.zeros(classes)
         self._rows = rows = self._history.rows(len(HistoryRow))
         self._next_rows = self._next_history.rows(len(HistoryRow))
         self.accepted_average = rows[HistoryRow.ACCEPTED_AVERAGE]
@@ -50,6 +50,18 @@ class Scorer(Saved):
             self._report,
             rule,
         )
+
+    def keep_reference(self, logits: Buffer) -> None:
+        """Before the next pass overwrites them."""
+        if self._has_softmax:
+            self.reference.copy_from(logits)
+
+    def score_of(self, logits: np.ndarray) -> Score:
+        """For an answer that was made on the host."""
+        if not self._has_softmax:
+            return plain_score(logits)
+        self.reference.write(logits)
+        return self.score(self.reference, ScoreRule())
 
     def commit(self) -> None:
         self._history.swap(self._next_history)

@@ -59,6 +59,10 @@ class Decoder:
         """In the picture's pixels and in any order, with at least all that reach the threshold."""
         raise NotImplementedError
 
+    def row_scores(self, outputs: Outputs) -> np.ndarray | None:
+        """How likely each row is to hold a box, in a shape that broadcasts over every output."""
+        return None
+
 
 def only_table(outputs: Outputs, form: str) -> np.ndarray:
     """The one output, which is a batch of one matrix."""

@@ -42,6 +42,11 @@ class Detr(Decoder):
         corners = corners_of(boxes[:, :2], boxes[:, 2:]) * ([self.width, self.height] * 2)
         return Boxes(corners, scores, logits[:, :-1].argmax(axis=1))
 
+    def row_scores(self, outputs: Outputs) -> np.ndarray:
+        logits, _ = logits_and_boxes(outputs)
+        powers = np.exp(logits - logits.max(axis=2, keepdims=True))
+        return np.asarray(1 - powers[..., -1:] / powers.sum(axis=2, keepdims=True))
+
 
 def logits_and_boxes(outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
     """With three classes they have one shape. Then a name decides, or else the usual order."""

@@ -5,6 +5,8 @@ A row holds a box's centre and size in pixels, then the objectness and each clas
 
 from __future__ import annotations
 
+import numpy as np
+
 from .decoder import (
     Boxes,
     Decoder,
@@ -38,3 +40,7 @@ class YoloV5(Decoder):
         ((table,),) = outputs.values()
         rows, scores, indices = likely_rows(table, threshold)
         return Boxes(corners_of(table[rows, :2], table[rows, 2:4]), scores, indices)
+
+    def row_scores(self, outputs: Outputs) -> np.ndarray:
+        (table,) = outputs.values()
+        return table[..., 4:5]

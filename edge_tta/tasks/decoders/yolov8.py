@@ -38,3 +38,7 @@ class YoloV8(Decoder):
         columns = np.flatnonzero(best >= threshold)
         rows = table[:, columns].T
         return Boxes(corners_of(rows[:, :2], rows[:, 2:4]), best[columns], rows[:, 4:].argmax(1))
+
+    def row_scores(self, outputs: Outputs) -> np.ndarray:
+        (table,) = outputs.values()
+        return np.asarray(table[:, 4:].max(axis=1, keepdims=True))

@@ -55,6 +55,10 @@ class YoloX(Decoder):
         sizes = np.exp(np.minimum(boxes[:, 2:], LARGEST_EXPONENT))
         return Boxes(corners_of(boxes[:, :2] + cells[:, :2], sizes) * cells[:, 2:], scores, indices)
 
+    def row_scores(self, outputs: Outputs) -> np.ndarray:
+        (table,) = outputs.values()
+        return table[..., 4:5]
+
     def _cells(self, stride: int) -> np.ndarray:
         counts = [math.ceil(side / stride) for side in (self.height, self.width)]
         rows, columns = np.indices(counts).reshape(2, -1)

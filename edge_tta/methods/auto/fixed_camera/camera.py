@@ -16,7 +16,8 @@ from ...parts import Cause, Counters, Status
 from .estimate import estimate, explains, signatures_after
 from .home import Home, Memory
 from .mending import home_was_spoiled, is_another_scene, is_blank, may_be_mended
-from .network import Network, Outputs
+from .network import Network
+from .output_search import OutputSearch
 from .remedy import Learned
 from .scene import Scenes, View
 from .search import Search
@@ -24,7 +25,7 @@ from .signature import distance, signature_of
 from .verdict import LIMIT, PATIENCE, RELEASE, Verdict
 
 CALM_PERIOD = 6  # frames between looks, while all is well
-PASSES = 4  # that a frame may spend on estimating and rehearsing
+PASSES = 4  # that a classifier's frame may spend on estimating and rehearsing
 REVIEW = 300  # frames between estimates, while a shift lasts
 FIRST_RETRY = 40  # frames after an estimate that explained nothing; it doubles
 # The furthest that frames may be from home's pictures after the chain: most of them, for the
@@ -80,16 +81,12 @@ class FixedCamera:
 
     def look(self, picture: np.ndarray, frame_size: tuple[int, int] | None) -> Sight:
         """Changes nothing."""
-        home, verdict, learned, frames = (
-            self.home,
-            self.verdict,
-            self.learned,
-            self._counters.frames,
-        )
-        picture = self._without_bars(picture)
+        home, verdict, learned = self.home, self.verdict, self.learned
+        frames = self._counters.frames
         calm = self.in_charge and home.full and not (verdict.shifted or verdict.doubt)
-        if calm and frames % CALM_PERIOD:
-            return Sight(picture, frame_size)
+        if (calm or self.scenes.varied) and frames % CALM_PERIOD:
+            return Sight(self._without_bars(picture) if calm else picture, frame_size, fixed=calm)
+        picture = self._without_bars(picture)
         known = self.scenes.knows(view := View(picture))
         # One match after a new scene may be chance.
         stays = known and bool(self.scenes.stayed or home.memories)
@@ -118,14 +115,15 @@ class FixedCamera:
     ) -> Cause | None:
         """Returns why home was replaced, if it was. A `hurried` frame gets no further pass."""
         self.network.workspace, home, verdict = workspace, self.home, self.verdict
-        frames = CALM_PERIOD if sight.fixed and home.full and not verdict.shifted else 1
+        calm = self.scenes.varied or (sight.fixed and home.full and not verdict.shifted)
+        frames = CALM_PERIOD if calm else 1
         if sight.view:
             self.scenes.commit(sight.view, sight.known or sight.explained, frames)
         if self.scenes.varied and (verdict.shifted or (home.memories and not home.given)):
             self._leave_scene()
         if self.scenes.varied or not sight.fixed:
             return None
-        if not (sight.view or home.lacks(int(logits.argmax()))):
+        if not (sight.view or home.lacks(self.network.top_class(logits))):
             return None
 
         signature = signature_of(sight.picture) if sight.signature is None else sight.signature
@@ -136,15 +134,15 @@ class FixedCamera:
         if verdict.shifted:
             if sight.remedied:
                 self.learned.commit(self._top)
-            return self._work(sight, 0 if hurried else PASSES)
+            return self._work(sight, 0 if hurried else self._passes(sight))
         self._reviewing, self._wait, self._retry, self._moved = None, 0, FIRST_RETRY, False
         self.learned.await_shift()
         # One spoiled picture at home would make all that follow look clean.
         limit = RELEASE * LIMIT if home.full else LIMIT
         if apart <= limit and not (verdict.doubt or sight.remedied):
-            feature = self.network.feature()
-            if np.isfinite(feature).all():
-                home.offer(Memory(sight.picture, signature, Outputs(logits, feature)), frames)
+            outputs = self.network.to_remember(sight.picture, logits)
+            if np.isfinite(outputs.feature).all():
+                home.offer(Memory(sight.picture, signature, outputs), frames)
         return None
 
     def mark_home(self) -> None:
@@ -200,9 +198,14 @@ class FixedCamera:
         self._recent: deque[np.ndarray] = deque(maxlen=PATIENCE)  # frames that were far from home
         self._reviewing = None
         self._searching: Iterator[int] | None = None
+        self._credit = 0  # passes; below 0 after a step that took more than its frame had
         self._wait = 0  # frames until the next review
         self._retry, self._unexplained = FIRST_RETRY, 0
         self._moved = False  # at the last review
+
+    def _passes(self, sight: Sight) -> int:
+        """Other tasks' pictures and models are larger, and restoring one costs about a pass."""
+        return PASSES if self.network.has_softmax else PASSES // 2 - sight.remedied
 
     def _work(self, sight: Sight, passes: int) -> Cause | None:
         """Carry on with the review of the estimate, or else with the search for a remedy."""
@@ -211,9 +214,10 @@ class FixedCamera:
         outdated = sight.signature is not None and self._unexplained > 2 * PATIENCE
         if not self._reviewing and (self._wait <= 0 or outdated) and len(self._recent) == PATIENCE:
             self._reviewing, self._wait = self._review(sight.frame_size), REVIEW
+        self._credit = min(self._credit, 0) + passes
         try:
-            while passes > 0 and (work := self._reviewing or self._searching):
-                passes -= next(work)
+            while self._credit > 0 and (work := self._reviewing or self._searching):
+                self._credit -= next(work)
         except StopIteration as end:
             if self._reviewing:
                 self._reviewing, self._unexplained = None, 0
@@ -260,5 +264,7 @@ class FixedCamera:
         learned.chain, learned.expected, learned.refuted = fit.chain, expected, False
         if not (learned.settled or self._searching):
             learned.classes = home.counts
-            self._searching = Search(self.network, home.memories, learned, live).run()
+            given = self.network, home.memories, learned
+            search = Search(*given, live) if self.network.has_softmax else OutputSearch(*given)
+            self._searching = search.run()
         return None

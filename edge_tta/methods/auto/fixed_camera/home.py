@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_tta.formats.state import MAX_MEGABYTES
+
 from ...parts import Saved, checked
 from .network import Network, Outputs
 from .signature import SIGNATURE_SHAPE, distance, signature_of, textured_tiles
@@ -37,7 +39,9 @@ class Home(Saved):
     survives_reset = True
 
     def __init__(self, network: Network, capacity: int) -> None:
-        self._network, self.capacity = network, capacity
+        height, width = network.source.manifest.preprocessing.size
+        fitting = (MAX_MEGABYTES << 20) // 2 // (3 * height * width)  # in a state
+        self._network, self.capacity = network, min(capacity, max(fitting, FEWEST))
         self.clear(given=False)
 
     def clear(self, given: bool) -> None:
@@ -108,7 +112,8 @@ class Home(Saved):
         if spare.min() < 0 or (spare.any() and not settings.pad) or not len(self.first_signatures):
             raise ValueError(f"{self.name}.pictures has the wrong shape or type")
         scores = checked(self.name, arrays, "scores", (len(pictures), network.classes))
-        features = checked(self.name, arrays, "features", (len(pictures), network.features))
+        shape = len(pictures), network.remembered_features
+        features = checked(self.name, arrays, "features", shape)
         rows = zip(pictures, scores, features, strict=True)
         memories = [Memory(each, signature_of(each), Outputs(*outputs)) for each, *outputs in rows]
         self._keep(self._thinned(memories))

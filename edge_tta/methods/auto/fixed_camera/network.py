@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_tta.kernels import Buffer
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
 from ...parts import Counters
+from .signature import TILES, tile_patches
 
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    scores: np.ndarray  # a classifier's logits
+    scores: np.ndarray  # the forward graph's `logits`
     feature: np.ndarray
 
 
@@ -25,11 +27,13 @@ class Network:
         self.source, self.counters, self.sites = source, counters, source.manifest.sites
         self.frozen = source.affine.read()
         self.scale_at, self.shift_at, _ = source.channel_arrays()
-        sizes = {tensor.role: tensor.size for tensor in source.manifest.graphs["forward"].outputs}
-        self.classes, self.features = sizes["logits"], sizes["feature"]
+        manifest = source.manifest
+        self.has_softmax, self.classes = manifest.has_softmax, manifest.softmax_classes
+        self.features = manifest.features
+        self.remembered_features = self.features if self.has_softmax else 3 * (2 * TILES) ** 2
         self._affine = source.zeros()
         self._written: np.ndarray | None = None  # what that buffer holds
-        self._gradients = [source.kernels.memory.zeros(n) for n in (self.classes, self.features)]
+        self._gradients: list[Buffer] = []  # made on first use, since a segmenter's is large
 
     def scores(self, picture: np.ndarray, affine: np.ndarray | None = None) -> np.ndarray:
         """With no `affine`, the frozen model's."""
@@ -42,14 +46,28 @@ class Network:
 
     def feature(self) -> np.ndarray:
         """Of the workspace's last pass."""
+        if not self.features:
+            return np.zeros(0, np.float32)
         return self.workspace.buffer("feature").read().astype(np.float32)
+
+    def to_remember(self, picture: np.ndarray, scores: np.ndarray) -> Outputs:
+        """Of the last pass. Other tasks' outputs are large, so their pictures' layout stands in."""
+        if self.has_softmax:
+            return Outputs(scores, self.feature())
+        return Outputs(np.zeros(1, np.float32), tile_patches(picture, 2).ravel() / 255)
+
+    def top_class(self, scores: np.ndarray) -> int:
+        return int(scores.argmax()) if self.has_softmax else 0
 
     def forward(self, picture: np.ndarray, affine: np.ndarray | None = None) -> Outputs:
         return Outputs(self.scores(picture, affine), self.feature())
 
     def backward(self, gradient: Outputs) -> np.ndarray:
-        self._gradients[0].write(gradient.scores)
-        self._gradients[1].write(gradient.feature)
+        arrays = [each for each in (gradient.scores, gradient.feature) if each.size]
+        memory = self.source.kernels.memory
+        self._gradients = self._gradients or [memory.zeros(each.size) for each in arrays]
+        for buffer, array in zip(self._gradients, arrays, strict=True):
+            buffer.write(array)
         self.counters.backward_passes += 1
         return self.workspace.backward(*self._gradients).read()
 

@@ -61,6 +61,8 @@ class Learned(Saved):
         remedy = self.remedy
         assert remedy
         scores = self._network.scores(remedy.restoration.apply(picture), remedy.affine)
+        if not self._network.has_softmax:
+            return scores, 0
         scores = scores + remedy.offset
         reserve = remedy.reserve * np.interp(self.shares, FILLING, (0, 1))
         return (scores + reserve).astype(np.float32), int(scores.argmax())

@@ -35,7 +35,7 @@ class Restoration:
 
 def fit_restoration(good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]) -> Restoration:
     """The tone that matches their means and broad contrast, and then their Wiener filter."""
-    wanted, got = _tone(good), _tone(spoiled)
+    wanted, got = broad_tone(good), broad_tone(spoiled)
     brightness, contrast = np.minimum(wanted / np.maximum(got, 1e-3), MOST_GAIN)
     cross, power = np.zeros((2, 3, BANDS))
     for target, picture in zip(good, spoiled, strict=True):
@@ -47,7 +47,8 @@ def fit_restoration(good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]) -
     return Restoration(*(each.astype(np.float32) for each in (brightness, contrast, gains)))
 
 
-def _tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
+def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """Each colour's mean, and its deviation over areas so large that noise averages out."""
     small = np.array(
         [cv2.resize(p.astype(np.float32), (14, 14), interpolation=cv2.INTER_AREA) for p in pictures]
     )

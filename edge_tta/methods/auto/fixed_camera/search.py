@@ -9,7 +9,7 @@ import numpy as np
 from .check import Check, Grade
 from .home import Memory
 from .network import Network
-from .rehearsal import Rehearsal
+from .rehearsal import ClassifierLoss, Rehearsal
 from .remedy import Learned, Remedy
 from .restoration import Restoration, fit_restoration
 from .signature import tile_patches
@@ -74,7 +74,8 @@ class Search:
             network.scores(memory.picture)
             moments.append(network.moments())
             yield 1
-        rehearsal = Rehearsal(network, np.mean(moments, axis=0), [m.outputs for m in memories])
+        loss = ClassifierLoss([each.outputs for each in memories])
+        rehearsal = Rehearsal(network, np.mean(moments, axis=0), loss.gradient)
         reached = 0.0
         for _ in range(ROUNDS):
             for at in np.resize(self._random.permutation(len(training)), STEPS):

@@ -1,0 +1,233 @@
+"""What adapting wins for detectors, raw outputs and independent labels.
+
+    python benchmarks/other_tasks.py photographs DATA CACHE [--models yolox] [--shifts jpeg:3]
+    python benchmarks/other_tasks.py videos DATA CACHE
+
+Photographs are DATA/coco/val, from a cold start, with DATA/coco/train as calibration and home. A
+video plays clean, and then later frames under a shift; the frozen model's boxes on those frames
+before the shift are the truth. Scores are AP50, or mean average precision for labels.
+"""
+
+import argparse
+import functools
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+import edge_tta
+from cameras.footage import VIDEOS, footage
+from cameras.report import TUNING_SHIFTS
+from edge_tta.evaluation.coco_scores import LEAST_SCORE, average_precision
+from edge_tta.evaluation.data.truth import Truth
+from edge_tta.export import export
+from edge_tta.methods.parts.scorer import plain_score
+from edge_tta.shifts import apply_shift
+from edge_tta.tasks import task_of
+from heads import MODELS, cached_bundle, fitted
+from tables import kept, table
+
+TITLES = {
+    "yolox": "YOLOX-nano",
+    "yolox-raw": "YOLOX-nano as `raw`",
+    "detr": "DETR",
+    **{name: f"Labels on {name}" for name in MODELS},
+}
+DETR_SIZE, DETR_FRAMES, DETR_CALIBRATION = (320, 416), 120, 64  # a pass takes half a second
+SURE = 0.3  # the score from which one of the frozen model's boxes counts as true
+FEWEST_EXAMPLES = 6  # of a class in coco/train, for a head to have it
+LEAD_IN, SHIFTED, AFTER = 150, 300, 30  # a video's frames
+
+
+class Bench:
+    def __init__(self, data: Path, cache: Path) -> None:
+        self.data, self.cache, self.coco = data, cache, data / "coco"
+        self._listing = json.loads((self.coco / "val.json").read_bytes())
+        self._ids = np.array([category["id"] for category in self._listing["categories"]])
+        self.model = functools.lru_cache(2)(self._load)
+
+    def photographs(self, name: str, shift: str) -> list[float]:
+        """The frozen model's score and the gain, over all and over the half kept out of tuning."""
+        images, truths = self._validation
+        order = [*range(len(images))] * 2
+        order = order[:DETR_FRAMES] if name == "detr" else order
+        camera = self._adapter(name)
+        read = self._boxes_of if name == "yolox-raw" else lambda result, _: result
+        answers = []
+        for number, at in enumerate(order):
+            result = camera(damaged(images[at], shift, number), with_frozen=True)
+            answers.append([read(each, images[at]) for each in (result.frozen, result)])
+        score = self._label_score if name in MODELS else ap50
+        if name == "detr":  # which numbers its classes by COCO's ids
+            truths = [Truth.of(each.boxes, self._ids[each.indices]) for each in truths]
+        figures = []
+        for part in (slice(None), slice(1, None, 2)):
+            truth = [truths[at] for at in order[part]]
+            frozen, adapted = (score(truth, each) for each in zip(*answers[part], strict=True))
+            figures += [frozen, adapted - frozen]
+        return figures
+
+    def video(self, name: str, camera_name: str, shift: str) -> list[float]:
+        """The scores when clean, frozen and adapted, and the answers changed after the shift."""
+        width = self.model(name).source.manifest.preprocessing.width
+        earlier, later = (
+            footage(camera_name, part, self.data, self.cache).frames
+            for part in ("earlier", "later")
+        )
+
+        def shrunk(frame: np.ndarray) -> np.ndarray:
+            size = width, round(width * len(frame) / frame.shape[1])
+            return cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
+
+        camera, frozen = self._adapter(name), self._adapter(name, "frozen")
+        for at in np.linspace(0, len(earlier) - 1, LEAD_IN).astype(int):
+            camera(shrunk(earlier[at]))
+        read = self._boxes_of if name == "yolox-raw" else lambda result, _: result
+        frames = [*map(shrunk, later)]
+        clean = functools.cache(lambda at: read(frozen(frames[at]), frames[at]))
+        rows = []
+        for number in range(SHIFTED + AFTER):
+            at, scored = number % len(frames), number % 2 == 0
+            frame = damaged(frames[at], shift if number < SHIFTED else "clean", number)
+            result = camera(frame, with_frozen=scored)
+            if scored:
+                sure = clean(at).scores >= SURE
+                truth = Truth.of(clean(at).boxes[sure], clean(at).indices[sure])
+                rows.append((truth, clean(at), read(result.frozen, frame), read(result, frame)))
+        truths, *during = zip(*rows[: SHIFTED // 2], strict=True)
+        unlike = [row[2].scores.tolist() != row[3].scores.tolist() for row in rows[SHIFTED // 2 :]]
+        return [*(ap50(truths, each) for each in during), sum(unlike)]
+
+    def _adapter(self, name: str, method: str = "auto") -> edge_tta.Adapter:
+        return self.model(name).adapter(
+            method, threshold=None if name == "yolox-raw" else LEAST_SCORE
+        )
+
+    def _load(self, name: str) -> edge_tta.Model:
+        path, train = self.cache / f"{name}-coco.tta", self.coco / "train"
+        if name in MODELS:
+            cached_bundle(path, lambda: self._labeller(name), task="multilabel", calibrate=train)
+        elif name == "detr" and not path.exists():
+            some = self._training[:DETR_CALIBRATION]
+            export("hf:facebook/detr-resnet-50", path, size=DETR_SIZE, calibrate=some)
+        elif not path.exists():
+            task = "raw" if name == "yolox-raw" else "detect"
+            source = self.data / "onnx" / "yolox_nano.onnx"
+            export(source, path, task=task, decoder="yolox", calibrate=train, home=train)
+        return edge_tta.load(path, device="cpu", threads=1)
+
+    def _boxes_of(self, raw: edge_tta.Result, frame: np.ndarray) -> edge_tta.Result:
+        (table,) = raw.outputs.values()
+        task = task_of(self.model("yolox").engine)
+        return task.result(plain_score(table.ravel()), frame.shape[1::-1], LEAST_SCORE)
+
+    @functools.cached_property
+    def _training(self) -> list[np.ndarray]:
+        return [cv2.imread(str(file)) for file in sorted((self.coco / "train").iterdir())]
+
+    @functools.cached_property
+    def _validation(self) -> tuple[list[np.ndarray], list[Truth]]:
+        """Its classes are numbered from 0 in the order of COCO's ids."""
+        listing, ids, images, truths = self._listing, self._ids.tolist(), [], []
+        for image in listing["images"]:
+            found = [each for each in listing["annotations"] if each["image_id"] == image["id"]]
+            boxes = np.reshape([each["bbox"] for each in found], (-1, 4))
+            boxes[:, 2:] += boxes[:, :2]
+            truths.append(Truth.of(boxes, [ids.index(each["category_id"]) for each in found]))
+            images.append(cv2.imread(str(self.coco / "val" / image["file_name"])))
+        return images, truths
+
+    @functools.cached_property
+    def _present(self) -> tuple[np.ndarray, np.ndarray]:
+        """The commoner classes, and which are in each training image, as YOLOX labels them."""
+        detector = self.model("yolox").adapter("frozen", threshold=SURE)
+        present = np.array([each.probabilities > 0 for each in detector.batch(self._training)])
+        classes = np.flatnonzero(present.sum(axis=0) >= FEWEST_EXAMPLES)
+        return classes, present[:, classes]
+
+    def _labeller(self, name: str) -> Any:
+        import torch
+
+        class Sigmoids(torch.nn.Sequential):
+            def forward(self, image: torch.Tensor) -> torch.Tensor:
+                output = self[0](image)
+                return getattr(output, "logits", output).sigmoid()
+
+        return Sigmoids(fitted(name, self._training, self._present[1])).eval()
+
+    def _label_score(self, truths: Sequence[Truth], results: Sequence[edge_tta.Result]) -> float:
+        present = np.array([np.isin(self._present[0], truth.indices) for truth in truths])
+        order = np.argsort([-result.logits for result in results], axis=0)
+        hits = np.take_along_axis(present, order, axis=0)[:, present.any(axis=0)]
+        precision = hits.cumsum(axis=0) / np.arange(1, len(hits) + 1)[:, None]
+        return 100 * float(((precision * hits).sum(axis=0) / hits.sum(axis=0)).mean())
+
+
+def damaged(frame: np.ndarray, shift: str, number: int) -> np.ndarray:
+    name, _, severity = shift.partition(":")
+    random = np.random.default_rng([zlib.crc32(name.encode()), number])
+    return frame if name == "clean" else apply_shift(frame, name, float(severity or 5), random)
+
+
+def ap50(truths: Sequence[Truth], results: Sequence[edge_tta.Result]) -> float:
+    return average_precision(truths, results).ap50
+
+
+def photographs(measure: Callable[..., Any], models: list[str], shifts: list[str]) -> str:
+    columns = [{shift: measure(name, shift) for shift in shifts} for name in models]
+    rows = [
+        [f"`{shift}`", *("{1:+.1f} ({0:.1f})".format(*each[shift]) for each in columns)]
+        for shift in shifts
+    ]
+    severe = [shift for shift in shifts if shift in TUNING_SHIFTS]
+    for title, at in ((f"Mean of the first {len(severe)}", 0), ("The same, held-out half", 2)):
+        means = (np.mean([each[shift] for shift in severe], axis=0) for each in columns)
+        rows += [[title, *(f"{m[at + 1]:+.1f} ({m[at]:.1f})" for m in means)]] if severe else []
+    return table(", ".join(["Shift", *map(TITLES.get, models)]), rows)
+
+
+def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) -> str:
+    rows = []
+    for name in models:
+        for camera in VIDEOS:
+            figures = np.array([measure(name, camera, shift) for shift in shifts])
+            clean, frozen, adapted, _ = figures.mean(axis=0)
+            share = 100 * (adapted - frozen) / (clean - frozen)
+            worst = (figures[:, 2] - figures[:, 1]).min()
+            scores = f"{clean:.1f} {frozen:.1f} {adapted:.1f} {share:.0f}% {worst:+.1f}".split()
+            rows.append([TITLES[name], camera, *scores, f"{figures[:, 3].sum():.0f}"])
+    return table("Model, Camera, Clean, Frozen, Adapted, Won back, Worst, Changed after", rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("streams", choices=("photographs", "videos"))
+    parser.add_argument("data", type=Path)
+    parser.add_argument("cache", type=Path)
+    parser.add_argument("--name", default="auto", help="of this version's results")
+    parser.add_argument("--models", nargs="+", choices=TITLES, default=["yolox"])
+    parser.add_argument("--shifts", nargs="+", default=list(TUNING_SHIFTS), help="NAME[:SEVERITY]")
+    args = parser.parse_args()
+    args.cache.mkdir(parents=True, exist_ok=True)
+    cv2.setNumThreads(1)
+    bench = Bench(args.data, args.cache)
+    play, report = {
+        "photographs": (bench.photographs, photographs),
+        "videos": (bench.video, videos),
+    }[args.streams]
+
+    def measure(*stream: str) -> list[float]:
+        file = "-".join((args.streams, *stream)).replace(":", "_") + ".json"
+        return kept(args.cache / "results" / args.name / "tasks" / file, play, *stream)
+
+    print(report(measure, args.models, args.shifts))
+
+
+if __name__ == "__main__":
+    main()
