@@ -13,7 +13,7 @@ from edge_tta.methods.auto.fixed_camera.camera import BUNDLED
 from edge_tta.methods.auto.fixed_camera.home import FEWEST, REMEMBERED, Home, Memory
 from edge_tta.methods.auto.fixed_camera.network import Network
 from edge_tta.methods.auto.fixed_camera.scene import Scenes, View
-from edge_tta.methods.auto.fixed_camera.signature import signature_of
+from edge_tta.methods.auto.fixed_camera.signature import with_flatness
 from edge_tta.methods.auto.tone import USUAL_TONE, tone_of
 from edge_tta.methods.parts import Counters
 from edge_tta.runtime.engine import Engine
@@ -51,7 +51,7 @@ def home_arrays(engine: Engine, files: list[Path]) -> dict[str, np.ndarray]:
             scenes.commit(view, known := scenes.knows(view))
             tones.append(tone_of(inner))
             strange += not known
-            home.take(Memory(picture, signature_of(picture), outputs))
+            home.take(Memory(picture, with_flatness(picture), outputs))
     engine.give_back(network.workspace)
     _check_enough(seen := len(tones), "The home folder")
     if strange > seen / 2 and not network.has_softmax:
@@ -68,7 +68,7 @@ def home_arrays(engine: Engine, files: list[Path]) -> dict[str, np.ndarray]:
     log.info("Home has %d of the %d images.", len(home.memories), seen)
     if network.has_softmax and np.count_nonzero(home.counts) < 2:
         log.warning("With one class at home, auto restores pictures but learns nothing. Add more.")
-    home.first_signatures = np.array([each.signature for each in home.memories])
+    home.anchor(home.memories)
     return {BUNDLED + name: array for name, array in home.state().items()}
 
 

@@ -21,11 +21,12 @@ from .output_search import OutputSearch
 from .remedy import Learned
 from .scene import Scenes, View
 from .search import Search
-from .signature import distance, signature_of
+from .signature import distance, with_flatness
 from .verdict import LIMIT, PATIENCE, RELEASE, Verdict
 
 CALM_PERIOD = 6  # frames between looks, while all is well
 PASSES = 4  # that a classifier's frame may spend on estimating and rehearsing
+OTHER_TASKS_PASSES = 1.5, 1.0  # until a remedy answers, and then; a frame costs about three in all
 REVIEW = 300  # frames between estimates, while a shift lasts
 FIRST_RETRY = 40  # frames after an estimate that explained nothing; it doubles
 # The furthest that frames may be from home's pictures after the chain: most of them, for the
@@ -98,7 +99,7 @@ class FixedCamera:
         if not (fixed and verdict.shifted and learned.chain and not learned.refuted):
             return Sight(picture, frame_size, view, known, fixed, wanted)
         # Judged for each frame, so the first clean one already has the frozen model's answer.
-        signature = signature_of(picture)
+        signature = with_flatness(picture)
         apart = distance(signature, learned.expected, home.tiles)
         explained = apart < min(home.distance(signature), EXPLAINED)
         remedied = explained and learned.remedy is not None
@@ -126,7 +127,7 @@ class FixedCamera:
         if not (sight.view or home.lacks(self.network.top_class(logits))):
             return None
 
-        signature = signature_of(sight.picture) if sight.signature is None else sight.signature
+        signature = with_flatness(sight.picture) if sight.signature is None else sight.signature
         trusted = not home.ready or (home.given and not home.full and not verdict.shifted)
         verdict.commit(apart := 0.0 if trusted else home.distance(signature))
         if apart > LIMIT:
@@ -198,16 +199,15 @@ class FixedCamera:
         self._recent: deque[np.ndarray] = deque(maxlen=PATIENCE)  # frames that were far from home
         self._reviewing = None
         self._searching: Iterator[int] | None = None
-        self._credit = 0  # passes; below 0 after a step that took more than its frame had
+        self._credit = 0.0  # passes; below 0 after a step that took more than its frame had
         self._wait = 0  # frames until the next review
         self._retry, self._unexplained = FIRST_RETRY, 0
         self._moved = False  # at the last review
 
-    def _passes(self, sight: Sight) -> int:
-        """Other tasks' pictures and models are larger, and restoring one costs about a pass."""
-        return PASSES if self.network.has_softmax else PASSES // 2 - sight.remedied
+    def _passes(self, sight: Sight) -> float:
+        return PASSES if self.network.has_softmax else OTHER_TASKS_PASSES[sight.remedied]
 
-    def _work(self, sight: Sight, passes: int) -> Cause | None:
+    def _work(self, sight: Sight, passes: float) -> Cause | None:
         """Carry on with the review of the estimate, or else with the search for a remedy."""
         self._wait -= 1
         self._unexplained = max(self._unexplained + (-1 if sight.explained else 1), 0)

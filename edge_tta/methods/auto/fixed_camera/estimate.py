@@ -14,11 +14,11 @@ from .signature import distance, signature_of, tile_means, tile_patches
 
 PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
-# Coarse grids, even in the logarithm. The best few stages then have their step halved twice.
+# Coarse grids, even in the logarithm, and mildest first. The best stages then have their step
+# halved twice.
 RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
 BLOCKS = np.geomspace(1.5, 9, 6)
-QUALITIES = np.geomspace(3, 40, 9)
-REFINED = 3
+QUALITIES = np.geomspace(40, 3, 9)
 SIMPLER = 0.8  # a further stage must bring the misfit under this share of what it was
 SAME_MISFIT = 0.02  # what two estimates of one shift differ by
 SAME_SCENE = 0.45  # the least likeness; noise reaches about 0.25 by chance
@@ -59,6 +59,8 @@ class _Stage:
     def try_values(
         self, values: Iterable[float], pairs: Sequence[_Pair]
     ) -> Generator[int, None, None]:
+        """Until two in a row are clearly worse than the best."""
+        worse = 0
         for value in map(float, values):
             if self._setting == "quality":
                 chain = replace(self._start, quality=round(value))
@@ -68,7 +70,10 @@ class _Stage:
             cost = _misfit(chain, pairs) / SIMPLER ** (1 if self._tied else 2)
             if cost < self.cost:
                 self.chain, self.value, self.cost = chain, value, cost
+            worse = worse + 1 if cost > self.cost + SAME_MISFIT else 0
             yield 1
+            if worse == 2:
+                return
 
 
 def estimate(
@@ -103,7 +108,8 @@ def estimate(
             stages.append(_Stage(codec, tied, "quality", QUALITIES))
     for stage in stages:
         yield from stage.try_values(stage.coarse, pairs)
-    for stage in sorted(stages, key=lambda each: each.cost)[:REFINED]:
+    least = min(*costs.values(), *(stage.cost for stage in stages))
+    for stage in (each for each in stages if SIMPLER**2 * each.cost < least):
         for halvings in (1, 2):
             ratio = (stage.coarse[1] / stage.coarse[0]) ** 0.5**halvings
             yield from stage.try_values([stage.value / ratio, stage.value * ratio], pairs)

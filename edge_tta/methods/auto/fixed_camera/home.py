@@ -11,7 +11,7 @@ from edge_tta.formats.state import MAX_MEGABYTES
 
 from ...parts import Saved, checked
 from .network import Network, Outputs
-from .signature import SIGNATURE_SHAPE, distance, signature_of, textured_tiles
+from .signature import SIGNATURE_SHAPE, distance, textured_tiles, with_flatness
 
 REMEMBERED = 32  # pictures, by default
 FEWEST = 8  # pictures, for a verdict or a rehearsal
@@ -22,7 +22,7 @@ FURTHEST = 0.25  # that slow change may carry home from how it first looked
 @dataclass(frozen=True, eq=False)
 class Memory:
     picture: np.ndarray
-    signature: np.ndarray
+    signature: np.ndarray  # with its flatness
     outputs: Outputs  # the frozen model's
 
     @property
@@ -71,7 +71,7 @@ class Home(Saved):
     def offer(self, memory: Memory, frames: int = 1) -> None:
         """Only for a frame that is near home, or known to be good. It stands for `frames`."""
         if not (full := self.full):
-            self.first_signatures = np.concatenate([self.first_signatures, [memory.signature]])
+            self.anchor([memory])
         self.waited += frames
         memories = [*self.memories, memory]
         if full:
@@ -84,6 +84,11 @@ class Home(Saved):
             del memories[older]
         self._keep(memories)
         self.waited = 0
+
+    def anchor(self, memories: list[Memory]) -> None:
+        """Count these as how home first looked."""
+        first = [each.signature[:, : SIGNATURE_SHAPE[1]] for each in memories]
+        self.first_signatures = np.concatenate([self.first_signatures, first])
 
     def take(self, memory: Memory) -> None:
         """However far it is from the others."""
@@ -115,7 +120,7 @@ class Home(Saved):
         shape = len(pictures), network.remembered_features
         features = checked(self.name, arrays, "features", shape)
         rows = zip(pictures, scores, features, strict=True)
-        memories = [Memory(each, signature_of(each), Outputs(*outputs)) for each, *outputs in rows]
+        memories = [Memory(each, with_flatness(each), Outputs(*outputs)) for each, *outputs in rows]
         self._keep(self._thinned(memories))
 
     def _thinned(self, memories: list[Memory]) -> list[Memory]:

@@ -13,7 +13,7 @@ from .network import Network, Outputs
 from .rehearsal import Rehearsal
 from .remedy import Learned, Remedy
 from .restoration import Restoration, fit_restoration
-from .search import HELD_OUT, NEARER, ROUNDS, STEPS, WORTHWHILE
+from .search import HELD_OUT, ROUNDS, STEPS, WORTHWHILE
 
 
 class OutputSearch:
@@ -43,13 +43,15 @@ class OutputSearch:
             learned.agreements[0] = _agreement(frozen)
         if _agreement(frozen) > 1 - WORTHWHILE:
             return
-        self._consider(restoration, network.frozen, loss, frozen)
+        self._consider(restoration, network.frozen, loss)
 
         rehearsal = Rehearsal(network, moments, self._gradient)
-        for _ in range(ROUNDS):
+        for steps in np.minimum(
+            STEPS // 3 << np.arange(ROUNDS + 1), STEPS
+        ):  # early gains are large
             if learned.agreements[0] > 1 - WORTHWHILE:
                 return
-            for at in np.resize(self._random.permutation(len(self._training)), STEPS):
+            for at in np.resize(self._random.permutation(len(self._training)), steps):
                 target = network.forward(self._training[at])
                 picture = restoration.apply(self._spoil(self._training[at]))
                 yield 2
@@ -57,7 +59,7 @@ class OutputSearch:
                 yield 3
             before, affine = loss, rehearsal.affine
             (loss,) = yield from self._losses(affine, restored)
-            self._consider(restoration, affine, loss, frozen)
+            self._consider(restoration, affine, loss)
             if not _agreement(loss) >= _agreement(before) + WORTHWHILE:
                 return
 
@@ -93,11 +95,9 @@ class OutputSearch:
                 yield 1
         return [float(each) for each in np.reshape(losses, (-1, len(versions))).mean(axis=0)]
 
-    def _consider(
-        self, restoration: Restoration, affine: np.ndarray, loss: float, frozen: float
-    ) -> None:
-        """A slightly smaller error can come from bland outputs, so it has to be clearly smaller."""
-        if loss < NEARER * frozen and _agreement(loss) > self._learned.agreements[0]:
+    def _consider(self, restoration: Restoration, affine: np.ndarray, loss: float) -> None:
+        best, frozen = self._learned.agreements
+        if _agreement(loss) > max(best, frozen + WORTHWHILE):
             nothing = np.zeros(1, np.float32)
             self._learned.remedy = Remedy(restoration, affine, nothing, nothing)
             self._learned.agreements[0] = _agreement(loss)

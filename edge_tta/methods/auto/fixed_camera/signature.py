@@ -9,6 +9,7 @@ TILES = 7  # along each side
 WATCHED = 12  # tiles with the most texture; a blur would not show in flat ones
 UNCHANGED_SHARE = 0.4  # of the tiles, which a subject is taken to leave in view
 GRAIN = 2.0  # grey levels of detail, which a video codec drops whenever something moves
+FLATNESS = 0.7  # its weight; clean video then stays under the limit, and severe JPEG well over it
 
 SIGNATURE_SHAPE = TILES * TILES, 7
 _BROAD = 4  # the place of the broad steps in a tile's signature
@@ -34,6 +35,24 @@ def signature_of(picture: np.ndarray, grain: float = GRAIN) -> np.ndarray:
     return np.hstack([light / 3, 3 * (colours - light)[:, ::2], np.log(details + grain), evenness])
 
 
+def with_flatness(picture: np.ndarray) -> np.ndarray:
+    """The signature, and then how often neighbouring pixels are equal, in brightness and colour.
+
+    Coarse coding and blocks show there before they change the detail. It is for the verdict alone,
+    since it also hangs on rounding, which an estimate can't imitate.
+    """
+    signature = signature_of(picture)
+    if min(picture.shape[:2]) < TILES:
+        picture = cv2.resize(picture, (TILES, TILES))
+    grey, red, blue = cv2.split(cv2.cvtColor(picture, cv2.COLOR_BGR2YCrCb))
+    steps = (
+        _steps(grey, 1),
+        cv2.add(_steps(red, 2), _steps(blue, 2)),
+    )  # colour is coded at half size
+    flat = cv2.add(*((each == 0).view(np.uint8) for each in steps))
+    return np.hstack([signature, tile_means(flat) * FLATNESS])
+
+
 def textured_tiles(known: np.ndarray) -> np.ndarray:
     return np.argsort(known[..., _BROAD].min(axis=0))[-WATCHED:]
 
@@ -43,7 +62,7 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
 
     A subject changes some tiles, and a fault of the camera or the light changes them all.
     """
-    nearest = np.abs(known - signature).max(axis=2).min(axis=0)
+    nearest = np.abs(known - signature[:, : known.shape[-1]]).max(axis=2).min(axis=0)
     return float(np.quantile(nearest[tiles], UNCHANGED_SHARE))
 
 
