@@ -12,9 +12,12 @@ JOBS ?= 2
 # What `make cpp` runs on.
 BUNDLE ?= $(DEMO_BUNDLE)
 SOURCE ?= $(CPP_CLIP)
+# What `make results` reads, and where it keeps bundles and finished streams.
+DATA ?= ../shared/data
+CACHE ?= build/results
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test lint wheel gpu-check benchmark
+.PHONY: demo test lint wheel gpu-check benchmark results fill-results
 .PHONY: check-wheel check-install check-lowest test-device check-pi check-jetson check-cuda
 .PHONY: cpp cpp-configure test-cpp sanitize-cpp benchmark-cpp
 
@@ -66,6 +69,15 @@ check-cuda: $(INSTALLED)
 
 gpu-check: $(INSTALLED)
 	PYTHON=$(BIN)/python tests/gpu_check.sh
+
+# TABLES may name some of them, and FORCE=1 measures those that have a file again.
+results: $(INSTALLED)
+	$(BIN)/python benchmarks/results.py $(TABLES) --data "$(DATA)" --cache "$(CACHE)" \
+		$(if $(filter 1,$(FORCE)),--force)
+
+# Measures nothing: it only fills the docs from benchmarks/results/.
+fill-results:
+	$(PYTHON) benchmarks/results.py --fill
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py

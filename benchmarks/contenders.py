@@ -36,12 +36,10 @@ def frozen(path: str, mean: list[float], std: list[float]) -> Step:
     return step
 
 
-def ours(path: str, method: str, options: dict, state: str | None = None) -> Step:
+def ours(path: str, method: str, options: dict) -> Step:
     import edge_tta
 
     camera = edge_tta.load(path, device="cpu").adapter(method, **options)
-    if state:
-        camera.load(state)
     names = "backward_passes", "forward_passes", "learned_frames", "updates"
     before = camera.stats
 
@@ -53,7 +51,7 @@ def ours(path: str, method: str, options: dict, state: str | None = None) -> Ste
     return step
 
 
-def pytorch(name: str, method: str, channels_last: bool = False, compiled: bool = False) -> Step:
+def pytorch(name: str, channels_last: bool = False, compiled: bool = False) -> Step:
     import timm
     import torch
 
@@ -65,25 +63,12 @@ def pytorch(name: str, method: str, channels_last: bool = False, compiled: bool 
     optimiser = torch.optim.SGD(theta, LR, momentum=0.9)
     model = torch.compile(module) if compiled else module
 
-    def entropy_backward(image: torch.Tensor) -> int:
-        optimiser.zero_grad()
-        logits = model(image)
-        (-logits.softmax(1) * logits.log_softmax(1)).sum().backward()
-        return int(logits.argmax())
-
     def step(frame: np.ndarray) -> int:
-        image = torch.from_numpy(as_input(frame)).contiguous(memory_format=layout)
-        index = entropy_backward(image)
-        if method == "sar":
-            norm = torch.cat([tensor.grad for tensor in theta]).norm() + 1e-12
-            start = [tensor.data for tensor in theta]
-            for tensor in theta:
-                tensor.data = tensor.data + 0.05 / norm * tensor.grad
-            entropy_backward(image)
-            for tensor, values in zip(theta, start, strict=True):
-                tensor.data = values
+        optimiser.zero_grad()
+        logits = model(torch.from_numpy(as_input(frame)).contiguous(memory_format=layout))
+        (-logits.softmax(1) * logits.log_softmax(1)).sum().backward()
         optimiser.step()
-        return index
+        return int(logits.argmax())
 
     return step
 

@@ -179,8 +179,8 @@ def main(names: list[str]) -> None:
     def free_mb() -> float:
         return gpu.results("cuMemGetInfo")[0] / 2**20
 
-    print(f"{gpu.name}; {describe_machine('onnxruntime-gpu', 'torch')}\n")
-    print("| Model | | ms | x best frozen | x PyTorch | GPU MB | host MB |")
+    print(describe_machine("onnxruntime-gpu", "torch"), end="\n\n")
+    print(f"| Model | On {gpu.name} | ms | x best frozen | x PyTorch | GPU MB | host MB |")
     print("|---|---|---|---|---|---|---|")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:

@@ -1,39 +1,31 @@
 """Time and peak memory of a learning step, beside frozen ONNX Runtime and PyTorch.
 
-    python benchmarks/speed.py [--models resnet50 ...] [--memory 370 360] [--json FILE]
+    python benchmarks/speed.py [--models resnet50 ...] [--memory 370 360]
 
-Weights are random, which changes neither time nor memory. Every frame learns: SAR's entropy filter
-is opened, and updates are counted, so that an idle loop can't look fast.
+The method is Tent. Weights are random, which changes neither time nor memory. Updates are counted,
+so that an idle loop can't look fast. The compiled rival takes minutes to build for each model.
 """
 
 import argparse
-import json
 import math
 import statistics
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
 
 from contenders import LR
-from machine import describe_machine
+from tables import table
 from turns import SIDE, Entry, started, write_frozen
 
 MODELS = ["resnet18", "resnet50", "mobilenetv3_large_100", "vit_base_patch16_224"]
 PIXELS = {"mean": (0, 0, 0), "std": (1, 1, 1)}
-FROZEN = "frozen ORT"
+FROZEN = "Frozen"
 FRAMES, WARM_UP, FEWEST_FRAMES = 4, 2, 2
 RIVALS = {
-    "PyTorch Tent": {"method": "tent"},
-    "PyTorch Tent, channels-last": {"method": "tent", "channels_last": True},
-    "PyTorch Tent, channels-last, compiled": {
-        "method": "tent",
-        "channels_last": True,
-        "compiled": True,
-    },
-    "PyTorch SAR": {"method": "sar"},
+    "eager": {},
+    "channels-last": {"channels_last": True},
+    "compiled": {"channels_last": True, "compiled": True},
 }
 
 
@@ -53,19 +45,22 @@ def prepare(name: str, folder: Path, limits: list[int]) -> dict[str, Entry]:
             if not path.exists():
                 export(module, path, all_layers=True, crop=1, memory=limit, **PIXELS)
 
-    def ours(method: str, limit: int | None = None, **options: object) -> Entry:
-        options |= {"window": 1, "lr": LR}
-        return "ours", {"path": bundles[limit], "method": method, "options": options}
+    def ours(limit: int | None = None) -> Entry:
+        return "ours", {
+            "path": bundles[limit],
+            "method": "tent",
+            "options": {"window": 1, "lr": LR},
+        }
 
     return {
         FROZEN: ("frozen", {"path": frozen, **PIXELS}),
-        "edge-tta tent": ours("tent"),
-        "edge-tta sar": ours("sar", entropy_limit=20.0, reset="none"),
-        **{f"edge-tta tent, --memory {limit}": ours("tent", limit) for limit in limits},
+        "edge-tta": ours(),
+        **{f"`--memory {limit}`": ours(limit) for limit in limits},
     }
 
 
-def measure(entries: dict[str, Entry], frames: Path, rounds: int, seconds: float) -> dict:
+def measure(entries: dict[str, Entry], frames: Path, rounds: int, seconds: float) -> list[str]:
+    """A cell for each contender."""
     times, last = {name: [] for name in entries}, {}
     with started(entries, frames) as contenders:
         for contender in contenders.values():
@@ -82,15 +77,9 @@ def measure(entries: dict[str, Entry], frames: Path, rounds: int, seconds: float
         if entries[name][0] == "ours":
             expected = WARM_UP + 1 + rounds * counts[name]
             assert reply["counters"]["updates"] == expected, "every frame must learn"
-    return {
-        name: {
-            "ms": statistics.median(times[name]),
-            "x_frozen": float(np.median(np.divide(times[name], times[FROZEN]))),
-            "mb": last[name]["mb"],
-            "mb_x_frozen": last[name]["mb"] / last[FROZEN]["mb"],
-        }
-        for name in entries
-    }
+    speeds = {name: f"{np.median(np.divide(times[name], times[FROZEN])):.2f}x" for name in entries}
+    speeds[FROZEN] = f"{statistics.median(times[FROZEN]):.1f} ms"
+    return [f"{speeds[name]}, {last[name]['mb']:.0f} MB" for name in entries]
 
 
 def main() -> None:
@@ -101,28 +90,19 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.8, help="for each contender and round")
     parser.add_argument("--work", type=Path, help="keep the exported models here, and reuse them")
-    parser.add_argument("--json", type=Path, help="also write the figures here")
     args = parser.parse_args()
 
-    machine, results = describe_machine("onnxruntime", "torch"), {}
+    rows = []
     with tempfile.TemporaryDirectory() as temporary:
         folder, frames = args.work or Path(temporary), Path(temporary, "frames.npy")
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         np.save(frames, np.random.default_rng(0).integers(0, 256, (FRAMES, SIDE, SIDE, 3), "uint8"))
         for name in args.models:
             entries = prepare(name, folder, args.memory)
-            entries |= {each: ("pytorch", {"name": name, **RIVALS[each]}) for each in args.rivals}
-            results[name] = measure(entries, frames, args.rounds, args.seconds)
-
-    table = Table("model", "contender", "ms", "x frozen", "peak MB", "x frozen", caption=machine)
-    for name, rows in results.items():
-        for contender, row in rows.items():
-            cells = map(format, row.values(), (".1f", ".2f", ".0f", ".2f"))
-            table.add_row(name, contender, *cells)
-        table.add_section()
-    Console(width=120).print(table)
-    if args.json:
-        args.json.write_text(json.dumps({"machine": machine, "results": results}, indent=2))
+            for rival in args.rivals:
+                entries[f"PyTorch {rival}"] = "pytorch", {"name": name, **RIVALS[rival]}
+            rows.append([f"`{name}`", *measure(entries, frames, args.rounds, args.seconds)])
+    print(table(", ".join(["Model", *entries]), rows))
 
 
 if __name__ == "__main__":

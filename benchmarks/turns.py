@@ -36,7 +36,6 @@ class Contender:
 
 @contextmanager
 def started(entries: dict[str, Entry], frames: Path) -> Iterator[dict[str, Contender]]:
-    """They load one by one, because a budget times the frozen model as it does."""
     script, pipes = Path(__file__).with_name("contenders.py"), subprocess.PIPE
     with ExitStack() as stack:
         contenders = {}
