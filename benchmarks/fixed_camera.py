@@ -1,21 +1,20 @@
 """What adapting wins and loses on a fixed camera with a few classes.
 
-    python benchmarks/fixed_camera.py DATA CACHE [--cameras cars] [--shifts jpeg fog] [--report]
+    python benchmarks/fixed_camera.py DATA CACHE --suite gains
+    python benchmarks/fixed_camera.py DATA CACHE --suite health
+    python benchmarks/fixed_camera.py DATA CACHE --cameras cars --shifts jpeg fog
 
 A camera plays its earlier footage clean, then its later footage under a shift, then clean again.
 DATA holds videos/, calibration/, imagenet-val/ and imagenet-classes.txt. CACHE keeps footage,
 bundles, the frozen model's answers and finished streams, so a run that was stopped carries on.
-Give each version of a method its own --name. Tune on nothing that the report calls held out.
+Give each version of the method its own --name. Tune on nothing that the report calls held out.
 """
 
 import argparse
 import functools
 import itertools
-import json
-import pkgutil
-import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -24,10 +23,12 @@ import cv2
 import numpy as np
 
 import edge_tta
-from cameras.footage import CAMERAS, UNLABELLED, bundle, footage
-from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS, report
+from cameras import report
+from cameras.footage import CAMERAS, UNLABELLED, VIDEOS, bundle, footage
+from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
 from edge_tta.shifts import apply_shift
 from heads import MODELS, shrink
+from tables import kept
 
 LEAD_IN = 150  # clean frames, spread over the earlier footage
 AFTER = 60  # clean frames once the shift has ended
@@ -37,9 +38,6 @@ FAULTS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
     "dusk": lambda frame, _: (0.15 * frame).astype(np.uint8),
     "soft": lambda frame, _: cv2.GaussianBlur(frame, (0, 0), 5),
 }
-
-Factory = Callable[[Any], Any]
-"""From a loaded model to something that is called, saved and loaded as an adapter is."""
 
 
 @dataclass(frozen=True)
@@ -64,46 +62,39 @@ class Stream:
         return np.tile(spell, self.spells)
 
 
-def auto(model: Any) -> Any:
-    return model.adapter("auto")
-
-
 class Bench:
-    def __init__(self, data: Path, cache: Path, name: str, factory: Factory) -> None:
-        self.data, self.cache, self.factory = data, cache, factory
+    def __init__(self, data: Path, cache: Path, name: str) -> None:
+        self.data, self.cache = data, cache
         self.results = cache / "results" / name
-        for folder in (self.results, cache / "frozen"):
-            folder.mkdir(parents=True, exist_ok=True)
+        self.results.mkdir(parents=True, exist_ok=True)
         self._model = functools.lru_cache(1)(self._load)
 
-    def run(self, stream: Stream) -> None:
-        path = self.results / f"{stream.key}.json"
-        if path.exists():
-            return
+    def record(self, stream: Stream) -> dict[str, Any]:
+        return kept(self.results / f"{stream.key}.json", self._play, stream)
+
+    def _play(self, stream: Stream) -> dict[str, Any]:
         adapter = self._settled_adapter(stream)
         earlier_events = set(adapter.stats.health.events)
-        answers, verdicts, events, seconds = [], [], set(), []
+        answers, verdicts, events, agreement = [], [], set(), None
         for number, frame in enumerate(self.frames(stream)):
-            start = time.process_time()
             result = adapter(frame)
             if number % stream.every == 0:
                 answers.append(result.index)
-            seconds.append(round(time.process_time() - start, 4))
             health = adapter.stats.health
+            agreement = health.agreement if number == stream.frames - 1 else agreement
             verdicts.append(bool(health.shifted))
             events |= set(health.events) - earlier_events
         labels = footage(stream.camera, "later", self.data, self.cache).labels
-        record = {
+        return {
             **asdict(stream),
             "labels": labels[self.order(stream)][:: stream.every].tolist(),
             "faulty": stream.faulty.tolist(),
             "answers": answers,
-            **self._frozen_answers(stream),
+            **kept(self.cache / "frozen" / f"{stream.key}.json", self._frozen_answers, stream),
             "verdicts": verdicts,
             "events": sorted((event.frame, event.kind) for event in events),
-            "seconds": seconds,
+            "agreement": agreement,
         }
-        _write(path, record)
 
     def order(self, stream: Stream) -> np.ndarray:
         """Which of the later frames play, looped where they are too few."""
@@ -132,7 +123,7 @@ class Bench:
 
     def _settled_adapter(self, stream: Stream) -> Any:
         """One that has seen the lead-in, which every stream of a camera shares."""
-        adapter = self.factory(self._model(stream.model, stream.camera))
+        adapter = self._model(stream.model, stream.camera).adapter()
         state = self.results / f"{stream.model}-{stream.camera}.state"
         if not state.exists():
             earlier = footage(stream.camera, "earlier", self.data, self.cache).frames
@@ -144,24 +135,17 @@ class Bench:
 
     def _frozen_answers(self, stream: Stream) -> dict[str, list[int]]:
         """For the scored frames, as they played and as they were before the shift."""
-        path = self.cache / "frozen" / f"{stream.key}.json"
-        if not path.exists():
-            frozen = self._model(stream.model, stream.camera).adapter("frozen")
-            later = footage(stream.camera, "later", self.data, self.cache).frames
-            scored = list(enumerate(self.order(stream).tolist()))[:: stream.every]
-            clean_path = path.with_name(f"{stream.model}-{stream.camera}.json")
-            clean = _read(clean_path) if clean_path.exists() else [None] * len(later)
-            for _, at in scored:
-                if clean[at] is None:
-                    clean[at] = frozen(shrink(later[at])).index
-            _write(clean_path, clean)
-            faulty = stream.faulty & (stream.shift != "clean")
-            answers = [
-                frozen(_damaged(later[at], stream, number)).index if faulty[number] else clean[at]
-                for number, at in scored
-            ]
-            _write(path, {"frozen": answers, "clean": [clean[at] for _, at in scored]})
-        return dict(_read(path))
+        frozen = self._model(stream.model, stream.camera).adapter("frozen")
+        later = footage(stream.camera, "later", self.data, self.cache).frames
+        path = self.cache / "frozen" / f"{stream.model}-{stream.camera}-clean.json"
+        clean = kept(path, lambda: [frozen(shrink(frame)).index for frame in later])
+        scored = list(enumerate(self.order(stream).tolist()))[:: stream.every]
+        faulty = stream.faulty & (stream.shift != "clean")
+        answers = [
+            frozen(_damaged(later[at], stream, number)).index if faulty[number] else clean[at]
+            for number, at in scored
+        ]
+        return {"frozen": answers, "clean": [clean[at] for _, at in scored]}
 
 
 def _damaged(frame: np.ndarray, stream: Stream, number: int) -> np.ndarray:
@@ -174,39 +158,36 @@ def _damaged(frame: np.ndarray, stream: Stream, number: int) -> np.ndarray:
     return apply_shift(frame, name, float(severity or 5), random)
 
 
-def _read(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
-
-
-def _write(path: Path, value: Any) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(value), encoding="utf-8")
-    partial.replace(path)
-
-
-def sample() -> Iterator[tuple[str, str, str, str, str]]:
-    """Streams in a fixed order, of which any start is a fair sample of the whole."""
+def gains_suite() -> Iterator[Stream]:
     tuning = [camera for camera in CAMERAS if camera != HELD_OUT_CAMERA]
-    others = [
-        ("objects", "defocus_blur", "5:100"),
-        ("cars", "jpeg:3", "natural"),
-        (HELD_OUT_CAMERA, "gaussian_noise", "natural"),
-        ("cars", "gaussian_noise", "0:100"),
-        ("objects", "infrared", "natural"),
-        (HELD_OUT_CAMERA, "pixelate", "natural"),
-        ("people", "low_light", "1:90"),
-        ("objects", "gaussian_noise:2", "2:90"),
-        ("cars", "shot_noise", "natural"),
-        (HELD_OUT_CAMERA, "defocus_blur", "1:100"),
-        ("people", "fog", "natural"),
-        (HELD_OUT_CAMERA, "low_light", "natural"),
+    natural = [
+        *itertools.product(CAMERAS, TUNING_SHIFTS),
+        *zip(itertools.cycle(tuning), HELD_OUT_SHIFTS),
+        *(("cars", "jpeg:3"), ("people", "low_light:2"), ("objects", "defocus_blur:2")),
     ]
-    for turn, more in enumerate((others[:6], others[6:], [])):
-        for place, model in enumerate(MODELS):
-            for number, shift in enumerate(TUNING_SHIFTS):
-                yield model, tuning[(number + place + turn) % 3], shift, "natural", "picture"
-        for model, (camera, shift, mix) in itertools.product(MODELS, more):
-            yield model, camera, shift, mix, "picture"
+    one_class = [
+        ("cars", "gaussian_noise", "0:100"),
+        ("cars", "jpeg", "1:100"),
+        ("cars", "defocus_blur", "0:90"),
+        ("people", "low_light", "1:90"),
+        ("people", "jpeg", "0:100"),
+        ("objects", "defocus_blur", "5:100"),
+        ("objects", "gaussian_noise:2", "2:90"),
+        ("objects", "pixelate", "1:90"),
+        (HELD_OUT_CAMERA, "defocus_blur", "1:100"),
+        (HELD_OUT_CAMERA, "jpeg", "2:90"),
+    ]
+    for model in MODELS:
+        for case in sorted([*((*each, "natural") for each in natural), *one_class]):
+            yield Stream(model, *case, "picture", frames=300, every=2, spells=1)
+
+
+def health_suite() -> Iterator[Stream]:
+    for case in itertools.product(MODELS, VIDEOS, ("soft", "dusk", "pixelate", "covered")):
+        yield Stream(*case, "natural", "picture", frames=300, every=30, spells=2)
+
+
+SUITES = {"gains": (gains_suite, report.gains), "health": (health_suite, report.health)}
 
 
 def main() -> None:
@@ -216,7 +197,6 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("cache", type=Path)
     parser.add_argument("--name", default="auto", help="of this version's results")
-    parser.add_argument("--factory", help="MODULE:FUNCTION, from a loaded model to an adapter")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--cameras", nargs="+", choices=CAMERAS, default=CAMERAS)
     parser.add_argument(
@@ -235,21 +215,18 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=300, help="under the shift")
     parser.add_argument("--every", type=int, default=1, help="score one frame in so many")
     parser.add_argument("--spells", type=int, default=1, help="times that the shift comes")
-    parser.add_argument("--sample", type=int, help="run so many streams of a fixed list instead")
-    parser.add_argument("--report", action="store_true", help="run nothing")
+    parser.add_argument("--suite", choices=SUITES, help="run a fixed list of streams instead")
     args = parser.parse_args()
 
-    factory = pkgutil.resolve_name(args.factory) if args.factory else auto
-    bench = Bench(args.data, args.cache, args.name, factory)
-    choices = args.models, args.cameras, args.shifts, args.mixes, args.places
-    chosen: Iterable[tuple[str, ...]] = itertools.product(*choices)
-    if args.sample:
-        chosen = (
-            each for each in itertools.islice(sample(), args.sample) if each[0] in args.models
-        )
-    for choice in () if args.report else chosen:
-        bench.run(Stream(*choice, args.frames, args.every, args.spells))
-    print(report([_read(path) for path in sorted(bench.results.glob("*.json"))]))
+    cv2.setNumThreads(1)
+    choices = itertools.product(args.models, args.cameras, args.shifts, args.mixes, args.places)
+    streams = [Stream(*choice, args.frames, args.every, args.spells) for choice in choices]
+    summarise = report.each_stream
+    if args.suite:
+        suite, summarise = SUITES[args.suite]
+        streams = [each for each in suite() if each.model in args.models]
+    bench = Bench(args.data, args.cache, args.name)
+    print(summarise([report.outcome(bench.record(stream)) for stream in streams]))
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ class Bench:
 
     def photographs(self, name: str, shift: str) -> list[float]:
         """The frozen model's score and the gain, over all and over the half kept out of tuning."""
-        images, truths = self._validation
+        images, truths = self.validation
         order = [*range(len(images))] * 2
         order = order[:DETR_FRAMES] if name == "detr" else order
         camera = self._adapter(name)
@@ -130,7 +130,7 @@ class Bench:
         return [cv2.imread(str(file)) for file in sorted((self.coco / "train").iterdir())]
 
     @functools.cached_property
-    def _validation(self) -> tuple[list[np.ndarray], list[Truth]]:
+    def validation(self) -> tuple[list[np.ndarray], list[Truth]]:
         """Its classes are numbered from 0 in the order of COCO's ids."""
         listing, ids, images, truths = self._listing, self._ids.tolist(), [], []
         for image in listing["images"]:

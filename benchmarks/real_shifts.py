@@ -3,7 +3,7 @@
     python benchmarks/real_shifts.py DATA CACHE
 
 A head is fitted on DATA/office/amazon, product photographs. Each other domain then plays from a
-cold start, in three shuffled orders and once class by class. Scores are top-1.
+cold start, in two shuffled orders and once class by class. Scores are top-1.
 """
 
 import argparse
@@ -15,9 +15,9 @@ import numpy as np
 
 import edge_tta
 from heads import MODELS, cached_bundle, fitted
-from tables import table
+from tables import kept, table
 
-ORDERS = 3
+ORDERS = 2
 
 
 def domain(folder: Path) -> tuple[list[np.ndarray], np.ndarray]:
@@ -51,10 +51,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("cache", type=Path)
+    parser.add_argument("--name", default="auto", help="of this version's results")
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
-    cases = itertools.product(MODELS, (False, True))
-    found = [row for case in cases for row in rows(*case, args.data / "office", args.cache)]
+    found = []
+    for name, calibrated in itertools.product(MODELS, (False, True)):
+        path = args.cache / "results" / args.name / "office" / f"{name}-{calibrated}.json"
+        found += kept(path, rows, name, calibrated, args.data / "office", args.cache)
     print(table("Model, Camera, Frozen, Mean gain, Worst order, Class by class", found))
 
 

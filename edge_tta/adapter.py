@@ -154,7 +154,7 @@ class Adapter:
         """Say that the frames which follow are good ones. They replace those that it remembers."""
         with self._lock:
             if not self.loop.method.camera:
-                log.warning("mark_home() has no effect: only auto, with remember, keeps a home.")
+                log.warning("mark_home() has no effect: only auto, without always, keeps a home.")
                 return
             self._release()
             self.loop.mark_home()
@@ -196,8 +196,8 @@ class Adapter:
             result = self._unadapted(picture, size, with_frozen)  # raises if the model is broken
             self._fail(error)
             return result
-        score, frozen = frame.score, frame.frozen
-        if not score.finite:
+        score, frozen = frame.answer, frame.frozen
+        if not frame.score.finite:
             score = frozen or self.loop.frozen_score(picture, workspace)
             if score.finite:
                 self._fail(None)

@@ -21,6 +21,7 @@ TUNING_SHIFTS = (
 )
 HELD_OUT_SHIFTS = ("fog", "motion_blur", "dirty_lens", "snow", "shot_noise", "infrared")
 HELD_OUT_CAMERA = "animals"  # which alone shows the second half of the validation images
+GROUPS = "Severe shifts", "Held-out camera", "Held-out shifts", "Mild shifts", "One class"
 HARM = 2  # points under the frozen model
 
 
@@ -29,7 +30,9 @@ class Outcome:
     """Scores are mean recall, or top-1 where one class fills the stream."""
 
     name: str
-    group: tuple[str, ...]
+    model: str
+    shift: str
+    group: str
     clean: float
     frozen: float
     adapted: float
@@ -37,7 +40,8 @@ class Outcome:
     wrong_verdicts: float
     delays: tuple[int, int]  # the most frames to a verdict of shifted, and to one of clean
     events: int
-    cost: float  # milliseconds of CPU a frame, over the last quarter of the shift
+    spells: int
+    optimism: float | None  # of the last `agreement`, over the true one in the shift's second half
 
     @property
     def gain(self) -> float:
@@ -62,15 +66,19 @@ def outcome(record: dict[str, Any]) -> Outcome:
     for part in np.split(np.arange(len(truth)), np.flatnonzero(np.diff(truth)) + 1):
         right = np.append(verdicts[part] == truth[part], True)
         delays[truth[part[0]]] = max(delays[truth[part[0]]], int(right.argmax()))
+    optimism = None
+    if record["agreement"] is not None and natural:
+        late = during & (np.arange(len(labels)) * record["every"] >= frames // 2)
+        clean = np.array(record["clean"])[late]
+        same = np.array(record["answers"])[late] == clean
+        optimism = 100 * (
+            record["agreement"] - np.mean([same[clean == c].mean() for c in {*clean}])
+        )
     return Outcome(
         name=" ".join(record[key] for key in ("model", "camera", "shift", "mix", "place")),
-        group=(
-            record["model"],
-            "held out" if record["camera"] == HELD_OUT_CAMERA else "tuning",
-            _kind(record["shift"]),
-            "natural" if natural else "one class",
-            record["place"],
-        ),
+        model=record["model"],
+        shift=record["shift"],
+        group=_group(record),
         clean=score("clean", during, natural),
         frozen=score("frozen", during, natural),
         adapted=score("answers", during, natural),
@@ -78,57 +86,65 @@ def outcome(record: dict[str, Any]) -> Outcome:
         wrong_verdicts=100 * float(np.mean(verdicts != truth)),
         delays=(delays[True], delays[False]),
         events=sum(kind in ("shifted", "clean") for _, kind in record["events"]),
-        cost=1000 * float(np.mean(record["seconds"][3 * frames // 4 : frames])),
+        spells=record["spells"],
+        optimism=optimism,
     )
 
 
-def report(records: list[dict[str, Any]]) -> str:
-    outcomes = [outcome(record) for record in records]
+def each_stream(outcomes: list[Outcome]) -> str:
+    rows = [
+        [
+            each.name,
+            *(f"{score:.1f}" for score in (each.clean, each.frozen, each.adapted)),
+            *(f"{gain:+.1f}" for gain in (each.gain, each.after)),
+            f"{each.wrong_verdicts:.0f}%",
+            "{} / {}".format(*each.delays),
+            str(each.events),
+        ]
+        for each in outcomes
+    ]
+    return table("Stream, Clean, Frozen, Adapted, Gain, After, Wrong, Delays, Events", rows)
+
+
+def gains(outcomes: list[Outcome]) -> str:
     groups = defaultdict(list)
     for each in outcomes:
-        groups[each.group].append(each)
-    streams = table(
-        "Stream, Clean, Frozen, Adapted, Gain, After, Wrong verdicts %, Delays, Events, Settled ms",
-        [_stream_row(each) for each in outcomes],
-    )
-    summary = table(
-        "Model, Cameras, Shifts, Mix, Place, Streams, Lost, Gain, Won back %, Worst, Harmed, "
-        "Worst after, Wrong verdicts %",
-        [[*group, *_summary_row(members)] for group, members in sorted(groups.items())],
-    )
-    return f"{streams}\n\n{summary}"
-
-
-def _kind(shift: str) -> str:
-    name, _, severity = shift.partition(":")
-    if name not in (*TUNING_SHIFTS, *HELD_OUT_SHIFTS):
-        return name
-    kind = "tuning" if name in TUNING_SHIFTS else "held out"
-    return kind if float(severity or 5) == 5 else f"{kind}, milder"
-
-
-def _stream_row(each: Outcome) -> list[str]:
-    return [
-        each.name,
-        *(f"{score:.1f}" for score in (each.clean, each.frozen, each.adapted)),
-        *(f"{gain:+.1f}" for gain in (each.gain, each.after)),
-        f"{each.wrong_verdicts:.0f}",
-        "{} / {}".format(*each.delays),
-        str(each.events),
-        f"{each.cost:.0f}",
+        groups[GROUPS.index(each.group), each.model].append(each)
+    rows = [
+        [f"{GROUPS[place]} ({len(members)})", model, *_summary(members)]
+        for (place, model), members in sorted(groups.items())
     ]
+    return table("Streams, Model, Lost, Gain, Won back, Worst, After, Optimism", rows)
 
 
-def _summary_row(members: list[Outcome]) -> list[str]:
+def health(outcomes: list[Outcome]) -> str:
+    rows = []
+    for shift in dict.fromkeys(each.shift for each in outcomes):
+        members = [each for each in outcomes if each.shift == shift]
+        delays = np.max([each.delays for each in members], axis=0)
+        events = sum(each.events for each in members) / sum(each.spells for each in members)
+        wrong = max(each.wrong_verdicts for each in members)
+        rows.append([shift, *map(str, delays), f"{events:.1f}", f"{wrong:.1f}%"])
+    return table("Fault, Frames to shifted, Frames to clean, Events a spell, Wrong verdicts", rows)
+
+
+def _group(record: dict[str, Any]) -> str:
+    if record["mix"] != "natural":
+        return "One class"
+    if record["shift"] not in TUNING_SHIFTS:
+        return "Held-out shifts" if record["shift"] in HELD_OUT_SHIFTS else "Mild shifts"
+    return "Held-out camera" if record["camera"] == HELD_OUT_CAMERA else "Severe shifts"
+
+
+def _summary(members: list[Outcome]) -> list[str]:
     lost = np.mean([each.clean - each.frozen for each in members])
     gains = np.array([each.gain for each in members])
+    optimism = [each.optimism for each in members if each.optimism is not None]
     return [
-        str(len(members)),
         f"{lost:.1f}",
         f"{gains.mean():+.1f}",
-        f"{100 * gains.mean() / lost:.0f}" if lost > HARM else "",
+        f"{100 * gains.mean() / lost:.0f}%" if lost > HARM else "",
         f"{gains.min():+.1f}",
-        str((gains < -HARM).sum()),
         f"{min(each.after for each in members):+.1f}",
-        f"{np.mean([each.wrong_verdicts for each in members]):.1f}",
+        f"{np.mean(optimism):+.0f} ± {np.std(optimism):.0f}" if optimism else "",
     ]

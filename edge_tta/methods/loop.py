@@ -86,7 +86,7 @@ class Loop:
                 method.gate.watch(workspace)
                 if compared and plan.veto and plan.veto():
                     plan, frozen_answers, compared = plan._replace(idle=True), True, False
-            if frozen_answers or with_frozen:
+            if frozen_answers or with_frozen or plan.on_trial:
                 frozen = self.scorer.score(logits, _UNFILTERED)
         if streamed_source and reference and not single_pass:
             logits, compared = workspace.forward(reference), True

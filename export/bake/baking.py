@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import logging
 from pathlib import Path
@@ -17,6 +18,7 @@ from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.manifest import Manifest
 from edge_tta.formats.state import damaged, read_state, saved_method
 from edge_tta.kernels import NumpyKernels
+from edge_tta.methods.auto.tone import StreamTone
 from edge_tta.methods.loop import Loop
 from edge_tta.methods.parts.method import Plan
 from edge_tta.methods.parts.options import Options
@@ -31,8 +33,10 @@ from ..graph.quantisation import is_quantised
 from ..read.onnx_file import MAX_BYTES
 from ..tasks.expose_head import Head
 from ..verify import TOLERANCES, is_rough, logit_difference
-from .branches import Branches
+from .branches import Branches, Mend
+from .levels import stretched
 from .outputs import ACTIVATIONS, set_outputs
+from .tone import corrected
 
 log = logging.getLogger("edge_tta")
 
@@ -61,27 +65,28 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
     picture = next(synthetic_frames(*manifest.preprocessing.size))
     branches = Branches(bundle, picture)
     workspace = Engine(bundle).borrow()
-    plan = Plan(idle=True) if fixed else loop.plan_for_varied(picture)
-    if plan.idle and not adapted_only:
+    # A baked file answers every frame alike, and this picture is no frame of the stream.
+    plan = Plan(idle=True) if fixed else loop.plan_for_varied(picture)._replace(veto=None)
+    if (plan.idle or plan.on_trial) and not adapted_only:
         logits = branches.add("frozen", parameters.source.affine)
         form = "the frozen model, which is what answers at this state"
         form += ", without its home or any remedy for a later shift" * fixed
     else:
-        logits = branches.add("adapted", parameters.affine, plan.view is not None)
+        logits = branches.add("adapted", parameters.affine, _mending(plan))
         form = "the adapted model"
     if loop.method.correct:
         form += ", without ROID's prior correction"
     if adapted_only:
-        workspace.show(picture)
+        workspace.show(plan.view(picture) if plan.view else picture)
         expected = workspace.forward(parameters.affine).read()
         log.warning(
             "The adapted model alone can be far worse than the frozen one, above all when few "
             "classes are in view. Measure it on your own frames before you deploy it."
         )
     else:
-        if plan.compare:
+        if plan.compare and manifest.has_softmax and not plan.on_trial:
             logits, form = _mixed(branches, loop, logits), "the frozen and the adapted model"
-        expected = loop.predict(picture, workspace, plan).score.logits
+        expected = loop.predict(picture, workspace, plan).answer.logits
 
     data = _checked(branches, logits, bundle, expected)
     with durable.sole_writer(path):
@@ -119,6 +124,12 @@ def _restore(bundle: Bundle, path: Path) -> Loop:
     except (ValueError, TypeError) as error:
         raise damaged(path, str(error)) from error
     return loop
+
+
+def _mending(plan: Plan) -> Mend | None:
+    if isinstance(plan.view, StreamTone):
+        return functools.partial(corrected, plan.view.correction)
+    return stretched if plan.view else None
 
 
 def _mixed(branches: Branches, loop: Loop, adapted: ir.Value) -> ir.Value:

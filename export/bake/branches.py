@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx_ir as ir
 
@@ -15,8 +17,11 @@ from ..graph.builder import Builder, empty_graph, replace
 from ..graph.fold_constants import fold_constants
 from ..graph.pieces import append
 from ..graph.tidy import tidy
-from .levels import stretched
 from .merge_affines import merge_affines
+from .pixels import Pixels
+
+Mend = Callable[[Pixels], ir.Value]
+"""Gives the grey levels that a branch sees in place of the picture's."""
 
 
 class Branches:
@@ -31,13 +36,14 @@ class Branches:
         self.graph.opset_imports.update(source.opset_imports)
         Builder(self.graph, "input").input(image.name, image.shape, source.inputs[0].dtype)
 
-    def add(self, name: str, affine: Buffer, stretch: bool = False) -> ir.Value:
+    def add(self, name: str, affine: Buffer, mend: Mend | None = None) -> ir.Value:
         """Returns the branch's logits."""
         branch = self._with_constant(affine)
         image = self.graph.inputs[0]
-        if stretch:
+        if mend:
             builder = Builder(self.graph, "levels")
-            image = stretched(builder, image, self._tensors["image"], self._preprocessing)
+            pixels = Pixels(builder, image, self._tensors["image"], self._preprocessing)
+            image = pixels.as_input(mend(pixels))
         (logits,) = append(self.graph, branch, [image], name)
         return logits
 

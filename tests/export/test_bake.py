@@ -15,11 +15,14 @@ from edge_tta import EdgeTTAError
 from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
 from edge_tta.export.bake.levels import stretched
+from edge_tta.export.bake.pixels import Pixels
+from edge_tta.export.bake.tone import corrected
 from edge_tta.export.graph import runtime
 from edge_tta.export.graph.builder import Builder
 from edge_tta.formats.bundle import Bundle
 from edge_tta.formats.manifest import Tensor
 from edge_tta.methods.auto.levels import stretch
+from edge_tta.methods.auto.tone import Correction
 from edge_tta.preprocessing import Preprocessing
 from support import cli, contents, export_module, frames, imported_packages, tensor_of
 
@@ -113,20 +116,27 @@ def test_one_branch_has_the_operators_of_the_original(kind, bundles, tmp_path):
         ("NHW", "float32", {"mean": (0.5,), "std": (0.25,)}),
     ],
 )
-def test_the_stretch_is_the_adapters(layout, dtype, settings):
+@pytest.mark.parametrize("blur", [None, 0.0, 0.8])
+def test_levels_and_tone_are_the_adapters(layout, dtype, settings, blur):
+    colours = np.array([1.2, 1.0, 0.9] if "C" in layout else [1.1] * 3)
+    correction = Correction(1.3 * colours, 1.6 * colours, blur)
     settings = Preprocessing(16, 16, crop=1, **settings)
     shape = tuple({"N": 1, "C": 3}.get(axis, 16) for axis in layout)
     builder = Builder(ir.Graph([], [], nodes=[], name="g", opset_imports={"": 18}), "test")
     image = builder.input("x", shape, ir.DataType.from_numpy(np.dtype(dtype)))
     tensor = Tensor("x", "image", dtype, shape, layout)
-    builder.graph.outputs.append(stretched(builder, image, tensor, settings))
+    pixels = Pixels(builder, image, tensor, settings)
+    mended = stretched(pixels) if blur is None else corrected(correction, pixels)
+    builder.graph.outputs.append(pixels.as_input(mended))
     for frame in UNSEEN:
         frame = frame if "C" in layout else frame[..., :1].repeat(3, axis=2)
         given, expected = (
             settings.normalise(each, layout, dtype).reshape(shape).copy()
-            for each in (frame, stretch(frame))
+            for each in (frame, stretch(frame) if blur is None else correction.apply(frame))
         )
-        np.testing.assert_allclose(runtime.run(builder.graph, given)[0], expected, atol=1e-4)
+        errors = abs(runtime.run(builder.graph, given)[0].astype(float) - expected)
+        one_level = 1.01 / 255 / min(settings.std)
+        assert errors.max() <= one_level and np.mean(errors > 1e-4) <= (blur is not None) / 100
 
 
 def test_a_symmetric_model_stays_symmetric(bundles, tmp_path):

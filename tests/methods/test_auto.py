@@ -1,5 +1,6 @@
 """What makes auto safe on a camera, and what it says of itself."""
 
+import copy
 from collections import defaultdict
 
 import numpy as np
@@ -99,23 +100,16 @@ def test_without_batch_norm_the_detector_needs_calibration(group_net, group_mode
         assert camera.stats.health.active == (shifted is not False)
 
 
-@pytest.mark.parametrize("earlier_views", [0, 100])
-def test_without_a_home_one_scene_gets_levels_when_dusk_falls(earlier_views, batch_model):
-    camera, random = batch_model.adapter(remember=0), np.random.default_rng(0)
-    # An ordinary scene: to so small a model, one with a strong tint is a shift already.
-    scene = min(
-        frames(50), key=lambda frame: np.ptp(frame.mean(axis=(0, 1))) + abs(frame.mean() - 83)
-    )
-
-    def lit(light):
-        return (light * scene + random.integers(0, 2, scene.shape)).astype(np.uint8)
-
-    feed(camera, frames(earlier_views, seed=5))
-    assert answers_as_frozen(feed(camera, [lit(0.99) for _ in range(600)]))
-    night = feed(camera, [lit(max(1 - step / 1000, 0.15)) for step in range(1, 1600)])[-1]
-    assert camera.stats.health.shifted and "only basic corrections" in camera.stats.health.reason
-    by_day = batch_model.adapter("frozen")(scene).logits
-    assert abs(night.logits - by_day).mean() < 0.8 * abs(night.frozen.logits - by_day).mean()
+def test_the_frozen_model_answers_while_a_shift_changes_few_answers(batch_net, tmp_path):
+    """The first class is so far ahead that statistics change the logits, and not the winner."""
+    module = copy.deepcopy(batch_net)
+    module[1].bias.data[0] += 100
+    model = edge_tta.load(export_module(module, tmp_path / "model.tta"), threads=1)
+    results = feed(camera := model.adapter(), cast(frames(120)))
+    assert answers_as_frozen(results[60:]) and not any(each.adapted for each in results[60:])
+    health = camera.stats.health
+    assert health.shifted and not health.active and camera.stats.learned_frames > 100
+    assert not answers_as_frozen(feed(model.adapter(always=True), cast(frames(120)))[60:])
 
 
 def test_what_was_learned_is_set_aside_for_a_clean_view_that_stays(batch_model):
@@ -216,7 +210,7 @@ def test_it_waits_for_statistics_then_steps_on_a_count(batch_model):
 def test_it_takes_a_small_step_on_a_window_that_never_fills(group_model):
     frozen = group_model.adapter("frozen")
     frame = max(frames(20), key=lambda frame: frozen(frame).confidence)
-    waiting, eager = (group_model.adapter(window=count, lr=0.1, remember=0) for count in (8, 1))
+    waiting, eager = (group_model.adapter(window=count, lr=0.1, always=True) for count in (8, 1))
     eager(frame)
     for _ in range(128):
         assert waiting.stats.updates == 0

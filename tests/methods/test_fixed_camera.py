@@ -97,6 +97,14 @@ def test_each_spell_gives_one_event_at_each_end_and_holds_between(model, states)
     assert kinds(camera) == ["shifted", "clean"] * 4
 
 
+def test_coarse_coding_is_a_shift(model, states):
+    coded = [
+        cv2.imdecode(cv2.imencode(".jpg", f, [cv2.IMWRITE_JPEG_QUALITY, 7])[1], 1) for f in DAY
+    ]
+    feed(camera := resumed(model, states / "day"), coded[:20])
+    assert camera.stats.health.shifted
+
+
 def test_a_class_that_fills_a_shifted_stream_loses_nothing(model, states):
     collapsed = model.adapter("frozen")(NIGHT[0]).index
     stream, labels = footage(100, seed=2, labels=[collapsed])
@@ -185,9 +193,15 @@ def test_held_objects_are_not_taken_for_a_fixed_camera(model):
     assert camera.stats.learned_frames >= 5
 
 
-def test_with_remember_0_a_state_holds_no_picture(model, states):
-    feed(camera := resumed(model, states / "night", remember=0), DAY[:20])
-    assert len(camera.encode_state()) < 8 * DAY[0].nbytes
+def test_with_remember_0_a_state_holds_no_picture_and_still_gives_verdicts(model, states, tmp_path):
+    camera = resumed(model, states / "night", remember=0)
+    assert as_frozen(feed(camera, NIGHT[:60])) and camera.stats.health.shifted
+    camera.save(tmp_path / "state")
+    stored = safetensors.numpy.load(camera.encode_state())
+    assert not [name for name, array in stored.items() if array.dtype == np.uint8]
+    camera = resumed(model, tmp_path / "state", remember=0)
+    for shifted, stream in ((True, NIGHT), (False, DAY), (True, spoiled(DAY, "blur"))):
+        assert as_frozen(feed(camera, stream[:20])) and camera.stats.health.shifted is shifted
     with pytest.raises(EdgeTTAError, match="remember must be 0, or"):
         model.adapter(remember=4)
 
@@ -202,7 +216,7 @@ def test_a_restart_answers_as_the_unbroken_run_does(model, states, tmp_path):
 
 
 def test_a_restart_during_the_search_takes_it_up_again(model, states, tmp_path):
-    feed(camera := resumed(model, states / "day"), NIGHT[:36])
+    feed(camera := resumed(model, states / "day"), NIGHT[:26])
     assert camera.stats.health.shifted and not camera.stats.health.active
     camera.save(tmp_path / "state")
     assert accuracy(feed(resumed(model, tmp_path / "state"), NIGHT)[60:])[0] > 0.95

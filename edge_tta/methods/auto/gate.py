@@ -11,6 +11,7 @@ from ..papers.asr import AdaptiveSelectiveReset
 from ..parts import Cause, Frame, Plan, Setup, Status
 from .confidence import FrozenConfidence
 from .detector import ShiftDetector, can_detect
+from .disagreement import Disagreement
 from .levels import LevelsOn, is_flat_by_nature, stretcher
 from .mixer import LogitMixer
 from .novelty import RecentViews
@@ -30,8 +31,12 @@ class ShiftGate:
         self.recall = None
         if self.detector and recalls:
             self.recall = Recall(setup.parameters, self.detector, asr)
+        self.disagreement = None
+        # Without statistics the two models part slowly, and what gradients change is no noise.
+        if self.detector and source.manifest.has_statistics and not self.detector.always:
+            self.disagreement = Disagreement(setup.classes)
         parts = self.views, self.confidence, self.mixer, self.detector, self.levels, self.recall
-        self.parts = [part for part in parts if part]
+        self.parts = [part for part in (*parts, self.disagreement) if part]
 
     def plan(self, picture: np.ndarray) -> Plan:
         inner = self._preprocessing.without_bars(picture)
@@ -46,8 +51,10 @@ class ShiftGate:
             repeat=not novel,
             wanted=wanted,
             compare=not idle,
+            on_trial=not idle and self._is_slight,
             watch=watch,
-            frozen_is_surer=self.mixer.say < 0.5,  # alone, the less sure one can be far the worse
+            # Alone, the less sure one can be far the worse.
+            frozen_is_surer=self.mixer.say < 0.5 or self._is_slight,
             view=self._stretch if stretches else None,
             thumbnail=thumbnail,
         )
@@ -66,6 +73,8 @@ class ShiftGate:
         if not (plan.repeat and detector):
             self.confidence.commit(frame.score.reference_confidence)
         if plan.learns:
+            if self.disagreement and frame.compared and self._parameters.share_in_use == 1:
+                self.disagreement.commit(frame.score.disagrees)
             self.mixer.commit(frame.score)
         if not (detector and drift):
             return None
@@ -81,6 +90,8 @@ class ShiftGate:
         cause = Cause.SHIFTED if detector and not detector.always else Cause.ALWAYS_ADAPTS
         if self._parameters.share_in_use == 0:
             cause = Cause.FEW_VIEWS
+        if self._is_slight:
+            cause = Cause.SLIGHT
         if detector is None:
             return Status(cause)
         shifted = detector.shifted
@@ -88,3 +99,10 @@ class ShiftGate:
             cause = Cause.UNDECIDED if shifted is None else Cause.NO_SHIFT
         drift = detector.lone_drift if detector.judges_alone else detector.drift
         return Status(cause, shifted, None if shifted is None else drift)
+
+    @property
+    def _is_slight(self) -> bool:
+        # A view that is judged alone is not one of those that the share describes.
+        return bool(self.disagreement and self.disagreement.slight) and not (
+            self._parameters.suspended
+        )

@@ -34,9 +34,9 @@ def auto(setup: Setup) -> Method:
     for_varied_streams = _by_entropy if setup.source.manifest.has_softmax else _by_statistics
     method, options = for_varied_streams(setup), setup.options
     # A home would overrule `always`, since it leaves clean frames to the frozen model.
-    if options.given.get("always") or not (remember := options.get("remember", REMEMBERED)):
+    if options.given.get("always"):
         return method
-    camera = FixedCamera(setup.source, setup.counters, remember)
+    camera = FixedCamera(setup.source, setup.counters, options.get("remember", REMEMBERED))
     return replace(method, camera=camera, saved=[*method.saved, *camera.parts])
 
 

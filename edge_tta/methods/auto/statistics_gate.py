@@ -35,8 +35,7 @@ class StatisticsGate:
         usual = source.bundle.arrays.get(USUAL_TONE)
         levels = get("levels", usual is not None or not is_flat_by_nature(source.bundle))
         if levels and usual is not None:
-            self.tone = StreamTone(usual, settings)
-            self._view = self.tone.restore_picture
+            self._view = self.tone = StreamTone(usual, settings)
         elif levels:
             self._view = stretcher(settings.pad)
         self.alert = Alert()
@@ -48,7 +47,7 @@ class StatisticsGate:
         detector, frames = self.detector, self._counters.frames
         calm = detector.verdict == 0 and not (detector.always or self.alert.raised)
         if calm and frames % CALM_PERIOD:
-            return Plan(idle=True, wanted=False)
+            return Plan(idle=True, wanted=False, view=self._view)
         inner = self._preprocessing.without_bars(picture)
         thumbnail, novel, _ = self.views.look(inner, frames + 1)
         adapts = self._adapts and not (self.tone and self.tone.frames < FEWEST_FRAMES)

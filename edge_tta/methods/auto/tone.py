@@ -64,7 +64,7 @@ class StreamTone(Saved):
         blur = min(float(excess / max(self._usual[3:6].mean(), 1)), COLOUR_BLUR)
         return Correction(brightness, contrast, blur if blur > FAINTEST_BLUR else 0.0)
 
-    def restore_picture(self, picture: np.ndarray) -> np.ndarray:
+    def __call__(self, picture: np.ndarray) -> np.ndarray:
         settings = self._preprocessing
         return settings.with_bars(self.correction.apply(settings.without_bars(picture)))
 

@@ -51,6 +51,8 @@ class Cause(Reason):
     BAD_START = 20, "reset", "it began in poor conditions, so takes these better ones as usual"
     MOVED = 21, "reset", "the camera shows a new scene, now taken as usual; check its aim"
     UNCALIBRATED = 22, "backed_off", "the view keeps changing, so to adapt, export with --calibrate"
+    SLIGHT = 23, "backed_off", "the pictures look unusual, but that hardly changes the answers"
+    NO_PICTURES = 24, "backed_off", "the pictures look unusual, and with remember=0 it can't adapt"
 
 
 class Status(NamedTuple):

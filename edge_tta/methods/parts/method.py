@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     repeat: bool = False  # it shows a view that was learned from already
     wanted: bool = True  # something would take it in, if only the gate
     compare: bool = False  # the frozen model runs beside the adapted one
+    on_trial: bool = False  # and answers, while the adapted one goes on learning
     watch: bool = False  # the gate reads the frozen pass
     frozen_is_surer: bool = False  # so it answers, if there is time for only one pass
     view: Callable[[np.ndarray], np.ndarray] | None = None  # makes the adapted model's picture
@@ -61,6 +62,11 @@ class Frame(NamedTuple):
     compared: bool  # a reference pass ran, so `score.disagrees` means something
     sampled: bool  # that pass staged statistics of its own
     hurried: bool = False  # there is no time for a further pass
+
+    @property
+    def answer(self) -> Score:
+        """`score` is what is learned from."""
+        return self.frozen if self.frozen and self.plan.on_trial else self.score
 
 
 Loss = Callable[[Frame], Term | None]

@@ -12,7 +12,7 @@ from edge_tta.formats.state import State
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ...parts import Cause, Counters, Status
+from ...parts import Cause, Counters, Saved, Status
 from .estimate import estimate, explains, signatures_after
 from .home import Home, Memory
 from .mending import home_was_spoiled, is_another_scene, is_blank, may_be_mended
@@ -58,13 +58,14 @@ class FixedCamera:
         self.network = Network(source, counters)
         self.scenes, self.home, self.verdict = Scenes(), Home(self.network, remember), Verdict()
         self.learned = Learned(self.network, self.home)
-        self.parts = [self.scenes, self.home, self.verdict, self.learned]
+        self.parts: list[Saved] = [self.scenes, self.home, self.verdict]
+        self.parts += [self.learned] * self.home.has_pictures
         self._top = 0  # the remedy's own answer to the frame that is waiting for `learn`
         self._reviewing: Generator[int, None, Cause | None] | None = None
         self._stop_work()
         arrays = source.bundle.arrays
         self.home.restore({k[len(BUNDLED) :]: arrays[k] for k in arrays if k.startswith(BUNDLED)})
-        for view in map(View, self.home.pictures):
+        for view in map(View, arrays.get(f"{BUNDLED}pictures", ())):
             self.scenes.commit(view, known=True)
             self.scenes.establish()
 
@@ -130,7 +131,7 @@ class FixedCamera:
         signature = with_flatness(sight.picture) if sight.signature is None else sight.signature
         trusted = not home.ready or (home.given and not home.full and not verdict.shifted)
         verdict.commit(apart := 0.0 if trusted else home.distance(signature))
-        if apart > LIMIT:
+        if apart > LIMIT and home.has_pictures:
             self._recent.append(sight.picture)
         if verdict.shifted:
             if sight.remedied:
@@ -160,6 +161,8 @@ class FixedCamera:
         drift = self.verdict.distance / LIMIT
         if not self.verdict.shifted:
             return Status(Cause.NO_SHIFT, False, drift)
+        if not self.home.has_pictures:
+            return Status(Cause.NO_PICTURES, True, drift)
         learned, cause = self.learned, Cause.SEARCHING
         if learned.refuted:
             return Status(Cause.UNEXPLAINED, True, drift)
@@ -173,7 +176,8 @@ class FixedCamera:
     def usable(self, state: State) -> State:
         """A home that was exported with the model outranks one that a stream found for itself."""
         stored: Mapping[str, np.ndarray] = state.get(self.home.name, {})
-        if self.home.given and not np.any(stored.get("given", False)):
+        outranked = self.home.given and not np.any(stored.get("given", False))
+        if outranked or (self.home.has_pictures and "signatures" in stored):  # from remember=0
             return {name: state[name] for name in state.keys() - {p.name for p in self.parts}}
         return state
 

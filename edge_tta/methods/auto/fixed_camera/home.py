@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,7 +31,10 @@ class Memory:
 
 
 class Home(Saved):
-    """Keeps the classes even, and each class's pictures unlike each other. Oldest first."""
+    """Keeps the classes even, and each class's pictures unlike each other. Oldest first.
+
+    With a capacity of 0 it keeps blanks in their place: signatures still give a verdict.
+    """
 
     name = "home"
     saved = ("given", "waited", "first_signatures")
@@ -41,7 +44,8 @@ class Home(Saved):
     def __init__(self, network: Network, capacity: int) -> None:
         height, width = network.source.manifest.preprocessing.size
         fitting = (MAX_MEGABYTES << 20) // 2 // (3 * height * width)  # in a state
-        self._network, self.capacity = network, min(capacity, max(fitting, FEWEST))
+        self._network, self.has_pictures = network, capacity > 0
+        self.capacity = min(capacity or REMEMBERED, max(fitting, FEWEST))
         self.clear(given=False)
 
     def clear(self, given: bool) -> None:
@@ -97,8 +101,12 @@ class Home(Saved):
     def state(self) -> dict[str, np.ndarray]:
         if not self.memories:
             return super().state()
-        return super().state() | {
-            "pictures": np.array(self.pictures),
+        seen = {"pictures": np.array(self.pictures)}
+        if not self.has_pictures:
+            seen = {"signatures": self._signatures, "size": np.array(self.pictures[0].shape[:2])}
+        return {
+            **super().state(),
+            **seen,
             "scores": np.array([each.outputs.scores for each in self.memories], np.float32),
             "features": np.array([each.outputs.feature for each in self.memories], np.float32),
         }
@@ -108,20 +116,26 @@ class Home(Saved):
             return
         self.clear(given=False)
         super().restore(arrays)
-        if "pictures" not in arrays:
+        if "pictures" in arrays:
+            pictures = [*checked(self.name, arrays, "pictures", (None, None, None, 3), np.uint8)]
+            size, signatures = pictures[0].shape[:2], [*map(with_flatness, pictures)]
+        elif "signatures" in arrays:
+            tiles, columns = SIGNATURE_SHAPE
+            signatures = [*checked(self.name, arrays, "signatures", (None, tiles, columns + 1))]
+            size = tuple(checked(self.name, arrays, "size", (2,), np.int64).tolist())
+            pictures = [_blank(size)] * len(signatures)
+        else:
             return
         network = self._network
-        pictures = checked(self.name, arrays, "pictures", (None, None, None, 3), np.uint8)
         settings = network.source.manifest.preprocessing
-        spare = np.subtract(settings.size, pictures.shape[1:3])
+        spare = np.subtract(settings.size, size)
         if spare.min() < 0 or (spare.any() and not settings.pad) or not len(self.first_signatures):
             raise ValueError(f"{self.name}.pictures has the wrong shape or type")
         scores = checked(self.name, arrays, "scores", (len(pictures), network.classes))
         shape = len(pictures), network.remembered_features
         features = checked(self.name, arrays, "features", shape)
-        rows = zip(pictures, scores, features, strict=True)
-        memories = [Memory(each, with_flatness(each), Outputs(*outputs)) for each, *outputs in rows]
-        self._keep(self._thinned(memories))
+        memories = map(Memory, pictures, signatures, map(Outputs, scores, features))
+        self._keep(self._thinned([*memories]))
 
     def _thinned(self, memories: list[Memory]) -> list[Memory]:
         while len(memories) > self.capacity:
@@ -129,11 +143,18 @@ class Home(Saved):
         return memories
 
     def _keep(self, memories: list[Memory]) -> None:
+        if not self.has_pictures:
+            memories = [replace(each, picture=_blank(each.picture.shape[:2])) for each in memories]
         self.memories = memories
         self._signatures = np.array([each.signature for each in memories])
         self.tiles = textured_tiles(self._signatures)
         answers = [each.answer for each in memories]
         self.counts = np.bincount(answers, minlength=self._network.classes)
+
+
+def _blank(size: tuple[int, ...]) -> np.ndarray:
+    """It takes no memory."""
+    return np.broadcast_to(np.uint8(0), (*size, 3))
 
 
 def _most_alike(memories: list[Memory]) -> tuple[int, int]:
