@@ -54,23 +54,23 @@ IMAGES_KEPT_OUT = (
 )
 TABLES = {
     "fixed_camera": Table(
-        "fixed_camera.py DATA CACHE --name NAME",
+        "fixed_camera.py DATA CACHE --name NAME --suite gains",
         "A head is fitted on a camera's earlier footage. That plays clean, and then later footage "
         "under a shift. Scores are mean recall, or top-1 where one class fills the stream.",
         CAMERAS_KEPT_OUT,
     ),
     "health": Table(
-        "fixed_camera.py DATA CACHE --name NAME",
+        "fixed_camera.py DATA CACHE --name NAME --suite health",
         "The health verdicts and events of the same cameras, against when each fault was applied.",
         CAMERAS_KEPT_OUT,
     ),
     "bad_start": Table(
-        "endurance.py DATA CACHE --name NAME",
+        "endurance.py bad-start DATA CACHE --name NAME",
         "A camera with an uncalibrated model starts in bad conditions, and then sees clean frames.",
         "Nothing.",
     ),
     "month": Table(
-        "endurance.py DATA CACHE --name NAME",
+        "endurance.py month DATA CACHE --name NAME",
         "One camera runs through 30 days and nights without a restart.",
         "Nothing.",
     ),
@@ -99,7 +99,7 @@ TABLES = {
         "Nothing.",
     ),
     "detector_speed": Table(
-        "detector_speed.py DATA CACHE --name NAME",
+        "detector_speed.py DATA CACHE",
         "YOLOX-nano's time for a frame over plain ONNX Runtime's, with decoding on both sides.",
         TIMED,
     ),
