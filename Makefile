@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-DEMO_BUNDLE := build/resnet18.tta
+DEMO_INSTALLED := .venv/demo-installed
+INSTALL_INPUTS := pyproject.toml $(wildcard kernels/native/*.[ch])
+CPP_BUNDLE := build/resnet18.tta
 CPP_BUILD := build/cpp
 CPP_CLIP := build/pixelated.mkv
 DEVICE_BUNDLES := $(CURDIR)/build/device
@@ -9,9 +11,11 @@ TEST_DEVICE = .ci/installs/device_tests.sh "$(CURDIR)"/build/wheel/*.whl "$(DEVI
 # The newest that ONNX Runtime has wheels for.
 NEWEST_PYTHON ?= 3.14
 JOBS ?= 2
-# What `make cpp` runs on.
-BUNDLE ?= $(DEMO_BUNDLE)
-SOURCE ?= $(CPP_CLIP)
+# The user's own, for `make demo` and `make cpp`. They reach a command through the environment,
+# unexpanded, so that a URL's password is neither printed nor taken for make's or the shell's code.
+override BUNDLE := $(value BUNDLE)
+override SOURCE := $(value SOURCE)
+export BUNDLE SOURCE
 # What `make results` reads, and where it keeps bundles and finished streams.
 DATA ?= ../shared/data
 CACHE ?= build/results
@@ -21,8 +25,9 @@ MAKEFLAGS += --no-print-directory
 .PHONY: check-wheel check-install check-lowest test-device check-pi check-jetson check-cuda
 .PHONY: cpp cpp-configure test-cpp sanitize-cpp benchmark-cpp
 
-demo: $(DEMO_BUNDLE)/manifest.json
-	$(BIN)/edge-tta demo --bundle $(DEMO_BUNDLE) -o demo.mp4
+# ARGS may give more options, such as --shift low_light.
+demo: $(DEMO_INSTALLED)
+	$(BIN)/edge-tta demo $(ARGS) $(if $(BUNDLE),--bundle "$$BUNDLE") $(if $(SOURCE),-- "$$SOURCE")
 
 test: $(INSTALLED)
 	tests/system_packages.sh
@@ -82,9 +87,11 @@ fill-results:
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py
 
-cpp: cpp-configure $(filter $(DEMO_BUNDLE)/% $(CPP_CLIP),$(BUNDLE)/manifest.json $(SOURCE))
+cpp: cpp-configure \
+		$(filter $(CPP_BUNDLE)/% $(CPP_CLIP), \
+		$(or $(BUNDLE),$(CPP_BUNDLE))/manifest.json $(or $(SOURCE),$(CPP_CLIP)))
 	cmake --build $(CPP_BUILD) -j $(JOBS) --target camera_host
-	$(CPP_BUILD)/camera_host "$(BUNDLE)" "$(SOURCE)"
+	$(CPP_BUILD)/camera_host "$${BUNDLE:-$(CPP_BUNDLE)}" "$${SOURCE:-$(CPP_CLIP)}"
 
 cpp-configure: $(INSTALLED)
 	cpp/need_opencv.sh
@@ -102,18 +109,24 @@ sanitize-cpp:
 		CMAKE_OPTIONS="-DCMAKE_BUILD_TYPE=Debug \
 		-DCMAKE_CXX_FLAGS='-fsanitize=address,undefined -fno-sanitize-recover=all'"
 
-benchmark-cpp: cpp-configure $(DEMO_BUNDLE)/manifest.json $(CPP_CLIP)
+benchmark-cpp: cpp-configure $(CPP_BUNDLE)/manifest.json $(CPP_CLIP)
 	cmake --build $(CPP_BUILD) -j $(JOBS) --target benchmark_host
-	$(BIN)/python benchmarks/cpp_host.py $(CPP_BUILD)/benchmark_host $(DEMO_BUNDLE) $(CPP_CLIP) $(ARGS)
+	$(BIN)/python benchmarks/cpp_host.py $(CPP_BUILD)/benchmark_host $(CPP_BUNDLE) $(CPP_CLIP) $(ARGS)
 
 $(CPP_CLIP): cpp/examples/make_clip.py | $(INSTALLED)
 	mkdir -p $(@D)
 	$(BIN)/python $< $@
 
-$(DEMO_BUNDLE)/manifest.json: $(INSTALLED)
-	$(BIN)/edge-tta export hf:microsoft/resnet-18 -o $(DEMO_BUNDLE)
+$(CPP_BUNDLE)/manifest.json: $(INSTALLED)
+	$(BIN)/edge-tta export hf:microsoft/resnet-18 -o $(CPP_BUNDLE)
 
-$(INSTALLED): pyproject.toml $(wildcard kernels/native/*.[ch])
+$(DEMO_INSTALLED): $(INSTALL_INPUTS)
+	@echo "Installing what the demo needs into .venv. It takes about a minute, the first time."
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --no-compile --editable '.[demo]'
+	touch $@
+
+$(INSTALLED): $(INSTALL_INPUTS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable '.[dev]'
-	touch $@
+	touch $@ $(DEMO_INSTALLED)

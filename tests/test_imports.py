@@ -85,9 +85,10 @@ def test_what_only_export_needs_is_imported_by_few_and_only_when_they_run():
     heavy = "edge_tta.export.", "onnx.", "onnx_ir.", "torch.", "triton."
     uses = {(p, name, eager) for p, name, eager in imports("edge_tta") if name.startswith(heavy)}
     assert not any(eager for *_, eager in uses)
-    # ZeroSiam reads the classifier's weights out of the forward graph.
+    # ZeroSiam reads the classifier's weights out of the forward graph. The demo writes a graph.
     assert {(p.stem, name) for p, name, _ in uses if p.parts[1] != "cli"} == {
-        ("zerosiam", "onnx_ir.")
+        ("zerosiam", "onnx_ir."),
+        *(("resnet", f"onnx.{name}.") for name in ("TensorProto", "helper", "numpy_helper")),
     }
 
 

@@ -1,1 +1,1 @@
-"""The demo: a shift sets in, and the frozen and adapted models answer side by side."""
+"""The demo: a shift comes and goes, and the frozen and adapted models answer side by side."""

@@ -1,65 +1,40 @@
-"""Runs both models on a stream that a shift sets in on, and keeps their record.
+"""Runs both models through good conditions, a shift and a recovery, and keeps their scores.
 
-There are no labels, so both are scored against the frozen model's answer on the undamaged frame.
+Without true labels, both are scored against the frozen model's answer on the undamaged frame.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict, deque
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from edge_tta.adapter import Adapter, Result
+from edge_tta.adapter import Result
 from edge_tta.errors import EdgeTTAError
 from edge_tta.evaluation.data.render import WithoutBars, check_keeps_boxes
-from edge_tta.methods.parts.averages import BATCH
 from edge_tta.model import Model
 from edge_tta.shifts import apply_shift
 
 from .agreement import agreement
 
-CLEAN_SHARE = 0.1  # of the stream; the shift then takes as long again to reach full severity
-CONCENTRATION = "concentration"  # as ASR defines it, over a batch; NaN until there is one
-
-
-class ScoredModel:
-    def __init__(self, name: str, camera: Adapter) -> None:
-        self.name, self.camera = name, camera
-        self.agreed: list[float] = []
-        self.curves: dict[str, list[float]] = defaultdict(list)  # two more to plot, by title
-        self.reset_frames: list[int] = []
-        self._recent_logits: deque[np.ndarray] = deque(maxlen=BATCH)
-
-    def answer(self, picture: np.ndarray, reference: Result) -> Result:
-        result = self.camera(picture)
-        if self.camera.stats.resets > len(self.reset_frames):
-            self.reset_frames.append(len(self.agreed))
-        self.agreed.append(agreement(result, reference))
-        for title, value in self._measures(result).items():
-            self.curves[title].append(value)
-        return result
-
-    def _measures(self, result: Result) -> dict[str, float]:
-        if (task := self.camera.manifest.task) != "classify":
-            things = "boxes" if task == "detect" else "labels"
-            best = 100 * float(result.probabilities.max(initial=0))
-            return {f"{things} a frame": len(result.indices), "best score, %": best}
-        self._recent_logits.append(result.logits)
-        full = len(self._recent_logits) == BATCH
-        concentration = -_entropy(np.mean(self._recent_logits, axis=0)) if full else np.nan
-        return {"entropy": _entropy(result.logits), CONCENTRATION: concentration}
+# Shares of the stream at which the shift begins, is full, begins to fade, and is gone.
+SCHEDULE = 0.2, 0.25, 0.8, 0.85
 
 
 @dataclass(frozen=True)
 class DemoFrame:
     clean: np.ndarray
     shifted: np.ndarray
-    severity: int
     reference: Result
-    results: tuple[Result, ...]  # one for each model
+    results: tuple[Result, Result]  # frozen and adapted
+
+
+class Phase(NamedTuple):
+    name: str
+    frames: range
+    shifted: bool
 
 
 class Comparison:
@@ -73,41 +48,61 @@ class Comparison:
             )
         if model.task == "detect":
             check_keeps_boxes(shift)
-        self.task, self.shift, self.length = model.task, shift, length
-        self.models = (
-            ScoredModel("frozen", model.adapter("frozen")),
-            ScoredModel(f"adapted ({method})", model.adapter(method)),
-        )
-        self.severities: list[int] = []
-        self._reference = model.adapter("frozen")
+        self.task, self.method, self.shift, self.length = model.task, method, shift, length
+        self.camera = model.adapter(method)
+        middles = (np.arange(length) + 0.5) / length
+        self.severities = np.interp(middles, SCHEDULE, (0, severity, severity, 0))
+        self.phases = _phases(self.severities, f"{shift} {severity}")
+        self.scores: list[list[float]] = []  # for each frame so far: frozen and adapted
+        self.reset_frames: list[int] = []
+        self.labelled = False
+        self._labels = model.labels
+        self._frozen = model.adapter("frozen")
         uncropped = dataclasses.replace(model.source.manifest.preprocessing, crop=1.0)
         self._preprocessing = WithoutBars.of(uncropped)
-        self._full_severity = severity
         self._random = np.random.default_rng(0)
 
-    def step(self, frame: np.ndarray) -> DemoFrame:
-        ramp = len(self.severities) / (CLEAN_SHARE * self.length) - 1
-        severity = int(np.clip(np.ceil(ramp * self._full_severity), 0, self._full_severity))
-        self.severities.append(severity)
+    def step(self, frame: np.ndarray, truth: int | None = None) -> DemoFrame:
+        """`truth` is the frame's class, where that is known. It only scores the answers."""
+        severity = float(self.severities[len(self.scores)])
         # Damage at the model's scale: shrinking a large frame afterwards would wash it out.
         clean = self._preprocessing.fit(frame)
         shifted = apply_shift(clean, self.shift, severity, self._random)
-        reference = self._reference(clean)
-        results = tuple(each.answer(shifted, reference) for each in self.models)
-        return DemoFrame(clean, shifted, severity, reference, results)
+        adapted = self.camera(shifted, with_frozen=True)
+        assert adapted.frozen is not None
+        self.labelled = truth is not None
+        if truth is not None:
+            reference = self._true_answer(truth)
+        else:
+            reference = self._frozen(clean) if severity else adapted.frozen
+        if self.camera.stats.resets > len(self.reset_frames):
+            self.reset_frames.append(len(self.scores))
+        results = adapted.frozen, adapted
+        self.scores.append([agreement(result, reference) for result in results])
+        return DemoFrame(clean, shifted, reference, results)
 
-    def summary(self) -> Iterator[tuple[str, int, float, float]]:
-        """For the clean and the fully shifted frames: their count, and each model's agreement."""
-        for severity in sorted({0, self._full_severity}):
-            chosen = np.equal(self.severities, severity)
-            if chosen.any():
-                frozen, adapted = (
-                    float(np.mean(each.agreed, where=chosen)) for each in self.models
-                )
-                phase = f"{self.shift} {severity}" if severity else "clean"
-                yield phase, int(chosen.sum()), frozen, adapted
+    def _true_answer(self, truth: int) -> Result:
+        label, nothing = self._labels[truth], np.zeros(0)
+        return Result(truth, label, 1, nothing, nothing, indices=np.array([truth]), labels=(label,))
+
+    def summary(self) -> list[tuple[Phase, int, float, float]]:
+        """For each phase that was reached: its frames so far, and each model's mean score."""
+        rows = []
+        for phase in self.phases:
+            if scores := self.scores[phase.frames.start : phase.frames.stop]:
+                frozen, adapted = np.mean(scores, axis=0).tolist()
+                rows.append((phase, len(scores), frozen, adapted))
+        return rows
 
 
-def _entropy(logits: np.ndarray) -> float:
-    log_p = logits - np.logaddexp.reduce(logits)
-    return float(-(np.exp(log_p) * log_p).sum())
+def _phases(severities: np.ndarray, shift: str) -> list[Phase]:
+    """The shift's phase has every frame that it touches, however lightly."""
+    touched = np.flatnonzero(severities).tolist()
+    if not touched:
+        return [Phase("clean", range(len(severities)), False)]
+    start, stop = touched[0], touched[-1] + 1
+    return [
+        Phase("clean", range(start), False),
+        Phase(shift, range(start, stop), True),
+        Phase("clean again", range(stop, len(severities)), False),
+    ]

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 
 from edge_tta.adapter import Result
 
 from .agreement import confirmed
-from .comparison import CONCENTRATION, Comparison, DemoFrame
+from .comparison import Comparison, DemoFrame
 
 WIDTH, HEIGHT = 1024, 704
 MARGIN, PANEL = 20, 314
-PICTURE_TOP, PLOT_TOP, PLOT_HEIGHT = 78, 500, 160
-SMOOTHING = 50  # frames
+PICTURE_TOP, PLOT_TOP, PLOT_HEIGHT = 84, 512, 156
+PLOT_LEFT = 68
+SMOOTHING = 30  # frames
 MOST_LABELS = 3
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 
@@ -28,41 +27,35 @@ MODEL_COLOURS = ((70, 170, 255), (255, 200, 90))
 
 def draw(comparison: Comparison, shown: DemoFrame) -> np.ndarray:
     canvas = np.full((HEIGHT, WIDTH, 3), BACKGROUND, np.uint8)
-    frozen, adapted = comparison.models
-    stats = adapted.camera.stats
-    state = f"{comparison.shift}, severity {shown.severity}" if shown.severity else "clean"
-    _write(canvas, f"Frame {stats.frames}: {state}", MARGIN, 34, TEXT, 0.7)
-    counts = (
-        f"learned from {stats.learned_frames}   updates {stats.updates}   resets {stats.resets}"
-    )
-    _write(canvas, counts, _left(2), 24, FAINT)
-    doing = "adapting" if stats.health.active else "idle: the frozen model answers"
-    _write(canvas, doing, _left(2), 44, FAINT)
-
+    _heading(canvas, comparison)
     caption = _CAPTIONS[comparison.task]
-    panels = [("undamaged, for reference", FAINT, shown.clean, shown.reference)]
-    for scored, colour, result in zip(comparison.models, MODEL_COLOURS, shown.results, strict=True):
-        panels.append((scored.name, colour, shown.shifted, result))
+    reference = "The true answer" if comparison.labelled else "Frozen, with no shift"
+    panels = [
+        (reference, FAINT, shown.clean, shown.reference),
+        ("Frozen model", MODEL_COLOURS[0], shown.shifted, shown.results[0]),
+        (f"Adapted ({comparison.method})", MODEL_COLOURS[1], shown.shifted, shown.results[1]),
+    ]
     for column, (title, colour, picture, result) in enumerate(panels):
         verdicts = [RIGHT if same else WRONG for same in confirmed(result, shown.reference)]
         verdicts = verdicts if column else [TEXT] * len(verdicts)
-        _write(canvas, title, _left(column), PICTURE_TOP - 10, colour, 0.6)
+        _write(canvas, title, _left(column), PICTURE_TOP - 10, colour, 0.7)
         _picture(canvas, column, picture, result, verdicts)
         caption(canvas[PICTURE_TOP + PANEL :, _left(column) :][:, :PANEL], result, verdicts)
-
-    plots = {
-        "agreement with the reference, %": [100 * _smooth(c.agreed) for c in (frozen, adapted)]
-    }
-    for title in frozen.curves:
-        values = (scored.curves[title] for scored in comparison.models)
-        plots[title] = [np.array(v) if title == CONCENTRATION else _smooth(v) for v in values]
-    for column, (title, curves) in enumerate(plots.items()):
-        _plot(canvas, column, title, curves, comparison)
-    _write(
-        canvas, "Time runs left to right. The lighter area is shifted.", MARGIN, HEIGHT - 16, FAINT
-    )
-    _write(canvas, "| marks a reset", _left(2), HEIGHT - 16, RESET)
+    _timeline(canvas, comparison)
     return canvas
+
+
+def _heading(canvas: np.ndarray, comparison: Comparison) -> None:
+    frames = len(comparison.scores)
+    severity = comparison.severities[frames - 1]
+    state = f"{comparison.shift}, severity {severity:.2g}" if severity else "clean"
+    _write(canvas, f"Frame {frames}: {state}", MARGIN, 34, TEXT, 0.8)
+    health = comparison.camera.stats.health
+    if health.active:
+        doing = "correcting the shift" if health.shifted else "adapting"
+    else:
+        doing = "shift noticed: answers as frozen" if health.shifted else "idle: answers as frozen"
+    _write(canvas, doing, _left(2), 34, TEXT if health.active else FAINT, 0.6)
 
 
 def _picture(
@@ -70,7 +63,7 @@ def _picture(
 ) -> None:
     zoom = PANEL / max(picture.shape[:2])
     height, width = (max(round(zoom * side), 1) for side in picture.shape[:2])
-    sampling = cv2.INTER_NEAREST if zoom > 1 else cv2.INTER_AREA
+    sampling = cv2.INTER_LINEAR if zoom > 1 else cv2.INTER_AREA
     shown = cv2.resize(picture, (width, height), interpolation=sampling)
     for row in reversed(range(len(result.boxes))):  # the best lies on top
         x1, y1, x2, y2 = (round(zoom * value) for value in result.boxes[row].tolist())
@@ -86,11 +79,14 @@ def _picture(
 
 def _class_caption(area: np.ndarray, result: Result, verdicts: list[Colour]) -> None:
     verdict = verdicts[0] if verdicts else WRONG
-    _write(area, _short(result.label), 0, 30, verdict, 0.7)
-    bar = area[44:52, : PANEL - 50]
-    bar[:] = PLOT
-    bar[:, : round(result.confidence * bar.shape[1])] = verdict
-    _write(area, f"{result.confidence:.0%}", PANEL - 42, 53, FAINT)
+    name = _short(result.label)
+    scale = min(1.1, PANEL / max(cv2.getTextSize(name, FONT, 1, 2)[0][0], 1))
+    _write(area, name, 0, 36, verdict, scale, weight=2)
+    if result.scores.size:  # a true label has no confidence
+        bar = area[52:60, : PANEL - 50]
+        bar[:] = PLOT
+        bar[:, : round(result.confidence * bar.shape[1])] = verdict
+        _write(area, f"{result.confidence:.0%}", PANEL - 42, 61, FAINT)
 
 
 def _labels_caption(area: np.ndarray, result: Result, verdicts: list[Colour]) -> None:
@@ -117,34 +113,36 @@ def _short(label: str) -> str:
     return label.split(",")[0][:24]
 
 
-def _plot(
-    canvas: np.ndarray,
-    column: int,
-    title: str,
-    curves: Sequence[np.ndarray],
-    comparison: Comparison,
-) -> None:
-    left = _left(column)
-    _write(canvas, title, left, PLOT_TOP - 10, TEXT)
-    area = np.full((PLOT_HEIGHT, PANEL, 3), PLOT, np.uint8)
-    x = np.arange(len(comparison.severities)) * (PANEL - 1) // comparison.length
-    if (shifted := x[np.flatnonzero(comparison.severities)]).size:
-        area[:, shifted[0] : shifted[-1] + 1] = SHIFTED
-    area[:, x[comparison.models[1].reset_frames]] = RESET
-    if np.isfinite(curves).any():
-        low, high = np.floor(np.nanmin(curves)), np.ceil(np.nanmax(curves))
-        low -= low == high
-        for curve, colour in zip(curves, MODEL_COLOURS, strict=True):
-            y = np.interp(curve, (low, high), (PLOT_HEIGHT - 4, 4))
-            points = np.column_stack([x, y])[np.isfinite(y)].astype(np.int32)
-            cv2.polylines(area, [points], False, colour, 2, cv2.LINE_AA)
-        _write(area, f"{high:g}", PANEL - 34, 16, FAINT)
-        _write(area, f"{low:g}", PANEL - 34, PLOT_HEIGHT - 6, FAINT)
-    canvas[PLOT_TOP : PLOT_TOP + PLOT_HEIGHT, left : left + PANEL] = area
+def _timeline(canvas: np.ndarray, comparison: Comparison) -> None:
+    title = "Right answers" if comparison.labelled else "Agreement with the left picture's answer"
+    _write(canvas, f"{title}, last {SMOOTHING} frames", PLOT_LEFT, PLOT_TOP - 10, TEXT, 0.55)
+    _write(canvas, "frozen", _left(2) + 150, PLOT_TOP - 10, MODEL_COLOURS[0], 0.55)
+    _write(canvas, "adapted", _left(2) + 230, PLOT_TOP - 10, MODEL_COLOURS[1], 0.55)
+    if comparison.reset_frames:
+        _write(canvas, "| reset", _left(2) + 70, PLOT_TOP - 10, RESET, 0.55)
+    area = np.full((PLOT_HEIGHT, WIDTH - MARGIN - PLOT_LEFT, 3), PLOT, np.uint8)
+    x = np.arange(comparison.length + 1) * (area.shape[1] - 1) // comparison.length
+    for phase in comparison.phases:
+        left, right = x[phase.frames.start], x[phase.frames.stop]
+        if phase.shifted:
+            area[:, left:right] = SHIFTED
+        if phase.frames:
+            _write(canvas, phase.name, PLOT_LEFT + left + 4, HEIGHT - 14, FAINT, 0.55)
+    area[:, x[comparison.reset_frames]] = RESET
+    top, bottom = 6, PLOT_HEIGHT - 6
+    # The frozen line is the wider, so that both show where they are the same.
+    lines = zip(np.transpose(comparison.scores), MODEL_COLOURS, (5, 2), strict=True)
+    for scores, colour, width in lines:
+        y = np.interp(_smooth(scores), (0, 1), (bottom, top))
+        points = np.column_stack([x[: len(y)], y]).astype(np.int32)
+        cv2.polylines(area, [points], False, colour, width, cv2.LINE_AA)
+    canvas[PLOT_TOP : PLOT_TOP + PLOT_HEIGHT, PLOT_LEFT:-MARGIN] = area
+    _write(canvas, "100%", MARGIN, PLOT_TOP + top + 6, FAINT)
+    _write(canvas, "0%", MARGIN + 18, PLOT_TOP + bottom + 4, FAINT)
 
 
-def _smooth(values: Sequence[float]) -> np.ndarray:
-    def trailing_sum(series: Sequence[float] | np.ndarray) -> np.ndarray:
+def _smooth(values: np.ndarray) -> np.ndarray:
+    def trailing_sum(series: np.ndarray) -> np.ndarray:
         return np.convolve(series, np.ones(SMOOTHING))[: len(values)]
 
     return trailing_sum(values) / trailing_sum(np.ones(len(values)))
@@ -155,6 +153,12 @@ def _left(column: int) -> int:
 
 
 def _write(
-    image: np.ndarray, text: str, x: int, y: int, colour: Colour, scale: float = 0.48
+    image: np.ndarray,
+    text: str,
+    x: int,
+    y: int,
+    colour: Colour,
+    scale: float = 0.48,
+    weight: int = 1,
 ) -> None:
-    cv2.putText(image, text, (x, y), FONT, scale, colour, 1, cv2.LINE_AA)
+    cv2.putText(image, text, (x, y), FONT, scale, colour, weight, cv2.LINE_AA)

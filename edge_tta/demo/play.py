@@ -15,6 +15,7 @@ from edge_tta.sources import Stream
 
 from . import drawing
 from .comparison import Comparison
+from .scene import SceneFrame
 from .window import Window
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG"}  # those that every OpenCV wheel can write
@@ -43,8 +44,10 @@ def play(
     stream: Stream,
     path: Path,
     show: bool,
+    labelled: bool,
     progress: Callable[[int, int], None],
 ) -> None:
+    """`labelled` says that the model's classes are those of the scene's frames."""
     # Written beside its place, so that a failed run leaves an earlier video as it was.
     with tempfile.TemporaryDirectory(prefix=".demo.", dir=path.parent) as folder:
         draft = Path(folder, f"video{path.suffix.lower()}").absolute()
@@ -58,7 +61,8 @@ def play(
             if window := Window.open_if_possible() if show else None:
                 cleanup.callback(window.close)
             for done, frame in enumerate(itertools.islice(stream.frames, comparison.length), 1):
-                image = drawing.draw(comparison, comparison.step(frame.image))
+                truth = frame.truth if labelled and isinstance(frame, SceneFrame) else None
+                image = drawing.draw(comparison, comparison.step(frame.image, truth))
                 video.write(image)
                 progress(done, comparison.length)
                 if window:

@@ -25,7 +25,8 @@ def test_the_demo_needs_no_input_and_no_display(batch_bundle, tmp_path, monkeypa
     assert done.returncode == 0, done.stderr
     assert not imported_packages(done.stderr) & {"torch", "onnx"}
     rows = [line.split() for line in done.stdout.splitlines()]
-    assert rows[-2][:3] == ["clean", "9", "100.0%"] and rows[-1][:3] == ["contrast", "5", "65"]
+    assert rows[-4][:3] == ["clean", "16", "100.0%"] and rows[-3][:3] == ["contrast", "5", "52"]
+    assert rows[-2][:4] == ["clean", "again", "12", "100.0%"] and rows[-1][0] == "Gain"
     assert len(list(open_source(str(video)).frames)) == 80
     assert list(tmp_path.iterdir()) == [video]
 
@@ -55,9 +56,19 @@ def test_boxes_are_drawn_on_their_objects_on_both_sides():
 
 def test_labels_are_listed_until_the_shift_hides_them():
     played, frame = comparison("multilabel"), detectors.scene({"blue": (40, 30, 100, 90)})
-    canvases = [drawing.draw(played, played.step(frame)) for _ in range(3)]
-    assert [coloured(c, 2, drawing.RIGHT, True)[0].size > 0 for c in canvases] == [1, 1, 0]
-    assert list(played.summary()) == [("clean", 2, 1, 1), ("contrast 5", 1, 0, 0)]
+    canvases = [drawing.draw(played, played.step(frame)) for _ in range(10)]
+    listed = [coloured(c, 2, drawing.RIGHT, True)[0].size > 0 for c in canvases]
+    assert listed == [True] * 2 + [False] * 6 + [True] * 2
+    rows = [(phase.name, *scores) for phase, *scores in played.summary()]
+    assert rows == [("clean", 2, 1, 1), ("contrast 5", 6, 0, 0), ("clean again", 2, 1, 1)]
+
+
+@pytest.mark.parametrize("length, severity", [(1, 5), (2, 1), (41, 5), (100, 3), (20, 0)])
+def test_the_shifts_phase_has_every_frame_that_it_touched(batch_model, length, severity):
+    played, frame = Comparison(batch_model, "frozen", "contrast", severity, length), frames(1)[0]
+    shown = [played.step(frame) for _ in range(length)]
+    touched = [not np.array_equal(each.clean, each.shifted) for each in shown]
+    assert touched == [phase.shifted for phase, count, *_ in played.summary() for _ in range(count)]
 
 
 def test_agreement_is_the_f1_of_boxes_that_overlap_and_share_a_class():
