@@ -28,9 +28,10 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
 PRODUCT = {"edge_tta": "edge_tta", "edge_tta.kernels": "kernels", "edge_tta.export": "export"}
 NOT_MEASURED = "Not measured."
-# With `rows: PATTERN`, a page repeats only the rows that match.
+# With `columns: N rows: PATTERN`, a page repeats the first N columns of the rows that match.
 MARKED = re.compile(
-    r"(?P<start><!-- results: (?P<name>\w+)(?: rows: (?P<rows>.+?))? -->\n)"
+    r"(?P<start><!-- results: (?P<name>\w+)"
+    r"(?: columns: (?P<columns>\d+) rows: (?P<rows>.+?))? -->\n)"
     r"(?s:.*?)(?P<end><!-- end of results -->)"
 )
 
@@ -84,13 +85,13 @@ TABLES = {
         "other_tasks.py photographs DATA CACHE --name NAME",
         "COCO validation photographs under each shift, from a cold start, with training "
         "photographs as calibration and home. Scores are AP50, or mean average precision.",
-        "Nothing.",
+        "Every second photograph.",
     ),
     "detr": Table(
         "other_tasks.py photographs DATA CACHE --name NAME --models detr "
         "--shifts gaussian_noise contrast",
         "As `other_tasks`, for facebook/detr-resnet-50 on fewer and smaller frames.",
-        "The model.",
+        "Every second photograph.",
     ),
     "detector_cameras": Table(
         "other_tasks.py videos DATA CACHE --name NAME",
@@ -196,7 +197,8 @@ def measure(name: str, table: Table, places: dict[str, str], results: Path = RES
     partial.replace(results / f"{name}.json")
 
 
-def shown(name: str, pattern: str | None, results: Path) -> str:
+def shown(marker: re.Match[str], results: Path) -> str:
+    name, pattern = marker["name"], marker["rows"]
     if name not in TABLES:
         raise ValueError(f"A page asks for the table {name}, which is not in TABLES.")
     file = results / f"{name}.json"
@@ -208,12 +210,13 @@ def shown(name: str, pattern: str | None, results: Path) -> str:
         return "\n".join([*record["table"], "", f"At {record['commit']}; {record['machine']}."])
     if not (rows := [row for row in rows if re.search(pattern, row)]):
         raise ValueError(f"No row of the table {name} matches {pattern!r}.")
-    return "\n".join([header, rule, *rows])
+    cells = (row.split("|")[1:-1][: int(marker["columns"])] for row in (header, rule, *rows))
+    return "\n".join(f"|{'|'.join(row)}|" for row in cells)
 
 
 def filled(page: str, results: Path = RESULTS) -> str:
     def fill(part: re.Match[str]) -> str:
-        return f"{part['start']}{shown(part['name'], part['rows'], results)}\n\n{part['end']}"
+        return f"{part['start']}{shown(part, results)}\n\n{part['end']}"
 
     return MARKED.sub(fill, page)
 

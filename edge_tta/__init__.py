@@ -1,4 +1,4 @@
-"""Adapt an image classifier on the device, one frame at a time, with no labels and no PyTorch.
+"""Adapt an image model on the device, one frame at a time, with no labels and no PyTorch.
 
 model = edge_tta.load("resnet18.tta")
 camera = model.adapter()

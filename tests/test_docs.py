@@ -4,9 +4,7 @@ A block is exempt if the line before it is `<!-- not run: REASON -->`, or names 
 runs it. `check` says which single commands can't be run here, and what is checked in their place.
 """
 
-import argparse
 import re
-import runpy
 import shlex
 import shutil
 
@@ -17,10 +15,12 @@ import torch
 import typer
 from typer.testing import CliRunner
 
+import detectors
 import edge_tta
 import manual
 from edge_tta.cli.commands import app
 from edge_tta.export import export
+from labelled import write_boxes
 from support import ROOT, frames, save_onnx, tiny_net, write_images, write_video
 
 COMMANDS = typer.main.get_command(app).commands
@@ -65,7 +65,6 @@ def write_classifier(path, classes, pixel_range=None):
 def users_files(tmp_path_factory):
     """What the examples take for granted."""
     home, pictures = tmp_path_factory.mktemp("user"), frames(16, side=32)
-    write_classifier(home / "mobilenet_v2_1.0_224_int8_per_tensor.onnx", 1000, "Normalized_1_1")
     write_classifier(home / "hub.onnx", 1000, "Normalized_0_1")
     export(
         write_classifier(home / "resnet18.onnx", 1000),
@@ -73,12 +72,10 @@ def users_files(tmp_path_factory):
         size=32,
         preset="imagenet",
     )
-    for name in "resnet50", "M", "T", "V":
-        shutil.copytree(home / "resnet18.tta", home / f"{name}.tta")
-    for name in "IMAGES", "TRAIN_IMAGES", "val", "labelled":
-        (home / name).mkdir()
-        for number, picture in enumerate(pictures):
-            write_images(home / name / str(150 + number), [picture])
+    shutil.copytree(home / "resnet18.tta", home / "resnet50.tta")
+    (home / "val").mkdir()
+    for number, picture in enumerate(pictures):
+        write_images(home / "val" / str(150 + number), [picture])
     (home / "CLASSES").write_text("".join(f"{number}\n" for number in range(1000)))
 
     parts = ["good", "scratched"]
@@ -96,6 +93,13 @@ def users_files(tmp_path_factory):
     write_images(home / "clean_photos", pictures)
     (home / "labels.csv").write_text("file,label\nphotos/good/0.png,good\n")
     (home / "ranges.csv").write_text("start,end,label\n0,0.4,good\n0.4,0.8,scratched\n")
+
+    detector = shutil.copytree(detectors.bundle("yolox"), home / "yolox.tta")
+    detectors.model(detector.with_suffix(".onnx"), "yolox")
+    (home / "objects.txt").write_text("\n".join(detectors.LABELS))
+    write_boxes(home / "street", list(detectors.scenes(8)))
+    boxes = ({"red": (left, 10, left + 20, 30)} for left in range(0, 80, 10))
+    write_images(home / "good_frames", [detectors.scene(each) for each in boxes])
     for name in CLIP, "line3.mp4":
         write_video(home / "clip.avi", pictures).rename(home / name)
     return home
@@ -121,7 +125,8 @@ def scaled_down(name, arguments):
             yield CLIP
         else:
             yield next((new for old, new in STAND_INS.items() if re.fullmatch(old, word)), word)
-    yield from ADDED.get(name, ())
+    if "--decoder" not in arguments:  # the detector has a size of its own
+        yield from ADDED.get(name, ())
 
 
 def run_command(name, *arguments):
@@ -133,27 +138,10 @@ def run_command(name, *arguments):
     assert not COMMANDS[name].main(list(scaled_down(name, arguments)), standalone_mode=False)
 
 
-class Parsed(Exception):
-    pass
-
-
-def parse_benchmark(script, *arguments):
-    def stop(parser):
-        assert not parser.parse_known_args(arguments)[1], "unknown arguments"
-        raise Parsed
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Parsed):
-        patch.syspath_prepend(ROOT / "benchmarks")
-        patch.setattr(argparse.ArgumentParser, "parse_args", stop)
-        runpy.run_path(str(ROOT / script), run_name="__main__")
-
-
 def check(words):
     match words:
         case ["edge-tta", *rest]:
             run_command(*rest)
-        case ["python", script, *rest] if script.startswith("benchmarks/"):
-            parse_benchmark(script, *rest)  # each takes minutes, on real models
         case ["make", target, *_]:  # these install packages, or are this suite
             assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
         case ["pip", "install", package, *_]:  # it needs a network

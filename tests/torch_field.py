@@ -1,6 +1,6 @@
 """Second implementations of ROID and AdaContrast, on autograd and torch.optim.
 
-They are written from docs/comparison.md, and share only the random views with the package.
+They are written from the methods' descriptions, and share only the random views with the package.
 """
 
 import copy
