@@ -81,7 +81,7 @@ class ResNet:
     def onnx(self) -> bytes:
         from onnx import TensorProto, helper, numpy_helper  # a device never loads it
 
-        nodes = []
+        nodes: list[Any] = []
 
         def add(operator: str, *inputs: str, **attributes: Any) -> str:
             output = f"{operator}_{len(nodes)}"
