@@ -44,6 +44,7 @@ class Table:
     needs_gpu: bool = False
 
 
+SEVERE_SHIFTS = "gaussian_noise contrast defocus_blur pixelate jpeg low_light colour_cast"
 TIMED = "Nothing: it measures time, not accuracy."
 CAMERAS_KEPT_OUT = (
     "The camera `animals`, the second half of the ImageNet images, and the shifts fog, "
@@ -82,7 +83,8 @@ TABLES = {
         "Nothing.",
     ),
     "other_tasks": Table(
-        "other_tasks.py photographs DATA CACHE --name NAME",
+        "other_tasks.py photographs DATA CACHE --name NAME --models yolox yolox-raw timm microsoft "
+        f"--shifts {SEVERE_SHIFTS} clean",
         "COCO validation photographs under each shift, from a cold start, with training "
         "photographs as calibration and home. Scores are AP50, or mean average precision.",
         "Every second photograph.",

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from edge_tta.errors import EdgeTTAError
-from edge_tta.formats.manifest import Manifest
 from edge_tta.runtime.engine import Engine
 
 from .classify import Classify
 from .detect import Detect
 from .multilabel import MultiLabel
-from .objective import Objective
 from .raw import Raw
 from .task import Task
 
-__all__ = ["TASKS", "Task", "objective_of", "task_of"]
+__all__ = ["TASKS", "Task", "task_of"]
 
 TASKS: dict[str, type[Task]] = {
     "classify": Classify,
@@ -28,7 +26,3 @@ def task_of(engine: Engine) -> Task:
     if name not in TASKS:
         raise EdgeTTAError(f"This release has no task {name!r}. Upgrade edge-tta.")
     return TASKS[name](engine)
-
-
-def objective_of(manifest: Manifest) -> Objective:
-    return TASKS[manifest.task].objective(manifest)

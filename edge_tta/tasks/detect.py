@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -31,11 +33,11 @@ class Detect(Task):
         self.decoder = DECODERS[name](*self.manifest.preprocessing.size)
 
     @classmethod
-    def objective(cls, manifest: Manifest) -> Objective:
+    def objective(cls, manifest: Manifest, examples: Sequence[np.ndarray]) -> Objective:
         if "tail" in manifest.graphs or not manifest.decoder:  # no decoder knows what a tail takes
-            return Objective(manifest)
+            return Objective(manifest, examples)
         decoder = DECODERS[manifest.decoder](*manifest.preprocessing.size)
-        return Objective(manifest, decoder.row_scores)
+        return Objective(manifest, examples, decoder.row_scores)
 
     def boxes(self, flat: np.ndarray, threshold: float) -> Boxes:
         """In the pixels of the model's picture, best first. They may reach past it."""

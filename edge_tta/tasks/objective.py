@@ -2,66 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from edge_tta.formats.manifest import Manifest
 
 RowScores = Callable[[Mapping[str, np.ndarray]], np.ndarray | None]
-LEAST_VARIANCE = 1e-6
+TINY = 1e-5  # the least probability, and the least variance, that counts
 
 
 class Objective:
     """A squared error that needs no knowledge of the outputs, and that rehearsal minimises.
 
-    One output often joins probabilities with pixels. So each of those two kinds counts against its
-    own variance, in the good outputs that `take_in` has seen. A detector's `row_scores` then gives
-    half of the weight to the few rows that hold something.
+    Probabilities are compared as log odds. Otherwise finding nothing would be right nearly
+    everywhere, and a model would learn to. One output often joins them with pixels, so each of the
+    two kinds counts against its own variance. A detector's `row_scores` then gives half of the
+    weight to the few rows that hold something.
     """
 
-    def __init__(self, manifest: Manifest, row_scores: RowScores | None = None) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        examples: Sequence[np.ndarray],
+        row_scores: RowScores | None = None,
+    ) -> None:
+        """`examples` are a few good outputs."""
         self._manifest, self._row_scores = manifest, row_scores
-        size = sum(part.size for part in manifest.outputs)
-        self._sums, self._squares = np.zeros((2, size), np.float32)
-        self._within_one, self._count = np.ones(size, bool), 0
-        self._weights: np.ndarray | None = None
-
-    def take_in(self, good: np.ndarray) -> None:
-        self._sums += good
-        self._squares += good * good
-        self._within_one &= (good >= 0) & (good <= 1)
-        self._count += 1
-        self._weights = None
+        self._probabilities = np.all([(each >= 0) & (each <= 1) for each in examples], axis=0)
+        for part in parts(manifest, self._probabilities).values():
+            part[...] = _whole_slices(part)
+        compared = np.array([self._compared(each) for each in examples])
+        self._weights, start, kinds = np.zeros_like(examples[0]), 0, 0
+        for tensor in manifest.outputs:
+            at = np.arange(start, start := start + tensor.size)
+            for kind in (at[self._probabilities[at]], at[~self._probabilities[at]]):
+                if kind.size:
+                    self._weights[kind] = 1 / (max(compared[:, kind].var(), TINY) * kind.size)
+                    kinds += 1
+        self._weights /= kinds
 
     def loss(self, outputs: np.ndarray, good: np.ndarray) -> float:
         """About 1 for outputs that say no more of the picture than a constant does."""
-        return float(self.gradient(outputs, good) @ (outputs - good)) / 2
+        errors = self._compared(outputs) - self._compared(good)
+        return float(self._weighted(errors, outputs, good) @ errors)
 
     def gradient(self, outputs: np.ndarray, good: np.ndarray) -> np.ndarray:
-        if self._weights is None:
-            self._weights = self._inverse_variances()
-        gradient = 2 * self._weights * (outputs - good)
+        """It takes the rows' weights for constants."""
+        errors, within = self._compared(outputs) - self._compared(good), outputs.clip(0, 1)
+        slopes = (within == outputs) * (1 / (within + TINY) + 1 / (1 - within + TINY))
+        slopes = np.where(self._probabilities, slopes, np.float32(1))
+        return np.asarray(2 * self._weighted(errors, outputs, good) * slopes)
+
+    def _compared(self, outputs: np.ndarray) -> np.ndarray:
+        within = outputs.clip(0, 1)
+        return np.where(self._probabilities, np.log((within + TINY) / (1 - within + TINY)), outputs)
+
+    def _weighted(self, errors: np.ndarray, outputs: np.ndarray, good: np.ndarray) -> np.ndarray:
+        weighted = self._weights * errors
         if self._row_scores:
             ours, theirs = (self._row_scores(parts(self._manifest, e)) for e in (outputs, good))
             if ours is not None and theirs is not None:
-                scores = np.maximum(ours, theirs) + LEAST_VARIANCE  # a false box counts too
-                for part in parts(self._manifest, gradient).values():
+                scores = np.maximum(ours, theirs) + TINY  # a false box counts too
+                for part in parts(self._manifest, weighted).values():
                     part *= (1 + scores / scores.mean()) / 2
-        return np.asarray(gradient)
-
-    def _inverse_variances(self) -> np.ndarray:
-        weights, kinds = np.zeros_like(self._sums), 0
-        arrays = weights, self._sums / self._count, self._squares / self._count, self._within_one
-        each_part = zip(*(parts(self._manifest, each).values() for each in arrays), strict=True)
-        for part, means, squares, within_one in each_part:
-            probabilities = _whole_slices(within_one)
-            for kind in (probabilities, ~probabilities):
-                if kind.any():
-                    variance = squares[kind].mean(dtype=float) - means[kind].mean(dtype=float) ** 2
-                    part[kind] = 1 / (max(variance, LEAST_VARIANCE) * kind.sum())
-                    kinds += 1
-        return weights / kinds
+        return np.asarray(weighted)
 
 
 def parts(manifest: Manifest, flat: np.ndarray) -> dict[str, np.ndarray]:

@@ -26,9 +26,9 @@ class Task:
         self._tail = Tail(engine.bundle) if "tail" in self.manifest.graphs else None
 
     @classmethod
-    def objective(cls, manifest: Manifest) -> Objective:
-        """What rehearsal minimises."""
-        return Objective(manifest)
+    def objective(cls, manifest: Manifest, examples: Sequence[np.ndarray]) -> Objective:
+        """What rehearsal minimises, given a few outputs from good conditions."""
+        return Objective(manifest, examples)
 
     def parts(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         return parts(self.manifest, flat)

@@ -48,6 +48,7 @@ class Sight:
     signature: np.ndarray | None = None  # only while shifted
     explained: bool = False  # by the present estimate
     remedied: bool = False
+    misfit: float = 0.0  # its distance from home's pictures after that estimate
 
 
 class FixedCamera:
@@ -85,7 +86,7 @@ class FixedCamera:
         """Changes nothing."""
         home, verdict, learned = self.home, self.verdict, self.learned
         frames = self._counters.frames
-        calm = self.in_charge and home.full and not (verdict.shifted or verdict.doubt)
+        calm = self.in_charge and home.full and verdict.calm
         if (calm or self.scenes.varied) and frames % CALM_PERIOD:
             return Sight(self._without_bars(picture) if calm else picture, frame_size, fixed=calm)
         picture = self._without_bars(picture)
@@ -104,7 +105,9 @@ class FixedCamera:
         apart = distance(signature, learned.expected, home.tiles)
         explained = apart < min(home.distance(signature), EXPLAINED)
         remedied = explained and learned.remedy is not None
-        return Sight(picture, frame_size, view, known, True, wanted, signature, explained, remedied)
+        return Sight(
+            picture, frame_size, view, known, True, wanted, signature, explained, remedied, apart
+        )
 
     def answer(self, sight: Sight, workspace: Workspace) -> np.ndarray:
         """The logits, for a sight that is `remedied`."""
@@ -117,7 +120,7 @@ class FixedCamera:
     ) -> Cause | None:
         """Returns why home was replaced, if it was. A `hurried` frame gets no further pass."""
         self.network.workspace, home, verdict = workspace, self.home, self.verdict
-        calm = self.scenes.varied or (sight.fixed and home.full and not verdict.shifted)
+        calm = self.scenes.varied or (sight.fixed and home.full and verdict.calm)
         frames = CALM_PERIOD if calm else 1
         if sight.view:
             self.scenes.commit(sight.view, sight.known or sight.explained, frames)
@@ -214,7 +217,8 @@ class FixedCamera:
     def _work(self, sight: Sight, passes: float) -> Cause | None:
         """Carry on with the review of the estimate, or else with the search for a remedy."""
         self._wait -= 1
-        self._unexplained = max(self._unexplained + (-1 if sight.explained else 1), 0)
+        fits = sight.explained and sight.misfit < WELL_EXPLAINED  # or the shift is deepening
+        self._unexplained = max(self._unexplained + (-1 if fits else 1), 0)
         outdated = sight.signature is not None and self._unexplained > 2 * PATIENCE
         if not self._reviewing and (self._wait <= 0 or outdated) and len(self._recent) == PATIENCE:
             self._reviewing, self._wait = self._review(sight.frame_size), REVIEW

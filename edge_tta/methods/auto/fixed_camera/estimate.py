@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from .imaging import Chain
-from .signature import distance, signature_of, tile_means, tile_patches
+from .signature import at_usual_size, distance, signature_of, tile_means, tile_patches
 
 PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
@@ -122,14 +122,15 @@ def estimate(
 
 def signatures_after(chain: Chain, pictures: Sequence[np.ndarray]) -> np.ndarray:
     random = np.random.default_rng(0)
-    return np.array([signature_of(chain.apply(picture, random)) for picture in pictures])
+    return np.array([signature_of(at_usual_size(chain.apply(p, random))) for p in pictures])
 
 
 def explains(
     fit: Fit, expected: np.ndarray, live: Sequence[np.ndarray], tiles: np.ndarray, limit: float
 ) -> bool:
     """Any scene can be dimmed into a covered lens, so the pairs must also show the same thing."""
-    apart = np.median([distance(signature_of(picture), expected, tiles) for picture in live])
+    seen = (signature_of(at_usual_size(picture)) for picture in live)
+    apart = np.median([distance(signature, expected, tiles) for signature in seen])
     return bool(fit.likeness > SAME_SCENE and apart < limit)
 
 

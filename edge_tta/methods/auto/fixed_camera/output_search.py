@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 
+import cv2
 import numpy as np
 
-from edge_tta.tasks import objective_of
+from edge_tta.tasks import TASKS
+from edge_tta.tasks.objective import Objective
 
 from .home import Memory
 from .network import Network, Outputs
@@ -15,17 +17,22 @@ from .remedy import Learned, Remedy
 from .restoration import Restoration, fit_restoration
 from .search import HELD_OUT, ROUNDS, STEPS, WORTHWHILE
 
+DEPTH = 0.25  # of the sites; later ones would learn to find only what home holds
+STRANGERS = 4  # patches on each picture
+
 
 class OutputSearch:
     """Such outputs are too large to keep, so the frozen model gives each target again."""
+
+    _objective: Objective
 
     def __init__(self, network: Network, memories: Sequence[Memory], learned: Learned) -> None:
         assert learned.chain
         self._network, self._learned, self._chain = network, learned, learned.chain
         self._random = np.random.default_rng(0)
-        self._objective = objective_of(network.source.manifest)
         pictures = [each.picture for each in memories]
-        self._held_out = pictures[1::HELD_OUT]
+        self._pictures = pictures
+        self._held_out = [*map(self._with_strangers, pictures[1::HELD_OUT])]
         self._training = [each for at, each in enumerate(pictures) if at % HELD_OUT != 1]
         self._feature_weight = 0.0
 
@@ -45,15 +52,16 @@ class OutputSearch:
             return
         self._consider(restoration, network.frozen, loss)
 
-        rehearsal = Rehearsal(network, moments, self._gradient)
+        rehearsal = Rehearsal(network, moments, self._gradient, DEPTH)
         for steps in np.minimum(
             STEPS // 3 << np.arange(ROUNDS + 1), STEPS
         ):  # early gains are large
             if learned.agreements[0] > 1 - WORTHWHILE:
                 return
             for at in np.resize(self._random.permutation(len(self._training)), steps):
-                target = network.forward(self._training[at])
-                picture = restoration.apply(self._spoil(self._training[at]))
+                target = network.forward(good := self._with_strangers(self._training[at]))
+                yield 1
+                picture = restoration.apply(self._spoil(good))
                 yield 2
                 rehearsal.step(picture, target)
                 yield 3
@@ -64,16 +72,36 @@ class OutputSearch:
                 return
 
     def _measure_home(self) -> Generator[int, None, np.ndarray]:
-        moments, features = [], []
-        for picture in self._training[::HELD_OUT]:
-            outputs = self._network.forward(picture)
-            self._objective.take_in(outputs.scores)
-            moments.append(self._network.moments())
-            features.append(outputs.feature)
+        network, moments, examples = self._network, [], []
+        for picture in self._training[:: 2 * HELD_OUT - 1]:
+            examples.append(network.forward(self._with_strangers(picture)))
+            moments.append(network.moments())
             yield 1
-        if self._network.features:
-            self._feature_weight = 1 / (np.var(features, axis=0).sum() + 1e-12)
+        manifest = network.source.manifest
+        self._objective = TASKS[manifest.task].objective(manifest, [e.scores for e in examples])
+        if network.features:
+            self._feature_weight = 1 / (np.var([e.feature for e in examples], axis=0).sum() + 1e-12)
         return np.asarray(np.mean(moments, axis=0))
+
+    def _with_strangers(self, picture: np.ndarray) -> np.ndarray:
+        """Ovals cut from home, at other sizes and in other colours, stand for what it has not seen.
+
+        Rehearsed on an empty scene alone, a detector learns that nothing is ever there.
+        """
+        random, picture, size = self._random, picture.copy(), np.array(picture.shape[:2])
+        for _ in range(STRANGERS):
+            sides = np.ceil(size * random.uniform(0.15, 0.7, 2)).astype(int)
+            cut = np.ceil(sides * random.uniform(0.3, 1)).astype(int)
+            (y, x), (top, left) = (random.integers(size - each + 1) for each in (cut, sides))
+            patch = self._pictures[random.integers(len(self._pictures))][y:, x:][: cut[0], : cut[1]]
+            height, width = sides.tolist()
+            patch = cv2.flip(cv2.resize(patch, (width, height)), int(random.integers(-1, 2)))
+            colours = np.eye(3)[random.permutation(3)] * random.uniform(0.6, 1.1, 3)
+            patch = cv2.transform(patch, colours * random.uniform(0.2, 1.2))
+            oval = np.zeros((height, width), np.uint8)
+            cv2.ellipse(oval, ((width / 2, height / 2), (width, height), 0), (1,), -1)
+            cv2.copyTo(patch, oval, picture[top : top + height, left : left + width])
+        return picture
 
     def _spoil(self, picture: np.ndarray) -> np.ndarray:
         return self._chain.varied(self._random).apply(picture, self._random)

@@ -40,14 +40,18 @@ class ClassifierLoss:
 class Rehearsal:
     """Adam on each channel's log gain, and on its shift in units of its deviation at home."""
 
-    def __init__(self, network: Network, moments: np.ndarray, gradient: Gradient) -> None:
+    def __init__(
+        self, network: Network, moments: np.ndarray, gradient: Gradient, depth: float = DEPTH
+    ) -> None:
         self._network, self._gradient = network, gradient
         self._mean, square = moments
         self._scale, self._shift = (
             network.frozen[at] for at in (network.scale_at, network.shift_at)
         )
         self._unit = np.abs(self._scale) * np.sqrt(np.maximum(square - self._mean**2, 0))
-        self._learning = sum(s.channels for s in network.sites[: round(DEPTH * len(network.sites))])
+        self._learning = sum(
+            s.channels for s in network.sites[: max(round(depth * len(network.sites)), 1)]
+        )
         self._values, self._average, self._first, self._second = np.zeros((4, 2, len(self._mean)))
         self._steps = 0
 

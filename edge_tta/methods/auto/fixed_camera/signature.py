@@ -5,15 +5,24 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+USUAL_SIDE = 224
 TILES = 7  # along each side
 WATCHED = 12  # tiles with the most texture; a blur would not show in flat ones
 UNCHANGED_SHARE = 0.4  # of the tiles, which a subject is taken to leave in view
 GRAIN = 2.0  # grey levels of detail, which a video codec drops whenever something moves
-FLATNESS = 0.7  # its weight; clean video then stays under the limit, and severe JPEG well over it
+FLATNESS = 0.5  # its weight; clean video then stays under the limit, and severe JPEG over it
 
 SIGNATURE_SHAPE = TILES * TILES, 7
 _BROAD = 4  # the place of the broad steps in a tile's signature
 _LOGARITHM = np.log1p(np.arange(256, dtype=np.float32) / 6)
+
+
+def at_usual_size(picture: np.ndarray) -> np.ndarray:
+    """A larger picture shows more of the codec's grain, and one set of limits has to suit all."""
+    if (zoom := USUAL_SIDE / np.sqrt(picture[..., 0].size)) >= 1:
+        return picture
+    size = [max(round(side * zoom), 1) for side in picture.shape[1::-1]]
+    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
 
 
 def signature_of(picture: np.ndarray, grain: float = GRAIN) -> np.ndarray:
@@ -41,7 +50,7 @@ def with_flatness(picture: np.ndarray) -> np.ndarray:
     Coarse coding and blocks show there before they change the detail. It is for the verdict alone,
     since it also hangs on rounding, which an estimate can't imitate.
     """
-    signature = signature_of(picture)
+    signature = signature_of(picture := at_usual_size(picture))
     if min(picture.shape[:2]) < TILES:
         picture = cv2.resize(picture, (TILES, TILES))
     grey, red, blue = cv2.split(cv2.cvtColor(picture, cv2.COLOR_BGR2YCrCb))

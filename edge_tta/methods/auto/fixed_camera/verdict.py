@@ -20,6 +20,11 @@ class Verdict(Saved):
     def clear(self) -> None:
         self.shifted, self.doubt, self.distance = False, 0, 0.0
 
+    @property
+    def calm(self) -> bool:
+        """Otherwise every frame is looked at, so that home can follow a subject's exposure."""
+        return not (self.shifted or self.doubt) and self.distance < RELEASE * LIMIT / 2
+
     def commit(self, distance: float) -> None:
         against = distance < RELEASE * LIMIT if self.shifted else distance > LIMIT
         self.doubt, self.distance = self.doubt + 1 if against else max(self.doubt - 1, 0), distance
