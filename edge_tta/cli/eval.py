@@ -187,6 +187,8 @@ def evaluate(
         _print_tables(comparisons)
     warn_of_rare_classes(comparisons)
     warn_of_loose_boxes(comparisons)
+    if "home_pictures" not in opened.arrays:
+        warn_of_no_home(comparisons)
     try:
         study.write_plots(comparisons)
     except EdgeTTAError as error:
@@ -313,6 +315,21 @@ def warn_of_loose_boxes(comparisons: Sequence[Outcome]) -> None:
                 "fit less tightly.",
                 *(each.stream, each.shift, each.method, each.ap_gain, _span(each.ap_interval)),
             )
+
+
+def warn_of_no_home(comparisons: Sequence[Outcome]) -> None:
+    unnoticed = {
+        each.shift: None
+        for each in comparisons
+        if each.method.startswith("auto") and each.shift != "clean"
+        if not (each.shifted or each.active)
+    }
+    if unnoticed:
+        log.warning(
+            "auto never noticed %s. A fixed camera takes its first frames for usual, so to "
+            "measure one under a shift that is there from the start, export with --home.",
+            ", ".join(unnoticed),
+        )
 
 
 def warn_of_rare_classes(comparisons: Sequence[Outcome]) -> None:

@@ -14,7 +14,7 @@ import scipy.stats
 
 import edge_tta
 from edge_tta import EdgeTTAError
-from edge_tta.cli.eval import warn_of_rare_classes
+from edge_tta.cli.eval import warn_of_no_home, warn_of_rare_classes
 from edge_tta.evaluation import metrics, records, runs, software
 from edge_tta.evaluation.data import images
 from edge_tta.evaluation.data.classes import Classes
@@ -172,6 +172,18 @@ def test_a_gain_at_the_cost_of_a_rare_class_gets_a_warning(tmp_path, caplog):
     assert (found.gain, found.recall_gain) == pytest.approx((8, (20 - 100) / 2))
     warn_of_rare_classes([found, dataclasses.replace(found, recall_gain=1.0)])
     assert len(caplog.messages) == 1 and "mean recall moves by -40.0" in caplog.text
+
+
+def test_a_shift_that_auto_took_for_usual_points_to_a_home(tmp_path, caplog):
+    record = records.RunFiles(tmp_path / "run", 10).page_at(0, with_frozen=True)
+    record["rank"][:] = record["frozen_rank"][:] = 1
+    trial = Trial("recording", "fog:5", np.arange(10) % 2, np.arange(10), iter, "")
+    found = dataclasses.replace(metrics.compare("auto", [(trial, record)], 2), shifted=0, active=0)
+    changes = {"shifted": 0.5}, {"active": 0.5}, {"shift": "clean"}, {"method": "frozen"}
+    warn_of_no_home([dataclasses.replace(found, **change) for change in changes])
+    assert not caplog.messages
+    warn_of_no_home([found, found])
+    assert len(caplog.messages) == 1 and "noticed fog:5. " in caplog.text
 
 
 def test_the_interval_is_the_paired_t_interval_on_many_single_frames():
