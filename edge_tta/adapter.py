@@ -297,6 +297,8 @@ class Adapter:
             log.warning("These options have no effect on %s as set up: %s.", self.method, unread)
         if self.method == "stats" and not self.manifest.has_statistics:
             log.warning("This model has no BatchNorm, so stats answers just as frozen does.")
+        if self.loop.method.gate:  # `auto` is safe without calibration, and export has advised it
+            return
         if (penalty := self.loop.method.penalty) and penalty.estimate:
             log.warning(
                 "The bundle has no Fisher estimate, so %s makes one from the first %d frames that "

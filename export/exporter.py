@@ -186,8 +186,8 @@ def _report(manifest: Manifest, path: str | Path) -> None:
         )
     elif folded:
         log.warning(
-            "Without --calibrate, %d folded layers take their source statistics from each "
-            "stream's first frames. Those must be clean, and as varied as the training images.",
+            "Without --calibrate, %d folded layers take their source statistics from a varied "
+            "stream's first frames, so it adapts only once it has seen good ones.",
             folded,
         )
     if not calibrated and manifest.has_softmax:

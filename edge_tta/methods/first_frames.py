@@ -15,7 +15,7 @@ FRAMES = 32
 
 
 class FirstFramesStatistics(StreamedModel):
-    """Takes a stream's first frames to be clean. The frozen model answers until it has them.
+    """Measures a stream's first frames. The frozen model answers until it has them.
 
     It rewrites `source`, which must therefore be this stream's own.
     """

@@ -11,6 +11,7 @@ from edge_tta.kernels import Drift, Score, ScoreRule, UpdateRule
 from edge_tta.runtime.engine import Workspace
 
 from . import carry_over
+from .auto.first_impression import FirstImpression
 from .first_frames import FirstFramesStatistics
 from .papers.asr import StreamedSource
 from .parts import Closed, Frame, Method, Optimiser, Plan, Saved, Setup, Term, Window, state_of
@@ -40,11 +41,14 @@ class Loop:
         self._probe, self._replay = probe_and_replay(setup) if method.optimiser else (None, None)
         unmeasured = method.window and not self.source.measured
         self.first_frames = FirstFramesStatistics(self.source) if unmeasured else None
+        # The papers' methods take the first frames on trust.
+        wary = unmeasured and method.gate
+        self._impression = FirstImpression(self.source.manifest.preprocessing) if wary else None
 
         parts = (
             *(self.counters, self._health, self.scorer, self.parameters, self.first_frames),
             *(method.window and self._window, method.optimiser and self._gradients),
-            *(self._streamed_source, self._probe, self._replay, *method.parts()),
+            *(self._streamed_source, self._probe, self._replay, self._impression, *method.parts()),
         )
         self._parts = [part for part in parts if isinstance(part, Saved)]
         self._fresh = [(part, part.state()) for part in self._parts if not part.survives_reset]
@@ -58,7 +62,7 @@ class Loop:
 
     def plan_for_varied(self, picture: np.ndarray) -> Plan:
         plan = self.method.gate.plan(picture) if self.method.gate else _LEARN_FROM_ALL
-        if self.first_frames and self.first_frames.measuring:
+        if self._source_doubt():
             return plan._replace(idle=True, compare=False)
         return plan
 
@@ -214,14 +218,30 @@ class Loop:
                 self._streamed_source.commit()
 
         restart = method.gate.commit(frame, staged.drift) if method.gate else None
-        if first_frames and first_frames.measuring and not frame.plan.repeat:
-            restart = first_frames.take_in() or restart
+        if first_frames and not frame.plan.repeat:
+            restart = self._follow_first_frames(first_frames, frame.picture) or restart
         if restart:
             self._start_afresh(input_changed=True)
             if not frame.plan.idle:
                 self._note_reset(restart)
         if before:
             self._health.note_changes(counters.frames, before, self._status())
+
+    def _follow_first_frames(
+        self, first_frames: FirstFramesStatistics, picture: np.ndarray
+    ) -> Cause | None:
+        impression, gate = self._impression, self.method.gate
+        if first_frames.measuring:
+            return first_frames.take_in() if not impression or impression.admits(picture) else None
+        if impression and gate:
+            impression.follow(picture, bool(gate.status().shifted))
+        return None
+
+    def _source_doubt(self) -> Cause | None:
+        """Why statistics that come from the first frames can't be used now."""
+        if self.first_frames and self.first_frames.measuring:
+            return Cause.MEASURING
+        return Cause.POOR_START if self._impression and self._impression.outdone else None
 
     def _close_window(self, workspace: Workspace) -> None:
         method, counters, loss = self.method, self.counters, 0.0
@@ -283,9 +303,8 @@ class Loop:
         status = Status(Cause.ALWAYS_ADAPTS if self.method.window else Cause.NEVER_ADAPTS)
         if self.method.gate:
             status = self.method.gate.status()
-        if self.first_frames and self.first_frames.measuring:
-            return status._replace(cause=Cause.MEASURING)
-        return status
+        doubt = self._source_doubt()
+        return status._replace(cause=doubt) if doubt else status
 
     @property
     def stats(self) -> Stats:

@@ -70,7 +70,7 @@ def test_calibrated_sites_start_as_the_identity_and_learn_as_batch_norm_does(net
 
 def test_calibration_leaves_the_identity_alone_and_its_absence_is_announced(file, caplog):
     _, without = bring(file)
-    assert "first frames. Those must be clean" in caplog.text
+    assert "only once it has seen good ones" in caplog.text
     assert without.identity == bring(file, calibrate=CLEAN)[1].identity
 
 

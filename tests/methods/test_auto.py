@@ -6,12 +6,16 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import torch
+from deployed import to_onnx
 
 import edge_tta
+from edge_tta.export import export
 from edge_tta.methods.auto.confidence import FrozenConfidence
 from edge_tta.methods.auto.levels import stretch
 from edge_tta.methods.parts import outliers
+from fixed_cameras import spoiled
 from support import (
+    RAW_PIXELS,
     assert_close_to_largest,
     assert_same_state,
     export_module,
@@ -361,3 +365,14 @@ def test_a_lasting_change_gets_its_full_weight_within_a_few_frames(batch_model):
     weights = statistics_weights(camera)
     feed(camera, frames(8, seed=9))
     assert weights[0] < 0.01 and weights[5:] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("fault", ["dusk", "noise", "blur"])
+def test_a_bad_start_on_a_varied_stream_never_answers_clean_frames(fault, batch_net, tmp_path):
+    """An uncalibrated folded model has only its first frames to say what is usual."""
+    folded = to_onnx(batch_net, tmp_path / "folded.onnx")
+    camera = edge_tta.load(export(folded, tmp_path / "m.tta", **RAW_PIXELS), threads=1).adapter()
+    feed(camera, spoiled(frames(60), fault))
+    assert answers_as_frozen(feed(camera, frames(150, seed=1)))
+    if fault != "blur":  # it waited for good frames, and so can still adapt
+        assert not answers_as_frozen(feed(camera, cast(frames(80, seed=2)))[-10:])

@@ -279,3 +279,10 @@ def test_bake_gives_the_frozen_model_by_day_and_refuses_a_remedy(bundle, model, 
     with pytest.raises(EdgeTTAError, match="fixed camera's"):
         bake(bundle, states / "night", tmp_path / "night.onnx")
     assert not (tmp_path / "night.onnx").exists()
+
+
+def test_a_dusk_that_deepens_is_estimated_again_soon(model, states):
+    camera = resumed(model, states / "day")
+    feed(camera, [pixels(0.3 * frame) for frame in DAY[:50]])
+    feed(camera, [pixels(0.12 * frame) for frame in DAY[:70]])
+    assert camera.loop.method.camera.learned.chain.contrast == pytest.approx([0.12] * 3, abs=0.02)

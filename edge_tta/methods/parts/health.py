@@ -53,6 +53,7 @@ class Cause(Reason):
     UNCALIBRATED = 22, "backed_off", "the view keeps changing, so to adapt, export with --calibrate"
     SLIGHT = 23, "backed_off", "the pictures look unusual, but that hardly changes the answers"
     NO_PICTURES = 24, "backed_off", "the pictures look unusual, and with remember=0 it can't adapt"
+    POOR_START = 25, "backed_off", "it began on poorer pictures; reset it, or use --calibrate"
 
 
 class Status(NamedTuple):

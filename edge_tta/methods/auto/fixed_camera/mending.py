@@ -16,19 +16,24 @@ SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
 
 def may_be_mended(forward: Chain | None, home: Sequence[np.ndarray]) -> bool:
     """Not where the chain from home to the live frames, if there is one, plainly spoils them."""
-    return forward is None or forward.contrast.max() > 2 or _is_noisy(home)
+    return forward is None or forward.contrast.max() > 2 or is_noisy(home)
 
 
 def home_was_spoiled(
     reverse: Chain, home: Sequence[np.ndarray], live: Sequence[np.ndarray]
 ) -> bool:
     """Given a chain that turns the live frames into home's pictures: does it lose something?"""
-    if reverse.contrast.min() > 1.5 or _is_noisy(live):
+    if reverse.contrast.min() > 1.5 or is_noisy(live):
         return False  # a blur would only take off their own noise, or their magnified rounding
     blurred = reverse.disc or reverse.softness or reverse.block > 1 or reverse.quality
     # A gain alone could be dusk one way or glare the other, so home must also be poor in itself.
     dimmed = (reverse.contrast < 0.5) & (_contrast(home) < POOR_CONTRAST)
     return bool(blurred or reverse.noise > POOR_CONTRAST / 2 or dimmed.any())
+
+
+def is_poor(picture: np.ndarray) -> bool:
+    """Plainly dark, hazy or noisy."""
+    return bool(_contrast([picture]).max() < POOR_CONTRAST) or is_noisy([picture])
 
 
 def is_blank(pictures: Sequence[np.ndarray]) -> bool:
@@ -42,7 +47,7 @@ def is_another_scene(home: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> 
     return bool(steady and (_layouts(home) @ layouts.T).max() < SAME_LAYOUT and not is_blank(live))
 
 
-def _is_noisy(pictures: Sequence[np.ndarray]) -> bool:
+def is_noisy(pictures: Sequence[np.ndarray]) -> bool:
     return bool(np.median([noise_of(each) for each in pictures]) > POOR_CONTRAST / 2)
 
 

@@ -95,6 +95,11 @@ def _steps(grey: np.ndarray, lag: int) -> np.ndarray:
     return cv2.copyMakeBorder(cv2.add(across, down), lag, 0, lag, 0, cv2.BORDER_REFLECT)
 
 
+def detail_of(picture: np.ndarray) -> float:
+    """Blur, blocks, coarse coding, darkness and haze all lower it. Noise raises it."""
+    return float(cv2.LUT(_steps(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), 1), _LOGARITHM).mean())
+
+
 def noise_of(picture: np.ndarray) -> float:
     """The deviation of white noise, from a sample of 2 x 2 chequers. Edges barely move it."""
     even = picture[: len(picture) // 2 * 2, : picture.shape[1] // 2 * 2]

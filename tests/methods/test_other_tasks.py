@@ -1,0 +1,121 @@
+"""`auto` for models without a softmax, on scenes whose boxes are known in advance."""
+
+import cv2
+import numpy as np
+import pytest
+from deployed import plain
+
+import detectors
+import edge_tta
+from edge_tta import EdgeTTAError
+from edge_tta.export.bake.baking import bake
+from edge_tta.methods.auto.tone import StreamTone, tone_of
+from edge_tta.preprocessing import Preprocessing
+from fixed_cameras import pixels
+from support import write_images
+
+KINDS = "yolox", "nms", "multilabel", "raw"
+GRAIN = cv2.resize(np.random.default_rng(0).normal(0, 14, (40, 53)), detectors.FRAME[::-1])
+
+
+def varied(count, seed=0):
+    return [*zip(*detectors.scenes(count, seed=seed), strict=True)]
+
+
+def fixed(count, seed=0):
+    """The same rectangles, before one textured backdrop."""
+    boxes = varied(count, seed)[1]
+    return [pixels(detectors.scene(each) + GRAIN[..., None]) for each in boxes], boxes
+
+
+def dim(frames):
+    return [pixels(0.25 * frame) for frame in frames]
+
+
+def load(kind):
+    return edge_tta.load(detectors.bundle(kind), "cpu", threads=1)
+
+
+def found(result):
+    if not result.outputs:
+        return set(result.labels)
+    areas = result.outputs["masks"][0].sum(axis=(1, 2))
+    return {label for label, area in zip(detectors.LABELS, areas, strict=True) if area > 20}
+
+
+def accuracy(results, boxes):
+    """The share of frames in which just the right colours are found: adapted, and frozen."""
+    pairs = zip(results, boxes, strict=True)
+    return np.mean([[found(e) == set(truth) for e in (r, r.frozen)] for r, truth in pairs], axis=0)
+
+
+@pytest.mark.parametrize("stream", [varied, fixed])
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_wins_back_dusk_and_leaves_clean_frames_alone(kind, stream, tmp_path):
+    (frames, boxes), model = stream(160), load(kind)
+    camera = model.adapter()
+    assert not any(result.adapted for result in camera.batch(frames[:60]))
+    assert camera.stats.forward_passes == 60 and camera.stats.health.shifted is False
+
+    adapted, frozen = accuracy(camera.batch(dim(frames), with_frozen=True)[110:], boxes[110:])
+    assert adapted > 0.8 and frozen < 0.2
+    assert camera.stats.health.shifted and camera.stats.health.active
+
+    camera.save(tmp_path / "state")
+    (again := model.adapter()).load(tmp_path / "state")
+    assert accuracy(again.batch(dim(frames[:20]), with_frozen=True), boxes[:20])[0] > 0.7
+    assert not any(result.adapted for result in camera.batch(frames[:100]))
+    assert camera.stats.health.shifted is False
+
+
+def test_a_detector_rehearses_within_its_share_of_passes():
+    frames, _ = fixed(260)
+    (camera := load("yolox").adapter()).batch(frames[:60])
+    random = np.random.default_rng(0)
+    camera.batch(pixels(0.5 * frame + random.normal(0, 30, frame.shape)) for frame in frames)
+    stats = camera.stats
+    assert stats.updates > 10 and stats.health.agreement > stats.health.frozen_agreement
+    assert stats.forward_passes + stats.backward_passes < 2 * stats.frames
+
+
+def test_a_home_of_many_scenes_gives_the_tone_and_no_pictures(tmp_path):
+    home = write_images(tmp_path / "home", varied(24, seed=5)[0])
+    model = edge_tta.load(detectors.export_kind(tmp_path, "yolov8", home=home), threads=1)
+    arrays = model.source.bundle.arrays
+    assert "home_pictures" not in arrays
+    means = np.mean(varied(24, seed=5)[0], axis=(0, 1, 2))
+    np.testing.assert_allclose(arrays["usual_tone"][:3], means, atol=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_tone_undoes_a_cast_and_blurs_only_for_noise(seed):
+    good, random = varied(16, seed)[0], np.random.default_rng(seed)
+    gains, settings = random.uniform(0.3, 0.9, 3), Preprocessing(120, 160, (0,), (1,), 1)
+    for noise in (0, 20):
+        tone = StreamTone(np.mean([*map(tone_of, good)], axis=0), settings)
+        spoiled = [pixels(gains * each + random.normal(0, noise, each.shape)) for each in good]
+        for picture in spoiled:
+            tone.take_in(picture)
+        assert (tone.correction.blur > 0) == (noise > 0)
+        assert np.abs(tone(spoiled[0]) - good[0].astype(float)).mean() < (15 if noise else 1.5)
+
+
+def test_a_baked_state_answers_as_the_adapter_does(tmp_path):
+    model, night = load("yolov8"), dim(varied(80)[0])
+    (camera := model.adapter()).batch(night)
+    camera.save(tmp_path / "state")
+    bake(detectors.bundle("yolov8"), tmp_path / "state", tmp_path / "baked.onnx")
+    camera.freeze()
+    settings, baked = model.source.manifest.preprocessing, plain(tmp_path / "baked.onnx")
+    results = camera.batch(night[:8])
+    assert all(result.adapted for result in results) and any(r.labels for r in results)
+    for frame, result in zip(night, results, strict=False):
+        best = baked(settings.normalise(settings.fit(frame)))[0, 4:].max(axis=1)
+        np.testing.assert_allclose(np.where(best > 0.25, best, 0), result.probabilities, atol=0.02)
+
+
+def test_what_needs_a_softmax_is_refused():
+    with pytest.raises(EdgeTTAError, match=r"task is detect\. Choose from auto, stats, frozen"):
+        load("yolox").adapter("eata")
+    with pytest.raises(EdgeTTAError, match="smooth averages a classifier's"):
+        load("raw").adapter(smooth=4)
