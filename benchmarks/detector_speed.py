@@ -16,13 +16,14 @@ import onnxruntime
 
 import edge_tta
 from cameras.footage import footage
+from edge_tta.methods.auto.fixed_camera.camera import REVIEW
 from edge_tta.methods.parts.scorer import plain_score
 from edge_tta.tasks import task_of
 from other_tasks import Bench, damaged
 from tables import table
 
 SHIFT = "gaussian_noise"
-LONGEST_SEARCH = 1500  # frames
+LONGEST_SEARCH = 2000  # frames
 
 
 def plain_detector(source: Path, model: edge_tta.Model) -> Callable[[np.ndarray], object]:
@@ -71,7 +72,7 @@ def main() -> None:
             yield next(night)
 
     fixed.append(ratio(camera, plain, while_learning()))
-    fixed.append(ratio(camera, plain, (next(night) for _ in range(100))))
+    fixed.append(ratio(camera, plain, (next(night) for _ in range(REVIEW))))
 
     photographs, camera = bench.validation[0], model.adapter()
     camera.batch(photographs[:20])

@@ -183,8 +183,11 @@ def gains_suite() -> Iterator[Stream]:
 
 
 def health_suite() -> Iterator[Stream]:
-    for case in itertools.product(MODELS, VIDEOS, ("soft", "dusk", "pixelate", "covered")):
-        yield Stream(*case, "natural", "picture", frames=300, every=30, spells=2)
+    """The model only chooses home's pictures, so the two take turns."""
+    for place, camera in enumerate(VIDEOS):
+        for turn, fault in enumerate(("soft", "dusk", "pixelate", "covered")):
+            model = [*MODELS][(place + turn) % 2]
+            yield Stream(model, camera, fault, "natural", "picture", 300, every=30, spells=2)
 
 
 SUITES = {"gains": (gains_suite, report.gains), "health": (health_suite, report.health)}

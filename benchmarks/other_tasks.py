@@ -40,7 +40,8 @@ TITLES = {
 DETR_SIZE, DETR_FRAMES, DETR_CALIBRATION = (320, 416), 120, 64  # a pass takes half a second
 SURE = 0.3  # the score from which one of the frozen model's boxes counts as true
 FEWEST_EXAMPLES = 6  # of a class in coco/train, for a head to have it
-LEAD_IN, SHIFTED, AFTER = 150, 300, 30  # a video's frames
+LEAD_IN, SHIFTED, AFTER = 150, 600, 30  # a video's frames
+EVERY = 3  # of those, one in so many is scored
 
 
 class Bench:
@@ -72,7 +73,9 @@ class Bench:
         return figures
 
     def video(self, name: str, camera_name: str, shift: str) -> list[float]:
-        """The scores when clean, frozen and adapted, and the answers changed after the shift."""
+        """Scores when clean, frozen and adapted: over the shift, then over its first half. Last
+        comes the count of clean answers that were changed after it.
+        """
         width = self.model(name).source.manifest.preprocessing.width
         earlier, later = (
             footage(camera_name, part, self.data, self.cache).frames
@@ -91,16 +94,19 @@ class Bench:
         clean = functools.cache(lambda at: read(frozen(frames[at]), frames[at]))
         rows = []
         for number in range(SHIFTED + AFTER):
-            at, scored = number % len(frames), number % 2 == 0
+            at, scored = number % len(frames), number % EVERY == 0
             frame = damaged(frames[at], shift if number < SHIFTED else "clean", number)
             result = camera(frame, with_frozen=scored)
             if scored:
                 sure = clean(at).scores >= SURE
                 truth = Truth.of(clean(at).boxes[sure], clean(at).indices[sure])
                 rows.append((truth, clean(at), read(result.frozen, frame), read(result, frame)))
-        truths, *during = zip(*rows[: SHIFTED // 2], strict=True)
-        unlike = [row[2].scores.tolist() != row[3].scores.tolist() for row in rows[SHIFTED // 2 :]]
-        return [*(ap50(truths, each) for each in during), sum(unlike)]
+        figures: list[float] = []
+        for count in (SHIFTED // EVERY, SHIFTED // EVERY // 2):
+            truths, *answers = zip(*rows[:count], strict=True)
+            figures += [ap50(truths, each) for each in answers]
+        after = rows[SHIFTED // EVERY :]
+        return [*figures, sum(row[2].scores.tolist() != row[3].scores.tolist() for row in after)]
 
     def _adapter(self, name: str, method: str = "auto") -> edge_tta.Adapter:
         return self.model(name).adapter(
@@ -193,14 +199,15 @@ def photographs(measure: Callable[..., Any], models: list[str], shifts: list[str
 def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) -> str:
     rows = []
     for name in models:
-        for camera in VIDEOS:
-            figures = np.array([measure(name, camera, shift) for shift in shifts])
-            clean, frozen, adapted, _ = figures.mean(axis=0)
-            share = 100 * (adapted - frozen) / (clean - frozen)
-            worst = (figures[:, 2] - figures[:, 1]).min()
-            scores = f"{clean:.1f} {frozen:.1f} {adapted:.1f} {share:.0f}% {worst:+.1f}".split()
-            rows.append([TITLES[name], camera, *scores, f"{figures[:, 3].sum():.0f}"])
-    return table("Model, Camera, Clean, Frozen, Adapted, Won back, Worst, Changed after", rows)
+        found = {camera: [measure(name, camera, shift) for shift in shifts] for camera in VIDEOS}
+        for title, streams in {**found, "both": np.vstack([*found.values()])}.items():
+            figures = np.array(streams)
+            clean, frozen, adapted = figures[:, :6].mean(axis=0).reshape(2, 3).T
+            shares = (f"{each:.0%}" for each in (adapted - frozen) / (clean - frozen))
+            worst, changed = (figures[:, 2] - figures[:, 1]).min(), figures[:, -1].sum()
+            scores = f"{frozen[0]:.1f}", f"{adapted[0]:.1f}", *shares, f"{worst:+.1f}"
+            rows.append([f"{TITLES[name]}, {title}", *scores, f"{changed:.0f}"])
+    return table("Camera, Frozen, Adapted, Won back, In the first half, Worst, Changed after", rows)
 
 
 def main() -> None:

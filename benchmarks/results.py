@@ -80,24 +80,25 @@ TABLES = {
         "real_shifts.py DATA CACHE --name NAME",
         "A head fitted on Office's product photographs is shown its webcam and DSLR photographs "
         "from a cold start. Scores are top-1.",
-        "Nothing.",
+        "Nothing: the limit on disagreement was chosen with timm's streams in view.",
     ),
     "other_tasks": Table(
         "other_tasks.py photographs DATA CACHE --name NAME --models yolox yolox-raw timm microsoft "
         f"--shifts {SEVERE_SHIFTS} clean",
         "COCO validation photographs under each shift, from a cold start, with training "
-        "photographs as calibration and home. Scores are AP50, or mean average precision.",
-        "Every second photograph.",
+        "photographs as calibration and home. Scores are AP50, or mean average precision. "
+        "The heads' training labels are model-labelled, by YOLOX-nano.",
+        "Every second photograph, and both multi-label heads.",
     ),
     "detr": Table(
         "other_tasks.py photographs DATA CACHE --name NAME --models detr "
         "--shifts gaussian_noise contrast",
         "As `other_tasks`, for facebook/detr-resnet-50 on fewer and smaller frames.",
-        "Every second photograph.",
+        "The model.",
     ),
     "detector_cameras": Table(
         "other_tasks.py videos DATA CACHE --name NAME",
-        "A video plays clean, and then later frames under a shift. The frozen model's boxes on "
+        "A video plays clean, and then 600 later frames under a shift. The frozen model's boxes on "
         "those frames without the shift are the truth. Scores are AP50.",
         "Nothing.",
     ),

@@ -95,7 +95,7 @@ def test_the_tone_undoes_a_cast_and_blurs_only_for_noise(seed):
         tone = StreamTone(np.mean([*map(tone_of, good)], axis=0), settings)
         spoiled = [pixels(gains * each + random.normal(0, noise, each.shape)) for each in good]
         for picture in spoiled:
-            tone.take_in(picture)
+            tone.offer(picture)
         assert (tone.correction.blur > 0) == (noise > 0)
         assert np.abs(tone(spoiled[0]) - good[0].astype(float)).mean() < (15 if noise else 1.5)
 

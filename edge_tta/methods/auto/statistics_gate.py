@@ -73,7 +73,7 @@ class StatisticsGate:
         if drift is None:
             return None
         if self.tone and self._adapts and not self.detector.is_unfamiliar(drift):
-            self.tone.take_in(frame.picture)
+            self.tone.offer(frame.picture)
         changed = self.detector.commit(frame, drift, uncertainty=0.0)
         self.alert.raised = drift.length > UNFAMILIAR or self.detector.drift > 0.5
         self._parameters.set_share(rise(self._parameters.frames, *FRAMES_FOR_STATISTICS))

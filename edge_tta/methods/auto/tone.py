@@ -10,7 +10,8 @@ import numpy as np
 from edge_tta.preprocessing import Preprocessing
 
 from ..parts import Saved, moving_rate
-from .detector import SLOW
+from .detector import MIDDLING
+from .fixed_camera.camera import CALM_PERIOD
 from .fixed_camera.imaging import change_tone, to_pixels
 from .fixed_camera.restoration import MOST_GAIN, broad_tone
 from .fixed_camera.signature import noise_of
@@ -49,9 +50,11 @@ class StreamTone(Saved):
         self._usual, self._preprocessing = usual, preprocessing
         self.mean, self.frames = usual.copy(), 0
 
-    def take_in(self, picture: np.ndarray) -> None:
-        tone = tone_of(self._preprocessing.without_bars(picture))
-        self.mean += np.float32(moving_rate(self.frames, 1, 1 / SLOW)) * (tone - self.mean)
+    def offer(self, picture: np.ndarray) -> None:
+        """Once the mean has settled, a few of the frames keep it up to date."""
+        if self.frames < MIDDLING or self.frames % CALM_PERIOD == 0:
+            tone = tone_of(self._preprocessing.without_bars(picture))
+            self.mean += np.float32(moving_rate(self.frames, 1, 1 / MIDDLING)) * (tone - self.mean)
         self.frames += 1
 
     @property
@@ -70,7 +73,7 @@ class StreamTone(Saved):
 
 
 def gaussian(deviation: float) -> np.ndarray:
-    return cv2.getGaussianKernel(2 * int(np.ceil(2.5 * deviation)) + 1, deviation, cv2.CV_32F)
+    return cv2.getGaussianKernel(2 * int(np.ceil(2 * deviation)) + 1, deviation, cv2.CV_32F)
 
 
 def _blurred(values: np.ndarray, deviation: float) -> np.ndarray:

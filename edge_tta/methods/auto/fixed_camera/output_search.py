@@ -34,7 +34,7 @@ class OutputSearch:
         self._pictures = pictures
         self._held_out = [*map(self._with_strangers, pictures[1::HELD_OUT])]
         self._training = [each for at, each in enumerate(pictures) if at % HELD_OUT != 1]
-        self._feature_weight = 0.0
+        self._feature_weight, self._least_loss = 0.0, np.inf
 
     def run(self) -> Generator[int, None, None]:
         """Yields the passes that it has just spent."""
@@ -46,9 +46,11 @@ class OutputSearch:
         yield len(trials)
         frozen, loss = yield from self._losses(None, trials, restored)
         learned.agreements[1] = _agreement(frozen)
-        if not learned.remedy:  # or this carries on from a saved state
-            learned.agreements[0] = _agreement(frozen)
-        if _agreement(frozen) > 1 - WORTHWHILE:
+        if learned.remedy:  # this carries on from a saved state
+            self._least_loss = 1 - learned.agreements[0]
+        else:
+            self._least_loss, learned.agreements[0] = frozen, _agreement(frozen)
+        if frozen < WORTHWHILE:
             return
         self._consider(restoration, network.frozen, loss)
 
@@ -56,7 +58,7 @@ class OutputSearch:
         for steps in np.minimum(
             STEPS // 3 << np.arange(ROUNDS + 1), STEPS
         ):  # early gains are large
-            if learned.agreements[0] > 1 - WORTHWHILE:
+            if self._least_loss < WORTHWHILE:
                 return
             for at in np.resize(self._random.permutation(len(self._training)), steps):
                 target = network.forward(good := self._with_strangers(self._training[at]))
@@ -67,9 +69,10 @@ class OutputSearch:
                 yield 3
             before, affine = loss, rehearsal.affine
             (loss,) = yield from self._losses(affine, restored)
-            self._consider(restoration, affine, loss)
-            if not _agreement(loss) >= _agreement(before) + WORTHWHILE:
+            # Unlike a restoration, this was fitted to the loss, so a small gain proves nothing.
+            if not loss < before - WORTHWHILE:
                 return
+            self._consider(restoration, affine, loss)
 
     def _measure_home(self) -> Generator[int, None, np.ndarray]:
         network, moments, examples = self._network, [], []
@@ -124,12 +127,12 @@ class OutputSearch:
         return [float(each) for each in np.reshape(losses, (-1, len(versions))).mean(axis=0)]
 
     def _consider(self, restoration: Restoration, affine: np.ndarray, loss: float) -> None:
-        best, frozen = self._learned.agreements
-        if _agreement(loss) > max(best, frozen + WORTHWHILE):
+        if loss < self._least_loss:
             nothing = np.zeros(1, np.float32)
             self._learned.remedy = Remedy(restoration, affine, nothing, nothing)
-            self._learned.agreements[0] = _agreement(loss)
+            self._least_loss, self._learned.agreements[0] = loss, _agreement(loss)
 
 
 def _agreement(loss: float) -> float:
-    return 1 / (1 + loss) if np.isfinite(loss) else 0.0
+    """The share of the outputs' variance that survives."""
+    return 1 - loss if loss < 1 else 0.0

@@ -28,9 +28,10 @@ class Restoration:
     def apply(self, picture: np.ndarray) -> np.ndarray:
         values = change_tone(picture.astype(np.float32), self.brightness, self.contrast)
         spectra = _spectra(values)
-        planes = [cv2.idct(plane) for plane in spectra * self.gains[:, _bands(*spectra.shape[1:])]]
+        for plane, gains in zip(spectra, _gain_maps(self, *spectra[0].shape), strict=True):
+            cv2.idct(cv2.multiply(plane, gains, plane), plane)
         height, width = picture.shape[:2]
-        return to_pixels(cv2.transform(cv2.merge(planes), _OPPONENT.T)[:height, :width])
+        return to_pixels(cv2.transform(cv2.merge(spectra), _OPPONENT.T)[:height, :width])
 
 
 def fit_restoration(good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]) -> Restoration:
@@ -40,9 +41,10 @@ def fit_restoration(good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]) -
     cross, power = np.zeros((2, 3, BANDS))
     for target, picture in zip(good, spoiled, strict=True):
         spectra = _spectra(change_tone(picture.astype(np.float32), brightness, contrast))
-        bands = _bands(*spectra.shape[1:])
+        bands = _bands(*spectra[0].shape).ravel()
         for total, other in ((cross, _spectra(target.astype(np.float32))), (power, spectra)):
-            total += [np.bincount(bands.ravel(), each.ravel(), BANDS) for each in spectra * other]
+            products = map(np.multiply, spectra, other)
+            total += [np.bincount(bands, each.ravel(), BANDS) for each in products]
     gains = np.clip(cross / np.maximum(power, 1e-3), 0, MOST_SHARPENING)
     return Restoration(*(each.astype(np.float32) for each in (brightness, contrast, gains)))
 
@@ -55,14 +57,20 @@ def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([small.mean(axis=(0, 1, 2)), small.std(axis=(1, 2)).mean(axis=0)])
 
 
-def _spectra(values: np.ndarray) -> np.ndarray:
+def _spectra(values: np.ndarray) -> list[np.ndarray]:
     height, width = values.shape[:2]  # OpenCV's transform takes even sides only
-    values = cv2.copyMakeBorder(values, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
-    return np.array([cv2.dct(plane) for plane in cv2.split(cv2.transform(values, _OPPONENT))])
+    if height % 2 or width % 2:
+        values = cv2.copyMakeBorder(values, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+    return [cv2.dct(plane) for plane in cv2.split(cv2.transform(values, _OPPONENT))]
+
+
+def _gain_maps(restoration: Restoration, height: int, width: int) -> list[np.ndarray]:
+    bands = _bands(height, width)
+    return [cv2.LUT(bands, np.resize(gains, 256)) for gains in restoration.gains]
 
 
 @functools.lru_cache(4)
 def _bands(height: int, width: int) -> np.ndarray:
     """Narrower at low frequencies, where the spectrum changes fastest."""
     radius = np.hypot(np.arange(height)[:, None] / height, np.arange(width) / width) / np.sqrt(2)
-    return np.asarray(BANDS * np.sqrt(radius)).astype(int)
+    return np.asarray(BANDS * np.sqrt(radius)).astype(np.uint8)
