@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 from pathlib import Path
 
 from edge_tta.errors import EdgeTTAError
 
 MAX_BYTES = 16 << 20
 _ENCODINGS = ["utf-8", "cp1252"]  # in the order that they are tried, after a byte-order mark's
+_EMPTY = b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 
 
 def read_text(path: Path, what: str) -> str:
@@ -19,9 +21,11 @@ def read_text(path: Path, what: str) -> str:
         raise EdgeTTAError(
             f"The {what} {path} is over {MAX_BYTES >> 20} MB. Check that it is the right file."
         )
+    if (data := path.read_bytes()) in _EMPTY:  # bs4 takes no text for a failure to decode
+        return ""
     from bs4 import UnicodeDammit  # here, so that a camera never loads it
 
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS)
+    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
     text = decoded.unicode_markup or ""
     known = decoded.original_encoding in (*_ENCODINGS, "utf-16le", "utf-16be")
     if text and (not known or decoded.contains_replacement_characters or "\0" in text):

@@ -32,6 +32,12 @@ def test_text_reads_however_it_was_saved(text, encoding, tmp_path):
     assert read_text(tmp_path / "t", "file") == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_reads_in_silence(encoding, tmp_path, caplog):
+    (tmp_path / "t").write_bytes("".encode(encoding))
+    assert read_text(tmp_path / "t", "file") == "" and not caplog.records
+
+
 @pytest.mark.parametrize("data", [bytes(range(256)), "ab".encode("utf-16-le"), b"a\x81\x8d\x90"])
 def test_what_is_no_such_text_is_refused(data, tmp_path):
     (tmp_path / "t").write_bytes(data)

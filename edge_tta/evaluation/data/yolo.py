@@ -87,8 +87,7 @@ def _label_file(image: Path, folder: Path, labels: Path | None) -> Path | None:
 def _read_boxes(file: Path) -> list[tuple[str, int, np.ndarray]]:
     """Each one's place in the file, its class's number, and its corners."""
     boxes = []
-    empty = file.is_file() and not file.stat().st_size  # the decoder would warn of each
-    for line, text in enumerate([] if empty else read_text(file, "label file").splitlines(), 1):
+    for line, text in enumerate(read_text(file, "label file").splitlines(), 1):
         if not text.strip():
             continue
         where = f"{file}, line {line}"
