@@ -39,10 +39,10 @@ tests:
     input_series:
       - { series: 'edge_tta_shifted{source="gate"}', values: 1x39 0x2 1x50 }
       - { series: 'edge_tta_shifted{source="shower"}', values: 0x9 1x39 0x40 }
-      - { series: 'edge_tta_shifted{source="dead"}', values: 1x90 }
+      - { series: 'edge_tta_shifted{source="dead"}', values: 1x60 stale }
       - { series: 'edge_tta_connected{source="gate"}', values: 1x90 }
       - { series: 'edge_tta_connected{source="shower"}', values: 1x90 }
-      - { series: 'edge_tta_connected{source="dead"}', values: 0x90 }
+      - { series: 'edge_tta_connected{source="dead"}', values: 1x60 0x29 }
       - { series: 'edge_tta_covered{source="gate"}', values: 0x90 }
       - { series: 'edge_tta_covered{source="shower"}', values: 0x90 }
       - { series: 'edge_tta_covered{source="dead"}', values: 0x90 }

@@ -44,6 +44,7 @@ _HELP = {
     "last_frame_timestamp_seconds": "When the last frame was answered",
     "last_save_timestamp_seconds": "When the state was last saved",
 }
+_HEALTH = "shifted", "drift", "agreement", "frozen_agreement", "active"
 _RETENTION = {
     "probe_score": ("scores", "How well the probe set is still known, from 0 to 1"),
     "probe_source_score": ("source", "How well the frozen model knows the probe set"),
@@ -128,6 +129,8 @@ class Metrics(Collector):
 
 def _read(feed: Feed) -> dict[str, float | None]:
     stats, stream, latest = feed.stats, feed.stream, feed.latest
+    # What was judged of the last frame says nothing of a source that now gives none.
+    health = {name: getattr(stats.health, name) for name in _HEALTH if feed.status.answering}
     return {
         **{f"{name}_total": count for name, count in totals(stats).items()},
         "differing_frames_total": feed.differing,
@@ -139,11 +142,7 @@ def _read(feed: Feed) -> dict[str, float | None]:
         "connected": stream.connected and not feed.ended,
         "covered": feed.status.state == "covered",
         "source_state_timestamp_seconds": round(unix_time(feed.status.since), 1),
-        "shifted": stats.health.shifted,
-        "drift": stats.health.drift,
-        "agreement": stats.health.agreement,
-        "frozen_agreement": stats.health.frozen_agreement,
-        "active": stats.health.active,
+        **health,
         "frame_age_seconds": latest.age if latest else None,
         "last_frame_timestamp_seconds": latest.time if latest else None,
         "last_save_timestamp_seconds": feed.state.saved_at if feed.state else None,

@@ -33,11 +33,14 @@ def test_metrics_match_the_run(batch_model):
     differing = sum(twin[0](frame).index != twin[1](frame).index for frame in frames(30))
     with serving("127.0.0.1", port, dashboard):
         assert scrape(f"//127.0.0.1:{port}")["edge_tta_frames_total", "gate"] == 0
+        live = {}
+        runner.deliver = lambda *_: live or live.update(scrape(f"//127.0.0.1:{port}"))
         runner.run()
         values = scrape(f"//127.0.0.1:{port}")
-    names = "frames_total", "updates_total", "differing_frames_total", "active", "connected"
-    assert [values[f"edge_tta_{name}", "gate"] for name in names] == [30, 7, differing, 1, 0]
-    assert differing and ("edge_tta_shifted", "gate") not in values, "tent can't tell"
+    names = "frames_total", "updates_total", "differing_frames_total", "connected"
+    assert [values[f"edge_tta_{name}", "gate"] for name in names] == [30, 7, differing, 0]
+    assert differing and ("edge_tta_shifted", "gate") not in live, "tent can't tell"
+    assert live["edge_tta_active", "gate"] == 1 and ("edge_tta_active", "gate") not in values
 
 
 def test_the_server_is_local_and_read_only(batch_model):

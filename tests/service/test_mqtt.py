@@ -53,6 +53,7 @@ def test_answers_go_out_when_they_change_over_tls(run, tmp_path, monkeypatch, ca
     assert all(each.pop("time") == pytest.approx(time.time(), abs=600) for each in published)
     assert published == changes and 3 < len(changes) <= 12
     assert on(f"{level}/availability", heard) == ["online", "offline"]
+    assert [status["active"] for status in on(f"{level}/status", heard)] == [False, None]
     assert [event["kind"] for event in on(f"{level}/event", heard)] == ["ended"]
     assert {topic.count("/") for topic, _ in heard} == {1, 2} and "hunter2" not in caplog.text
 
@@ -107,6 +108,7 @@ def test_a_run_outlives_its_broker_and_leaves_a_will(batch_bundle, tmp_path):
                 "down",
                 pytest.approx(lost["time"], abs=1),
             )
+            assert (status["shifted"], status["active"]) == (None, None)
             with Camera(camera.port):
                 wait_for(lambda: len(on("gate/answer", heard)) > 1)
                 assert "it is back after" in on("gate/event", heard)[0]["reason"]

@@ -49,11 +49,12 @@ class Publisher:
             record = {"source": feed.name, **event_record(event)}
             self._put(feed, "event", json.dumps(record), retain=False)
         status, health = feed.status, feed.stats.health
-        gist = status, health.shifted, health.active
+        shifted, active = (health.shifted, health.active) if status.answering else (None, None)
+        gist = status, shifted, active
         if gist == self._statuses.get(feed):
             return
         self._statuses[feed] = gist
-        adaptation = {"shifted": health.shifted, "active": health.active}
+        adaptation = {"shifted": shifted, "active": active}
         record = {"source": feed.name, **status_record(status), **adaptation}
         self._put(feed, "status", json.dumps(record), retain=True)
         # A covered camera's answers mean nothing.
