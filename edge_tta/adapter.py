@@ -285,8 +285,9 @@ class Adapter:
             self._pending = None
 
     def _warm_up(self) -> None:
-        """Load the graphs now, so that no frame waits for one."""
-        if self.loop.method.optimiser:
+        """Load the graphs now, so that no frame waits for one, or finds the bundle changed."""
+        camera = self.loop.method.camera
+        if self.loop.method.optimiser or (camera and camera.rehearses):
             self.engine.session("backward")
         if self.loop.method.window and "moments" in self.manifest.graphs:
             self.engine.session("moments")

@@ -113,6 +113,11 @@ class Preprocessing:
         moved = boxes * (scales[::-1] * 2) + offsets[::-1] * 2
         return moved.clip(0, frame_size * 2).astype(np.float32)
 
+    def size_between_bars(self, frame_size: tuple[int, int]) -> tuple[int, ...]:
+        """The height and width that a frame of that W x H fills."""
+        resized = self._sizes(*frame_size[::-1])[1] if self.pad else self.size
+        return tuple(map(min, resized, self.size))
+
     def with_bars(self, inner: np.ndarray) -> np.ndarray:
         if not self.pad:
             return inner
@@ -138,6 +143,12 @@ class Preprocessing:
         """The part that `with_bars` would put a picture of that height and width in."""
         (top, _), (left, _) = self._bars(self.height - size[0]), self._bars(self.width - size[1])
         return np.ascontiguousarray(picture[top : top + size[0], left : left + size[1]])
+
+    def as_seen(self, picture: np.ndarray) -> np.ndarray:
+        """Still in three channels, but without the colour that a grey model never gets."""
+        if len(self.mean) == 3:
+            return picture
+        return cv2.cvtColor(self.pixels(picture), cv2.COLOR_GRAY2BGR)
 
     def normalise(
         self, picture: np.ndarray, layout: str | None = "NCHW", dtype: str = "float32"

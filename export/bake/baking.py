@@ -74,6 +74,7 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
     else:
         logits = branches.add("adapted", parameters.affine, _mending(plan))
         form = "the adapted model"
+        form += ", which suits only this state's shift" * (not manifest.has_softmax)
     if loop.method.correct:
         form += ", without ROID's prior correction"
     if adapted_only:
@@ -118,7 +119,8 @@ def _restore(bundle: Bundle, path: Path) -> Loop:
     # The only options that change how a given state answers.
     options = {"always": bool(state.get("detector", {}).get("always")), "levels": "levels" in state}
     options["prior_correction"] = False  # it follows the latest frames, which a file can't
-    loop = new_loop(method, SourceParameters(bundle, NumpyKernels()), Options(options))
+    memory = {"remember": 0} if "signatures" in state.get("home", {}) else {}
+    loop = new_loop(method, SourceParameters(bundle, NumpyKernels()), Options(options | memory))
     try:
         loop.restore(state)
     except (ValueError, TypeError) as error:

@@ -84,7 +84,7 @@ def calibrate(
                 batches[count // BATCH] += workspace.buffer("affine_gradient").read()
             moments += workspace.moments().read()
             contrasts.append(contrast(inner := manifest.preprocessing.without_bars(picture)))
-            tones.append(tone_of(inner))
+            tones.append(tone_of(manifest.preprocessing.as_seen(inner)))
             distinct.add(hash(picture.tobytes()))
             count += 1
         if progress:

@@ -49,7 +49,7 @@ def home_arrays(engine: Engine, files: list[Path]) -> dict[str, np.ndarray]:
         outputs = network.to_remember(picture, scores)
         if not view.blank and np.isfinite(scores).all() and np.isfinite(outputs.feature).all():
             scenes.commit(view, known := scenes.knows(view))
-            tones.append(tone_of(inner))
+            tones.append(tone_of(preprocessing.as_seen(inner)))
             strange += not known
             home.take(Memory(picture, with_flatness(picture), outputs))
     engine.give_back(network.workspace)

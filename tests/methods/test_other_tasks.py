@@ -1,13 +1,18 @@
 """`auto` for models without a softmax, on scenes whose boxes are known in advance."""
 
+import shutil
+
 import cv2
 import numpy as np
+import onnx
 import pytest
 from deployed import plain
 
 import detectors
 import edge_tta
 from edge_tta import EdgeTTAError
+from edge_tta.budget import Budget, Effort
+from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
 from edge_tta.methods.auto.tone import StreamTone, tone_of
 from edge_tta.preprocessing import Preprocessing
@@ -78,6 +83,40 @@ def test_a_detector_rehearses_within_its_share_of_passes():
     assert stats.forward_passes + stats.backward_passes < 2 * stats.frames
 
 
+def test_a_detector_rehearses_after_its_bundle_is_gone(tmp_path, caplog):
+    path, frames = shutil.copytree(detectors.bundle("yolox"), tmp_path / "m"), fixed(120)[0]
+    camera, random = edge_tta.load(path, "cpu", threads=1).adapter(), np.random.default_rng(0)
+    shutil.rmtree(path)
+    camera.batch(frames[:60])
+    camera.batch(pixels(0.5 * frame + random.normal(0, 30, frame.shape)) for frame in frames)
+    assert camera.stats.updates and "failed" not in caplog.text
+
+
+def test_a_remedy_sees_all_of_a_frame_that_has_grown_wider():
+    frames, _ = fixed(100)
+    (camera := load("yolox").adapter()).batch([*frames[:40], *dim(frames)])
+    empty = pixels(detectors.scene({}) + GRAIN[..., None])
+    wider = np.hstack([empty, detectors.scene({"red": (3, 40, 17, 80)}, (120, 20))])
+    result = camera(*dim([wider]))
+    assert result.adapted and result.labels == ("red",)
+    np.testing.assert_allclose(result.boxes, [[163, 40, 177, 80]], atol=3)
+
+
+def test_a_hurried_frame_gets_no_correction_that_the_last_one_refused(monkeypatch):
+    frames, efforts = varied(80)[0], [Effort.FULL] * 80 + [Effort.ANSWER, Effort.FULL]
+    monkeypatch.setattr(Budget, "choose", lambda *_: efforts.pop(0) if efforts else Effort.ANSWER)
+    camera = load("yolox").adapter(budget=1.5)
+    assert camera.batch(dim([*frames, frames[0]]))[-1].adapted
+    assert not any(result.adapted for result in camera.batch(frames[:8]))
+
+
+def test_an_uncalibrated_model_takes_crops_one_pixel_high(tmp_path, caplog):
+    camera = edge_tta.load(detectors.export_kind(tmp_path, "yolov8"), "cpu", threads=1).adapter()
+    frames = varied(12)[0]
+    camera.batch([*frames, *(frame[:1] for frame in frames)])
+    assert camera.stats.frames == 24 and "failed" not in caplog.text
+
+
 def test_a_home_of_many_scenes_gives_the_tone_and_no_pictures(tmp_path):
     home = write_images(tmp_path / "home", varied(24, seed=5)[0])
     model = edge_tta.load(detectors.export_kind(tmp_path, "yolov8", home=home), threads=1)
@@ -90,7 +129,7 @@ def test_a_home_of_many_scenes_gives_the_tone_and_no_pictures(tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_tone_undoes_a_cast_and_blurs_only_for_noise(seed):
     good, random = varied(16, seed)[0], np.random.default_rng(seed)
-    gains, settings = random.uniform(0.3, 0.9, 3), Preprocessing(120, 160, (0,), (1,), 1)
+    gains, settings = random.uniform(0.3, 0.9, 3), Preprocessing(120, 160, (0,) * 3, (1,) * 3, 1)
     for noise in (0, 20):
         tone = StreamTone(np.mean([*map(tone_of, good)], axis=0), settings)
         spoiled = [pixels(gains * each + random.normal(0, noise, each.shape)) for each in good]
@@ -112,6 +151,42 @@ def test_a_baked_state_answers_as_the_adapter_does(tmp_path):
     for frame, result in zip(night, results, strict=False):
         best = baked(settings.normalise(settings.fit(frame)))[0, 4:].max(axis=1)
         np.testing.assert_allclose(np.where(best > 0.25, best, 0), result.probabilities, atol=0.02)
+
+
+def test_a_camera_that_keeps_no_pictures_bakes_as_the_frozen_model(tmp_path):
+    """Even if it adapted as a varied stream, before it was given a home."""
+    model, night = load("yolov8"), dim(varied(60)[0])
+    camera = model.adapter(remember=0)
+    assert camera.batch(night)[-1].adapted
+    camera.mark_home()
+    assert not camera.batch(night[:1] * 10)[-1].adapted
+    camera.save(tmp_path / "state")
+    bake(detectors.bundle("yolov8"), tmp_path / "state", tmp_path / "baked.onnx")
+    settings = model.source.manifest.preprocessing
+    baked = plain(tmp_path / "baked.onnx")
+    source = plain(detectors.bundle("yolov8").with_suffix(".onnx"))
+    for image in (settings.normalise(settings.fit(frame)) for frame in night[:8]):
+        np.testing.assert_allclose(baked(image), source(image), atol=1e-3)
+
+
+def test_a_grey_model_bakes_under_a_colour_cast(tmp_path):
+    source = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 18]> g (float[1,1,24,32] image) => (output)
+        <float[2,1,1,1] w = {3, -2}, float[2] b = {-0.5, 1}, float[1,2,1,1] v = {1, 2}> {
+            mixed = Conv(image, w, b)  positive = Relu(mixed)  output = Conv(positive, v)
+        }"""
+    )
+    onnx.save(source, tmp_path / "grey.onnx")
+    frames, flags = varied(60)[0], detectors.KINDS["raw"]
+    path = export(tmp_path / "grey.onnx", tmp_path / "grey.tta", calibrate=frames, **flags)
+    model, cast = edge_tta.load(path, threads=1), [pixels(f * [0.15, 0.3, 0.5]) for f in frames]
+    (camera := model.adapter(always=True)).batch(cast)
+    camera.save(tmp_path / "state")
+    bake(path, tmp_path / "state", tmp_path / "baked.onnx")
+    settings, result = model.source.manifest.preprocessing, camera(cast[0])
+    baked = plain(tmp_path / "baked.onnx")(settings.normalise(settings.fit(cast[0])))
+    assert result.adapted
+    np.testing.assert_allclose(baked, result.outputs["output"], atol=0.02)
 
 
 def test_what_needs_a_softmax_is_refused():

@@ -39,6 +39,7 @@ class StatisticsGate:
         elif levels:
             self._view = stretcher(settings.pad)
         self.alert = Alert()
+        self._vetoed = False  # the last frame that was judged; a hurried one can't be
         parts = self.views, self.detector, self.alert, self.tone, levels and LevelsOn()
         self.parts = [part for part in parts if part]
         self._parameters.set_share(0.0)
@@ -57,6 +58,7 @@ class StatisticsGate:
             wanted=novel,
             compare=adapts,
             watch=(novel or adapts) and self._parameters.source.measured,
+            frozen_is_surer=self._vetoed,
             view=self._view,
             thumbnail=thumbnail,
             veto=None if detector.always else self._is_unfamiliar,
@@ -92,7 +94,8 @@ class StatisticsGate:
 
     def _is_unfamiliar(self) -> bool:
         seen = self.drift()
-        return not seen.finite or self.detector.is_unfamiliar(seen)
+        self._vetoed = not seen.finite or self.detector.is_unfamiliar(seen)
+        return self._vetoed
 
 
 class ClosedGate:

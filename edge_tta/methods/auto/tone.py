@@ -53,7 +53,7 @@ class StreamTone(Saved):
     def offer(self, picture: np.ndarray) -> None:
         """Once the mean has settled, a few of the frames keep it up to date."""
         if self.frames < MIDDLING or self.frames % CALM_PERIOD == 0:
-            tone = tone_of(self._preprocessing.without_bars(picture))
+            tone = tone_of(self._inner(picture))
             self.mean += np.float32(moving_rate(self.frames, 1, 1 / MIDDLING)) * (tone - self.mean)
         self.frames += 1
 
@@ -68,8 +68,10 @@ class StreamTone(Saved):
         return Correction(brightness, contrast, blur if blur > FAINTEST_BLUR else 0.0)
 
     def __call__(self, picture: np.ndarray) -> np.ndarray:
-        settings = self._preprocessing
-        return settings.with_bars(self.correction.apply(settings.without_bars(picture)))
+        return self._preprocessing.with_bars(self.correction.apply(self._inner(picture)))
+
+    def _inner(self, picture: np.ndarray) -> np.ndarray:
+        return self._preprocessing.as_seen(self._preprocessing.without_bars(picture))
 
 
 def gaussian(deviation: float) -> np.ndarray:

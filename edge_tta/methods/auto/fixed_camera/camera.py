@@ -49,6 +49,7 @@ class Sight:
     explained: bool = False  # by the present estimate
     remedied: bool = False
     misfit: float = 0.0  # its distance from home's pictures after that estimate
+    reshaped: np.ndarray | None = None  # a remedied picture, where its shape is not home's
 
 
 class FixedCamera:
@@ -82,6 +83,10 @@ class FixedCamera:
             self.verdict.shifted and self.learned.remedy and not self.learned.refuted
         )
 
+    @property
+    def rehearses(self) -> bool:
+        return self.home.has_pictures
+
     def look(self, picture: np.ndarray, frame_size: tuple[int, int] | None) -> Sight:
         """Changes nothing."""
         home, verdict, learned = self.home, self.verdict, self.learned
@@ -89,7 +94,7 @@ class FixedCamera:
         calm = self.in_charge and home.full and verdict.calm
         if (calm or self.scenes.varied) and frames % CALM_PERIOD:
             return Sight(self._without_bars(picture) if calm else picture, frame_size, fixed=calm)
-        picture = self._without_bars(picture)
+        whole, picture = picture, self._without_bars(picture)
         known = self.scenes.knows(view := View(picture))
         # One match after a new scene may be chance.
         stays = known and bool(self.scenes.stayed or home.memories)
@@ -105,14 +110,17 @@ class FixedCamera:
         apart = distance(signature, learned.expected, home.tiles)
         explained = apart < min(home.distance(signature), EXPLAINED)
         remedied = explained and learned.remedy is not None
-        return Sight(
-            picture, frame_size, view, known, True, wanted, signature, explained, remedied, apart
-        )
+        settings, reshaped = self._preprocessing, None
+        if remedied and frame_size and settings.size_between_bars(frame_size) != picture.shape[:2]:
+            reshaped = settings.without_bars(whole)
+        judged = signature, explained, remedied, apart
+        return Sight(picture, frame_size, view, known, True, wanted, *judged, reshaped)
 
     def answer(self, sight: Sight, workspace: Workspace) -> np.ndarray:
         """The logits, for a sight that is `remedied`."""
         self.network.workspace = workspace
-        scores, self._top = self.learned.answer(sight.picture)
+        picture = sight.picture if sight.reshaped is None else sight.reshaped
+        scores, self._top = self.learned.answer(picture)
         return scores
 
     def learn(

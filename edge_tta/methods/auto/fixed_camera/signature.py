@@ -97,6 +97,8 @@ def _steps(grey: np.ndarray, lag: int) -> np.ndarray:
 
 def detail_of(picture: np.ndarray) -> float:
     """Blur, blocks, coarse coding, darkness and haze all lower it. Noise raises it."""
+    if min(picture.shape[:2]) < 2:  # too thin to step over
+        return 0.0
     return float(cv2.LUT(_steps(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), 1), _LOGARITHM).mean())
 
 
