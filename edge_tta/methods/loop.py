@@ -125,7 +125,9 @@ class Loop:
     ) -> Frame:
         assert self.method.camera
         frozen = self.frozen_score(picture, workspace) if with_frozen else None
-        score = self.scorer.score_of(self.method.camera.answer(plan.sight, workspace))
+        logits, adapted = self.method.camera.answer(plan.sight, workspace)
+        score = self.scorer.score_of(logits)
+        frozen = frozen if adapted else score
         self.counters.frames += 1
         self.counters.skipped_frames += not score.finite
         return Frame(picture, workspace, plan, score, frozen, False, False, hurried)

@@ -112,6 +112,25 @@ def test_a_class_that_fills_a_shifted_stream_loses_nothing(model, states):
     assert accuracy(results, labels).tolist() == [1, 1] and not as_frozen(results)
 
 
+def test_a_remedy_that_errs_on_a_filling_class_does_not_overrule_the_frozen_model(model, states):
+    collapsed = model.adapter("frozen")(NIGHT[0]).index
+    stream, labels = footage(100, seed=2, labels=[collapsed])
+    camera = resumed(model, states / "night")
+    learned = camera.loop.method.camera.learned
+    feed(camera, spoiled(stream[:50], "dusk"))
+    learned.remedy.offset[collapsed] -= 100
+    results = feed(camera, spoiled(stream[50:66], "dusk"))
+    assert accuracy(results, labels).tolist() == [1, 1]
+    assert not any(result.adapted for result in results)
+
+
+def test_visitors_to_a_scene_that_is_mostly_empty_are_still_won_back(model, states):
+    stream, labels = footage(200, seed=3, labels=[0] * 9 + [1] + [0] * 9 + [2])
+    results = feed(resumed(model, states / "night"), spoiled(stream, "dusk"))[40:]
+    right = np.array([result.index for result in results]) == labels[40:]
+    assert right[labels[40:] > 0].mean() > 0.9 and right.mean() > 0.95
+
+
 def test_a_home_of_one_class_does_not_pull_the_others_towards_it(model):
     feed(camera := model.adapter(), footage(40, labels=[0])[0])
     assert accuracy(feed(camera, NIGHT)[60:])[0] > 0.9 and camera.stats.updates == 0

@@ -89,7 +89,7 @@ def test_rehearsal_takes_the_steps_that_autograd_and_adam_do(batch_net, batch_mo
     np.testing.assert_allclose(network.theta(ours.affine) - source, expected, atol=3e-6)
 
 
-def test_the_check_follows_true_recall_and_reserves_for_the_collapsed_class():
+def test_the_check_follows_true_recall_and_sees_a_collapse():
     random = np.random.default_rng(0)
     labels = np.arange(3000) % 3
     targets = 4 * np.eye(3)[labels]
@@ -99,9 +99,7 @@ def test_the_check_follows_true_recall_and_reserves_for_the_collapsed_class():
     grade = check.grade(scores)
     assert check.frozen_agreement == pytest.approx(1 / 3, abs=0.01) and grade.harmless
     right = (scores + grade.offset).argmax(axis=1) == labels
-    assert grade.agreement == pytest.approx(right.mean(), abs=0.02) and right[::3].mean() < 0.96
-    guarded = (scores + grade.offset + grade.reserve).argmax(axis=1) == labels
-    assert guarded[::3].mean() > 0.99 and not grade.reserve[1:].any()
+    assert grade.agreement == pytest.approx(right.mean(), abs=0.02)
 
 
 def test_levels_leave_bars_alone_and_are_baked_so(batch_net, tmp_path):

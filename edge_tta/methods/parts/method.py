@@ -99,7 +99,7 @@ class Camera(Protocol):
     @property
     def rehearses(self) -> bool: ...  # a shift may call for backward passes
     def look(self, picture: np.ndarray, frame_size: tuple[int, int] | None) -> Sight: ...
-    def answer(self, sight: Any, workspace: Workspace) -> np.ndarray: ...  # logits
+    def answer(self, sight: Any, workspace: Workspace) -> tuple[np.ndarray, bool]: ...
     def learn(
         self, sight: Any, logits: np.ndarray, workspace: Workspace, hurried: bool
     ) -> Cause | None: ...  # why it started afresh

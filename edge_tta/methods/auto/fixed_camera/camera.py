@@ -18,7 +18,7 @@ from .home import Home, Memory
 from .mending import home_was_spoiled, is_another_scene, is_blank, may_be_mended
 from .network import Network
 from .output_search import OutputSearch
-from .remedy import Learned
+from .remedy import Answer, Learned
 from .scene import Scenes, View
 from .search import Search
 from .signature import distance, with_flatness
@@ -62,7 +62,7 @@ class FixedCamera:
         self.learned = Learned(self.network, self.home)
         self.parts: list[Saved] = [self.scenes, self.home, self.verdict]
         self.parts += [self.learned] * self.home.has_pictures
-        self._top = 0  # the remedy's own answer to the frame that is waiting for `learn`
+        self._answer: Answer | None = None  # to the frame that is waiting for `learn`
         self._reviewing: Generator[int, None, Cause | None] | None = None
         self._stop_work()
         arrays = source.bundle.arrays
@@ -116,12 +116,12 @@ class FixedCamera:
         judged = signature, explained, remedied, apart
         return Sight(picture, frame_size, view, known, True, wanted, *judged, reshaped)
 
-    def answer(self, sight: Sight, workspace: Workspace) -> np.ndarray:
-        """The logits, for a sight that is `remedied`."""
+    def answer(self, sight: Sight, workspace: Workspace) -> tuple[np.ndarray, bool]:
+        """For a sight that is `remedied`: the logits, and whether they are the remedy's."""
         self.network.workspace = workspace
         picture = sight.picture if sight.reshaped is None else sight.reshaped
-        scores, self._top = self.learned.answer(picture)
-        return scores
+        self._answer = answer = self.learned.answer(picture)
+        return answer.scores, answer.adapted
 
     def learn(
         self, sight: Sight, logits: np.ndarray, workspace: Workspace, hurried: bool
@@ -145,8 +145,8 @@ class FixedCamera:
         if apart > LIMIT and home.has_pictures:
             self._recent.append(sight.picture)
         if verdict.shifted:
-            if sight.remedied:
-                self.learned.commit(self._top)
+            if sight.remedied and self._answer:
+                self.learned.commit(self._answer)
             return self._work(sight, 0 if hurried else self._passes(sight))
         self._reviewing, self._wait, self._retry, self._moved = None, 0, FIRST_RETRY, False
         self.learned.await_shift()

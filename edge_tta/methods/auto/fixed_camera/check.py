@@ -9,14 +9,11 @@ import numpy as np
 
 # A class's standing is its mean margin in deviations, so that 1 is a recall of 84%, and 3 of 99.9%.
 ASSURED = 1.0  # the standing that a class keeps at all times, if it has that when frozen
-SUREST = 3.0  # the same, while the class fills the stream
-DOUBT = 0.75  # by how much a few pictures may understate the frozen model's standing
 
 
 @dataclass(frozen=True, eq=False)
 class Grade:
     offset: np.ndarray  # to add to the scores
-    reserve: np.ndarray  # to add to a class's score as well, while it fills the stream
     agreement: float  # the expected recall, as a mean over the classes that home has
     harmless: bool
 
@@ -47,11 +44,8 @@ class Check:
             if not (short := means < wanted * deviations).any():
                 break
             offset[self.classes[short]] += step
-        reserve = np.zeros(len(offset), np.float32)
-        safe = np.minimum(self._frozen + DOUBT, SUREST)
-        reserve[self.classes] = np.maximum(safe * deviations - means, 0)
         harmless = np.isfinite(scores).all() and not short.any()
-        return Grade(offset.astype(np.float32), reserve, _mean_recall(means / deviations), harmless)
+        return Grade(offset.astype(np.float32), _mean_recall(means / deviations), harmless)
 
     def _margins(self, scores: np.ndarray) -> np.ndarray:
         own = np.arange(scores.shape[1]) == self._answers[:, None]

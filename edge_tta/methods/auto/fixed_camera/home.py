@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from edge_tta.formats.state import MAX_MEGABYTES
 
 from ...parts import Saved, checked
 from .network import Network, Outputs
-from .signature import SIGNATURE_SHAPE, distance, textured_tiles, with_flatness
+from .signature import (
+    SIGNATURE_SHAPE,
+    distance,
+    layout_of,
+    recognise,
+    textured_tiles,
+    with_flatness,
+)
 
 REMEMBERED = 32  # pictures, by default
 FEWEST = 8  # pictures, for a verdict or a rehearsal
@@ -28,6 +36,10 @@ class Memory:
     @property
     def answer(self) -> int:
         return int(self.outputs.scores.argmax())
+
+    @cached_property
+    def layout(self) -> np.ndarray:
+        return layout_of(self.picture)
 
 
 class Home(Saved):
@@ -71,6 +83,12 @@ class Home(Saved):
 
     def distance(self, signature: np.ndarray) -> float:
         return distance(signature, self._signatures, self.tiles)
+
+    def recognised_class(self, picture: np.ndarray) -> int | None:
+        """By its pixels alone."""
+        classes = np.array([each.answer for each in self.memories])
+        at = recognise(picture, np.array([each.layout for each in self.memories]), classes)
+        return None if at is None else int(classes[at])
 
     def offer(self, memory: Memory, frames: int = 1) -> None:
         """Only for a frame that is near home, or known to be good. It stands for `frames`."""

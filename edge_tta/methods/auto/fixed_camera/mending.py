@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .imaging import Chain
-from .signature import noise_of, shrink
+from .signature import detail_of, noise_of, shrink
 
 POOR_CONTRAST = 12  # grey levels, in a colour's deviation over a picture
 BLANK = 2  # grey levels, likewise
@@ -26,6 +26,8 @@ def home_was_spoiled(
     if reverse.contrast.min() > 1.5 or is_noisy(live):
         return False  # a blur would only take off their own noise, or their magnified rounding
     blurred = reverse.disc or reverse.softness or reverse.block > 1 or reverse.quality
+    # A blur also smooths a codec's blocks away, so the live frames must truly have more detail.
+    blurred = blurred and _detail(live) > _detail(home)
     # A gain alone could be dusk one way or glare the other, so home must also be poor in itself.
     dimmed = (reverse.contrast < 0.5) & (_contrast(home) < POOR_CONTRAST)
     return bool(blurred or reverse.noise > POOR_CONTRAST / 2 or dimmed.any())
@@ -53,6 +55,10 @@ def is_noisy(pictures: Sequence[np.ndarray]) -> bool:
 
 def _contrast(pictures: Sequence[np.ndarray]) -> np.ndarray:
     return np.asarray(np.median([shrink(each, 28).std(axis=(0, 1)) for each in pictures], axis=0))
+
+
+def _detail(pictures: Sequence[np.ndarray]) -> float:
+    return float(np.median([detail_of(each) for each in pictures]))
 
 
 def _layouts(pictures: Sequence[np.ndarray]) -> np.ndarray:

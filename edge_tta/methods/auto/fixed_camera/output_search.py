@@ -129,7 +129,7 @@ class OutputSearch:
     def _consider(self, restoration: Restoration, affine: np.ndarray, loss: float) -> None:
         if loss < self._least_loss:
             nothing = np.zeros(1, np.float32)
-            self._learned.remedy = Remedy(restoration, affine, nothing, nothing)
+            self._learned.remedy = Remedy(restoration, affine, nothing)
             self._least_loss, self._learned.agreements[0] = loss, _agreement(loss)
 
 

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ...parts import Saved, checked
+from ...parts import Saved, checked, moving_rate
 from .home import Home
 from .imaging import Chain
 from .network import Network
 from .restoration import BANDS, Restoration
 from .signature import SIGNATURE_SHAPE
 
-SHARE_RATE = 0.1  # of the running share of the answers that each class has
-FILLING = 0.35, 0.65  # the shares between which a class gets its reserve
+SPAN = 32  # frames, of the running share of the answers that each class has
+FILLING = 0.45  # the share from which a class may be filling the stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +24,23 @@ class Remedy:
     restoration: Restoration
     affine: np.ndarray
     offset: np.ndarray
-    reserve: np.ndarray
+
+
+class Answer(NamedTuple):
+    scores: np.ndarray
+    adapted: bool  # or they are the frozen model's
+    top: int  # the remedy's own class
+    recognised: bool  # home has a picture of that class that is just like it
 
 
 class Learned(Saved):
     """The last shift's estimate and remedy. They outlast it, so the next night has them at once."""
 
     name = "remedy"
-    saved = ("expected", "classes", "agreements", "settled", "refuted", "shares")
+    saved = (
+        *("expected", "classes", "agreements", "settled", "refuted"),
+        *("shares", "recognised", "answered"),
+    )
     growing = ("expected",)
     survives_change = True
 
@@ -50,26 +60,39 @@ class Learned(Saved):
 
     def await_shift(self) -> None:
         self.refuted = False  # a review has found that the chain does not explain this spell
-        self.shares = np.ones(self._network.classes)  # any class may be filling the stream
+        self.shares = np.full(self._network.classes, 0.5)  # any class may be filling the stream
+        self.recognised = np.zeros(self._network.classes)  # the part of those that home confirmed
+        self.answered = 0
 
-    def answer(self, picture: np.ndarray) -> tuple[np.ndarray, int]:
-        """The scores, and the top class that they would have without the reserve.
+    def answer(self, picture: np.ndarray) -> Answer:
+        """A shift often collapses the frozen model onto one class, which it then never misses.
 
-        A shift often collapses the frozen model onto one class, which it then never misses. The
-        reserve matches that where it counts, and leaves the other classes their gain elsewhere.
+        While that class fills the stream, a remedy's errors look just like visitors. So it then
+        overrules the frozen model only where pixels agree: the frame is one that home has for the
+        remedy's class, or else home usually knows the filling class's frames, and not this one.
         """
-        remedy = self.remedy
+        network, remedy = self._network, self.remedy
         assert remedy
-        scores = self._network.scores(remedy.restoration.apply(picture), remedy.affine)
-        if not self._network.has_softmax:
-            return scores, 0
+        scores = network.scores(remedy.restoration.apply(picture), remedy.affine)
+        if np.count_nonzero(self.classes) < 2:  # nothing was fitted to one class over another
+            return Answer(scores, True, network.top_class(scores), False)
         scores = scores + remedy.offset
-        reserve = remedy.reserve * np.interp(self.shares, FILLING, (0, 1))
-        return (scores + reserve).astype(np.float32), int(scores.argmax())
+        top, known = network.top_class(scores), self._home.recognised_class(picture)
+        strange = (self.recognised > self.shares / 2) & (np.arange(len(scores)) != known)
+        protected = (self.shares > FILLING) & ~strange
+        protected[top] = False
+        if known != top and protected.any():
+            frozen = network.scores(picture)
+            if protected[frozen.argmax()]:
+                return Answer(frozen, False, top, False)
+        return Answer(scores, True, top, known == top)
 
-    def commit(self, top: int) -> None:
-        self.shares *= 1 - SHARE_RATE
-        self.shares[top] += SHARE_RATE
+    def commit(self, answer: Answer) -> None:
+        self.answered += 1
+        rate = moving_rate(self.answered + 3, 1, 1 / SPAN)  # the first shares last a few frames
+        for shares, counts in ((self.shares, True), (self.recognised, answer.recognised)):
+            shares *= 1 - rate
+            shares[answer.top] += rate * counts
 
     def state(self) -> dict[str, np.ndarray]:
         arrays = super().state()
@@ -77,7 +100,7 @@ class Learned(Saved):
             arrays["chain"] = self.chain.as_array()
         if remedy := self.remedy:
             arrays |= vars(remedy.restoration)
-            arrays |= {"affine": remedy.affine, "offset": remedy.offset, "reserve": remedy.reserve}
+            arrays |= {"affine": remedy.affine, "offset": remedy.offset}
         return arrays
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -97,5 +120,4 @@ class Learned(Saved):
                 Restoration(take("brightness", 3), take("contrast", 3), take("gains", 3, BANDS)),
                 take("affine", self._network.frozen.size),
                 take("offset", self._network.classes),
-                take("reserve", self._network.classes),
             )

@@ -12,13 +12,12 @@ from .network import Network
 from .rehearsal import ClassifierLoss, Rehearsal
 from .remedy import Learned, Remedy
 from .restoration import Restoration, fit_restoration
-from .signature import tile_patches
+from .signature import layout_of, recognise
 
 HELD_OUT = 4  # one picture in so many of each class is never trained on
 STEPS, ROUNDS = 48, 4  # between checks, and the most checks
 WORTHWHILE = 0.03  # the gain in agreement that a remedy, or a further round, must bring
 NEARER = 0.7  # the share of the scores' error that a restoration may leave, with one class at home
-DISTINCT = 0.5  # how much nearer a live frame must be to one class than to any other
 
 
 class Search:
@@ -42,7 +41,10 @@ class Search:
         trials = [self._spoil(each) for each in memories]
         restoration = fit_restoration([each.picture for each in memories[::2]], trials[::2])
         held_out = np.arange(len(memories)) % HELD_OUT == 1
-        recognised = _recognise(self._live, trials, memories)
+        # Live frames that show what a home picture does test a remedy on real pixels.
+        known = np.array([*map(layout_of, trials)]), np.array([each.answer for each in memories])
+        matches = ((picture, recognise(picture, *known)) for picture in self._live)
+        recognised = [(picture, memories[at]) for picture, at in matches if at is not None]
         trials += [picture for picture, _ in recognised]
         targets = np.array([m.outputs.scores for m in (*memories, *(m for _, m in recognised))])
         # What is never trained on weighs as much as all that is.
@@ -61,7 +63,7 @@ class Search:
             nearer = np.abs(restored - targets).mean() < NEARER * np.abs(frozen - targets).mean()
             if nearer and (agreement := check.agreement(restored)) >= check.frozen_agreement:
                 nothing = np.zeros(network.classes, np.float32)
-                self._learned.remedy = Remedy(restoration, network.frozen, nothing, nothing)
+                self._learned.remedy = Remedy(restoration, network.frozen, nothing)
                 self._learned.agreements[0] = agreement
             return
         self._consider(check, restoration, network.frozen, restored)
@@ -107,29 +109,9 @@ class Search:
         grade, learned = check.grade(scores), self._learned
         least = max(learned.agreements[0], check.frozen_agreement + WORTHWHILE)
         if grade.harmless and grade.agreement > least:
-            learned.remedy = Remedy(restoration, affine, grade.offset, grade.reserve)
+            learned.remedy = Remedy(restoration, affine, grade.offset)
             learned.agreements[0] = grade.agreement
         return grade
 
     def _is_good_enough(self) -> bool:
         return bool(self._learned.agreements[0] > 1 - WORTHWHILE)
-
-
-def _recognise(
-    live: Sequence[np.ndarray], spoiled: Sequence[np.ndarray], memories: Sequence[Memory]
-) -> list[tuple[np.ndarray, Memory]]:
-    """Live frames that show what a home picture does. They test a remedy on real pixels."""
-
-    def layout(picture: np.ndarray) -> np.ndarray:
-        patches = tile_patches(picture, 2)
-        return np.asarray((patches - patches.mean(axis=(0, 1))) / (patches.std() + 1e-3))
-
-    layouts = np.array([layout(picture) for picture in spoiled])
-    answers = np.array([each.answer for each in memories])
-    found = []
-    for picture in live:
-        apart = np.abs(layouts - layout(picture)).mean(axis=(2, 3)).max(axis=1)
-        nearest = apart.argmin()
-        if apart[nearest] < DISTINCT * apart[answers != answers[nearest]].min(initial=np.inf):
-            found.append((picture, memories[nearest]))
-    return found

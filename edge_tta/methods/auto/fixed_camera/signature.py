@@ -11,6 +11,7 @@ WATCHED = 12  # tiles with the most texture; a blur would not show in flat ones
 UNCHANGED_SHARE = 0.4  # of the tiles, which a subject is taken to leave in view
 GRAIN = 2.0  # grey levels of detail, which a video codec drops whenever something moves
 FLATNESS = 0.5  # its weight; clean video then stays under the limit, and severe JPEG over it
+DISTINCT = 0.5  # how much nearer a frame must be to one class than to any other
 
 SIGNATURE_SHAPE = TILES * TILES, 7
 _BROAD = 4  # the place of the broad steps in a tile's signature
@@ -71,8 +72,10 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
 
     A subject changes some tiles, and a fault of the camera or the light changes them all.
     """
-    nearest = np.abs(known - signature[:, : known.shape[-1]]).max(axis=2).min(axis=0)
-    return float(np.quantile(nearest[tiles], UNCHANGED_SHARE))
+    apart = np.abs(known[:, tiles] - signature[tiles, : known.shape[-1]])
+    # Flatness moves with the camera's own codec, so any picture of home may match it.
+    kinds = (each for each in np.split(apart, [SIGNATURE_SHAPE[1]], axis=2) if each.size)
+    return max(float(np.quantile(e.max(axis=2).min(axis=0), UNCHANGED_SHARE)) for e in kinds)
 
 
 def tile_means(values: np.ndarray) -> np.ndarray:
@@ -87,6 +90,20 @@ def tile_patches(picture: np.ndarray, side: int) -> np.ndarray:
     """Each tile at `side` x `side`, as [tiles, pixels, colours]."""
     small = shrink(picture, TILES * side).reshape(TILES, side, TILES, side, -1)
     return small.swapaxes(1, 2).reshape(TILES * TILES, side * side, -1)
+
+
+def layout_of(picture: np.ndarray) -> np.ndarray:
+    """What is where, too coarsely for light, blur or noise to matter."""
+    patches = tile_patches(picture, 2)
+    return np.asarray((patches - patches.mean(axis=(0, 1))) / (patches.std(axis=(0, 1)) + 1e-3))
+
+
+def recognise(picture: np.ndarray, layouts: np.ndarray, classes: np.ndarray) -> int | None:
+    """The place of a layout that is far nearer to the picture's than any of another class."""
+    apart = np.abs(layouts - layout_of(picture)).mean(axis=(2, 3)).max(axis=1)
+    nearest = int(apart.argmin())
+    others = apart[classes != classes[nearest]].min(initial=np.inf)
+    return nearest if apart[nearest] < DISTINCT * others else None
 
 
 def _steps(grey: np.ndarray, lag: int) -> np.ndarray:
