@@ -153,7 +153,7 @@ def check_model(module, model, side):
     ("name", "sites", "below_top"),
     [
         ("resnet18", 20, 15),
-        ("resnet50", 53, 43),
+        pytest.param("resnet50", 53, 43, marks=full_size),  # the next has its blocks
         ("resnet50_gn", 53, 43),
         ("mobilenetv3_large_100", 46, 37),
         ("vit_tiny_patch16_224", 25, 18),  # ViT-B's graph, at a quarter of its width

@@ -111,7 +111,8 @@ def test_a_run_outlives_its_broker_and_leaves_a_will(batch_bundle, tmp_path):
             assert (status["shifted"], status["active"]) == (None, None)
             with Camera(camera.port):
                 wait_for(lambda: len(on("gate/answer", heard)) > 1)
-                assert "it is back after" in on("gate/event", heard)[0]["reason"]
+                events = wait_for(lambda: on("gate/event", heard))
+                assert "it is back after" in events[0]["reason"]
                 run.process.kill()
             wait_for(lambda: on("availability", heard) == ["online", "offline"])
         with broker.listener() as heard:
