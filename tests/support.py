@@ -20,6 +20,8 @@ from edge_tta.export import export
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("EDGE_TTA_DATA", ROOT.parent / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"no test data in {DATA}")
+FULL_SIZE = bool(os.environ.get("EDGE_TTA_FULL_SIZE"))
+full_size = pytest.mark.skipif(not FULL_SIZE, reason="slow; set EDGE_TTA_FULL_SIZE=1")
 
 SIDE = 16
 RAW_PIXELS = {"mean": (0, 0, 0), "std": (1, 1, 1), "crop": 1}

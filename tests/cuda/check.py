@@ -22,7 +22,7 @@ from pathlib import Path
 import stacks
 import table
 from outcome import Measurement, Outcome
-from rows import ROWS, Export, Row, family_rows
+from rows import ROWS, SLOW_ROWS, Export, Row, family_rows
 from sources import is_at_hand, source_and_settings
 
 import edge_tta.export
@@ -145,6 +145,7 @@ def main() -> None:
         if not any(fnmatchcase(row.name, pattern) for row in rows):
             parser.error(f"no row is called {pattern}")
     rows = [row for row in rows if any(fnmatchcase(row.name, p) for p in options.rows or ["*"])]
+    rows = [row for row in rows if options.rows or row.name not in SLOW_ROWS]
     if absent := [row for row in rows if not is_at_hand(row.export.model)]:
         print(f"Skipped for want of EDGE_TTA_DATA: {', '.join(row.name for row in absent)}.")
         rows = [row for row in rows if row not in absent]

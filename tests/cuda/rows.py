@@ -80,6 +80,8 @@ ROWS = [
     Row("yolox", Export(YOLOX, 11), Mode.DETECTOR),
     Row("tail", Export(WITH_TAIL, 18, "fp32"), Mode.DETECTOR),
 ]
+# Others cover the same operators, so these run only when they are named.
+SLOW_ROWS = "mobilenet-20", "vit-tiny-20", "vit-base", "mobilenet-numpy"
 
 
 def family_rows() -> list[Row]:

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import os
 import shutil
 
 import numpy as np
@@ -30,15 +29,12 @@ from support import (
     export_module,
     flatten,
     frames,
+    full_size,
     norm_layers,
     randomise_norms,
     tensor_of,
     tent_gradient,
     theta_tensors,
-)
-
-full_size = pytest.mark.skipif(
-    not os.environ.get("EDGE_TTA_FULL_SIZE"), reason="slow; set EDGE_TTA_FULL_SIZE=1"
 )
 
 

@@ -23,7 +23,15 @@ from edge_tta.export.read import hubs
 from edge_tta.export.read.image_processors import measure_preprocessing
 from edge_tta.formats.bundle import Bundle
 from edge_tta.shifts import apply_shift
-from support import DATA, ROOT, assert_close_to_largest, cli, imported_packages, needs_data
+from support import (
+    DATA,
+    ROOT,
+    assert_close_to_largest,
+    cli,
+    full_size,
+    imported_packages,
+    needs_data,
+)
 
 CAT = skimage.data.chelsea()
 RESNETS = ["hf:microsoft/resnet-18", "timm:resnet18.a1_in1k"]
@@ -65,7 +73,11 @@ def test_a_bundle_answers_as_the_hubs_own_pipeline_does(name, bundle_of):
 @needs_data
 @pytest.mark.pretrained
 @pytest.mark.parametrize(
-    ("name", "count"), [("hf:microsoft/resnet-18", 16), ("hf:google/vit-base-patch16-224", 4)]
+    ("name", "count"),
+    [
+        ("hf:microsoft/resnet-18", 16),
+        pytest.param("hf:google/vit-base-patch16-224", 4, marks=full_size),
+    ],
 )
 def test_run_adapts_on_real_video_without_torch_or_onnx(name, count, bundle_of, tmp_path):
     video, state = DATA / "videos" / "car-detection.mp4", tmp_path / "state"

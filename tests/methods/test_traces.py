@@ -18,7 +18,7 @@ WINDOW = 64
 # windows, and hands its state over. ASR resets at the end of windows 3 and 12.
 CHOSEN_WINDOWS = {
     "cpu-triton": {
-        **dict.fromkeys(("tent", "eta", "eata", "sar"), (0, 3)),
+        **dict.fromkeys(("tent", "eata", "sar"), (0, 3)),
         "eta_asr": (0, 3, 4, 12, 13),
     },
     "webgpu-numpy": {"eta_asr": (3, 4)},

@@ -1,14 +1,12 @@
 """DETR from the hub, against the hub's own preprocessing and post-processing."""
 
-import os
-
 import cv2
 import numpy as np
 import pytest
 
 import edge_tta
 from edge_tta.export import export
-from support import DATA, frames, needs_data
+from support import DATA, frames, full_size, needs_data
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 
@@ -55,7 +53,7 @@ def test_a_small_detr_exports_by_name_with_sites_in_its_backbone(tmp_path):
 
 @needs_data
 @pytest.mark.pretrained
-@pytest.mark.skipif(not os.environ.get("EDGE_TTA_FULL_SIZE"), reason="needs EDGE_TTA_FULL_SIZE=1")
+@full_size
 def test_the_published_detr(tmp_path):
     bundle = export(
         f"hf:{(name := 'facebook/detr-resnet-50')}", tmp_path / "m.tta", size=(320, 416)
