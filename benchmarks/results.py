@@ -83,12 +83,18 @@ TABLES = {
         "Nothing: the limit on disagreement was chosen with timm's streams in view.",
     ),
     "other_tasks": Table(
-        "other_tasks.py photographs DATA CACHE --name NAME --models yolox yolox-raw timm microsoft "
+        "other_tasks.py photographs DATA CACHE --name NAME --models yolox yolox-raw "
         f"--shifts {SEVERE_SHIFTS} clean",
         "COCO validation photographs under each shift, from a cold start, with training "
-        "photographs as calibration and home. Scores are AP50, or mean average precision. "
-        "The heads' training labels are model-labelled, by YOLOX-nano.",
-        "Every second photograph, and both multi-label heads.",
+        "photographs as calibration and home. Scores are AP50.",
+        "Every second photograph.",
+    ),
+    "multilabel": Table(
+        "other_tasks.py photographs DATA CACHE --name NAME --models timm microsoft "
+        f"--shifts {SEVERE_SHIFTS} clean",
+        "As `other_tasks`, in mean average precision, for heads that are fitted on the training "
+        "photographs. Their training labels are model-labelled, by YOLOX-nano.",
+        "All but timm under defocus_blur, on which the share of the statistics was chosen.",
     ),
     "detr": Table(
         "other_tasks.py photographs DATA CACHE --name NAME --models detr "

@@ -17,6 +17,10 @@ from .mixer import FRAMES_FOR_STATISTICS
 from .novelty import RecentViews
 from .tone import USUAL_TONE, StreamTone
 
+# Of the way to the stream's statistics, for a model that pools its picture into one feature. The
+# whole way erases what the frames have in common, which for such a model is often the subject.
+POOLED_SHARE = 0.5
+
 
 class StatisticsGate:
     """Under a shift, a frame gets its usual tone back, and then the stream's statistics.
@@ -38,7 +42,7 @@ class StatisticsGate:
             self._view = self.tone = StreamTone(usual, settings)
         elif levels:
             self._view = stretcher(settings.pad)
-        self.alert = Alert()
+        self.alert, self._share = Alert(), POOLED_SHARE if source.manifest.features else 1.0
         self._vetoed = False  # the last frame that was judged; a hurried one can't be
         parts = self.views, self.detector, self.alert, self.tone, levels and LevelsOn()
         self.parts = [part for part in parts if part]
@@ -78,7 +82,9 @@ class StatisticsGate:
             self.tone.offer(frame.picture)
         changed = self.detector.commit(frame, drift, uncertainty=0.0)
         self.alert.raised = drift.length > UNFAMILIAR or self.detector.drift > 0.5
-        self._parameters.set_share(rise(self._parameters.frames, *FRAMES_FOR_STATISTICS))
+        self._parameters.set_share(
+            self._share * rise(self._parameters.frames, *FRAMES_FOR_STATISTICS)
+        )
         return Cause.CHANGE if changed else None
 
     def status(self) -> Status:
