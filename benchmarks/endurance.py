@@ -20,7 +20,7 @@ import edge_tta
 from cameras.footage import bundle, classifier, footage
 from edge_tta.shifts import apply_shift
 from heads import MODELS, as_input, cached_bundle, shrink
-from tables import kept, table
+from tables import add_folders, kept, table
 
 CAMERA = "objects"
 BAD_FRAMES, GOOD_FRAMES = 100, 200
@@ -110,9 +110,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("trial", choices=("bad-start", "month"))
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cache", type=Path)
-    parser.add_argument("--name", default="auto", help="of this version's results")
+    add_folders(parser)
     args = parser.parse_args()
     cv2.setNumThreads(1)
     args.cache.mkdir(parents=True, exist_ok=True)

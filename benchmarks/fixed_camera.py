@@ -28,7 +28,7 @@ from cameras.footage import CAMERAS, UNLABELLED, VIDEOS, bundle, footage
 from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
 from edge_tta.shifts import apply_shift
 from heads import MODELS, shrink
-from tables import kept
+from tables import add_folders, kept
 
 LEAD_IN = 150  # clean frames, spread over the earlier footage
 AFTER = 60  # clean frames once the shift has ended
@@ -197,9 +197,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cache", type=Path)
-    parser.add_argument("--name", default="auto", help="of this version's results")
+    add_folders(parser)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--cameras", nargs="+", choices=CAMERAS, default=CAMERAS)
     parser.add_argument(

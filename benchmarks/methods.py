@@ -7,12 +7,11 @@ Passes are forward + backward for each frame. `edge-tta eval` compares methods o
 
 import argparse
 import functools
-from pathlib import Path
 
 import cv2
 
 from edge_tta.methods.registry import METHODS
-from tables import kept, table
+from tables import add_folders, kept, table
 from varied import SOURCES, Stream, bundle, gain, play
 
 WITHOUT_WINDOW = "frozen", "stats", "auto"
@@ -22,9 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cache", type=Path)
-    parser.add_argument("--name", default="auto", help="of this version's results")
+    add_folders(parser)
     parser.add_argument("--model", choices=SOURCES, default="timm")
     parser.add_argument("--shift", default="pixelate", help="NAME[:SEVERITY]")
     parser.add_argument("--frames", type=int, default=400)

@@ -29,7 +29,7 @@ from edge_tta.methods.parts.scorer import plain_score
 from edge_tta.shifts import apply_shift
 from edge_tta.tasks import task_of
 from heads import MODELS, cached_bundle, fitted
-from tables import kept, table
+from tables import add_folders, kept, table
 
 TITLES = {
     "yolox": "YOLOX-nano",
@@ -215,9 +215,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("streams", choices=("photographs", "videos"))
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cache", type=Path)
-    parser.add_argument("--name", default="auto", help="of this version's results")
+    add_folders(parser)
     parser.add_argument("--models", nargs="+", choices=TITLES, default=["yolox"])
     parser.add_argument("--shifts", nargs="+", default=list(TUNING_SHIFTS), help="NAME[:SEVERITY]")
     args = parser.parse_args()

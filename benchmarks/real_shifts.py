@@ -15,7 +15,7 @@ import numpy as np
 
 import edge_tta
 from heads import MODELS, cached_bundle, fitted
-from tables import kept, table
+from tables import add_folders, kept, table
 
 ORDERS = 2
 
@@ -49,9 +49,7 @@ def rows(name: str, calibrated: bool, office: Path, cache: Path) -> list[list[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cache", type=Path)
-    parser.add_argument("--name", default="auto", help="of this version's results")
+    add_folders(parser)
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
     found = []

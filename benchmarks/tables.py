@@ -1,9 +1,17 @@
-"""How the benchmarks keep and print their figures."""
+"""How the benchmarks are told their folders, and keep and print their figures."""
 
+import argparse
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+
+def add_folders(parser: argparse.ArgumentParser) -> None:
+    """What `results.py` passes to a benchmark that resumes."""
+    parser.add_argument("data", type=Path)
+    parser.add_argument("cache", type=Path)
+    parser.add_argument("--name", default="auto", help="of this version's results")
 
 
 def table(header: str, rows: Iterable[Sequence[str]]) -> str:

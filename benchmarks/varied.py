@@ -21,7 +21,7 @@ import numpy as np
 import edge_tta
 from edge_tta.shifts import apply_shift
 from heads import SIDE, cached_bundle, fitted, shrink
-from tables import kept, table
+from tables import add_folders, kept, table
 
 SOURCES = {
     "timm": "timm:resnet18.a1_in1k",
@@ -160,9 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path)
-    parser.add_argument("cache", type=Path)
-    parser.add_argument("--name", default="auto", help="of this version's results")
+    add_folders(parser)
     parser.add_argument("--models", nargs="+", choices=SOURCES, default=list(SOURCES))
     parser.add_argument("--scale", type=float, default=1, help="of every stream's length")
     args = parser.parse_args()

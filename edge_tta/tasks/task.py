@@ -30,12 +30,10 @@ class Task:
         """What rehearsal minimises, given a few outputs from good conditions."""
         return Objective(manifest, examples)
 
-    def parts(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        return parts(self.manifest, flat)
-
     def outputs(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         """The source model's. Without a tail they are the parts."""
-        return self._tail.run(self.parts(flat)) if self._tail else self.parts(flat)
+        views = parts(self.manifest, flat)
+        return self._tail.run(views) if self._tail else views
 
     def result(self, score: Score, frame_size: tuple[int, int], threshold: float) -> Result:
         """For a finite score, whose arrays last only until the next pass. The size is W x H."""
