@@ -56,9 +56,13 @@ class Loop:
     def plan(self, picture: np.ndarray, frame_size: tuple[int, int] | None = None) -> Plan:
         """What a picture is for, before any pass. `frame_size` is its frame's width and height."""
         sight = self.method.camera.look(picture, frame_size) if self.method.camera else None
-        if sight and sight.fixed:
+        if not (sight and sight.fixed):
+            return self.plan_for_varied(picture)._replace(sight=sight)
+        if sight.known or sight.remedied:
             return Plan(idle=True, wanted=sight.wanted, sight=sight)
-        return self.plan_for_varied(picture)._replace(sight=sight)
+        # The stream may yet turn out varied, so each new scene is learned from, on trial.
+        plan = self.plan_for_varied(picture)
+        return plan._replace(on_trial=not plan.idle, frozen_is_surer=True, sight=sight)
 
     def plan_for_varied(self, picture: np.ndarray) -> Plan:
         plan = self.method.gate.plan(picture) if self.method.gate else _LEARN_FROM_ALL
@@ -137,13 +141,19 @@ class Loop:
         method, window = self.method, self._window
         if not (method.window and frame.score.finite):
             return
-        if (sight := frame.plan.sight) and sight.fixed:
+        if (sight := frame.plan.sight) and sight.fixed and (sight.known or sight.remedied):
             return self._show_camera(frame)
-        if frame.plan.wanted:
-            if (staged := self._stage(frame)) is None:
-                self.counters.skipped_frames += 1
-                return
+        staged = self._stage(frame) if frame.plan.wanted else None
+        if frame.plan.wanted and staged is None:
+            self.counters.skipped_frames += 1
+            return
+        before = self._status() if method.gate or self.first_frames else None
+        if method.tally and frame.compared:
+            method.tally(frame.score)
+        if staged:
             self._commit(frame, staged)
+        if before:
+            self._health.note_changes(self.counters.frames, before, self._status())
         if sight:
             self._show_camera(frame)
         if not frame.plan.idle:
@@ -199,7 +209,6 @@ class Loop:
 
     def _commit(self, frame: Frame, staged: _Staged) -> None:
         method, counters, first_frames = self.method, self.counters, self.first_frames
-        before = self._status() if method.gate or first_frames else None
         if frame.plan.learns:
             counters.learned_frames += 1
             self._window.frames += 1
@@ -226,8 +235,6 @@ class Loop:
             self._start_afresh(input_changed=True)
             if not frame.plan.idle:
                 self._note_reset(restart)
-        if before:
-            self._health.note_changes(counters.frames, before, self._status())
 
     def _follow_first_frames(
         self, first_frames: FirstFramesStatistics, picture: np.ndarray

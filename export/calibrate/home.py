@@ -13,7 +13,7 @@ from edge_tta.methods.auto.fixed_camera.camera import BUNDLED
 from edge_tta.methods.auto.fixed_camera.home import FEWEST, REMEMBERED, Home, Memory
 from edge_tta.methods.auto.fixed_camera.network import Network
 from edge_tta.methods.auto.fixed_camera.scene import Scenes, View
-from edge_tta.methods.auto.fixed_camera.signature import with_flatness
+from edge_tta.methods.auto.fixed_camera.signature import with_coding
 from edge_tta.methods.auto.tone import USUAL_TONE, tone_of
 from edge_tta.methods.parts import Counters
 from edge_tta.runtime.engine import Engine
@@ -51,7 +51,7 @@ def home_arrays(engine: Engine, files: list[Path]) -> dict[str, np.ndarray]:
             scenes.commit(view, known := scenes.knows(view))
             tones.append(tone_of(preprocessing.as_seen(inner)))
             strange += not known
-            home.take(Memory(picture, with_flatness(picture), outputs))
+            home.take(Memory(picture, with_coding(picture), outputs))
     engine.give_back(network.workspace)
     _check_enough(seen := len(tones), "The home folder")
     if strange > seen / 2 and not network.has_softmax:

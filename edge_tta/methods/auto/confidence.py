@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ..parts import Saved, moving_rate
+from ..parts import MIDDLING, SLOW, Saved, moving_rate
 
 CONFIDENT = 0.5
 HEALTHY_SHARE = 0.6
-SPAN, RECENT_SPAN = 128, 32  # frames
 
 
 class FrozenConfidence(Saved):
@@ -28,7 +27,7 @@ class FrozenConfidence(Saved):
         return max(self.uncertainty, 1 - self.recent_share / HEALTHY_SHARE)
 
     def commit(self, confidence: float) -> None:
-        confident, rate = confidence > CONFIDENT, moving_rate(self.frames, 1, 1 / SPAN)
+        confident, rate = confidence > CONFIDENT, moving_rate(self.frames, 1, 1 / SLOW)
         self.confident_share += rate * (confident - self.confident_share)
-        self.recent_share += max(rate, 1 / RECENT_SPAN) * (confident - self.recent_share)
+        self.recent_share += max(rate, 1 / MIDDLING) * (confident - self.recent_share)
         self.frames += 1

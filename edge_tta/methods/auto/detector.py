@@ -11,14 +11,14 @@ from edge_tta.kernels import Drift, DriftRule
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ..parts import Frame, Saved, moving_rate
+from ..parts import FAST, MIDDLING, RELEASE, SPANS, Frame, Saved, moving_rate
 from .confidence import CONFIDENT
 from .levels import contrast
 
 FEW_CLASSES = 20  # up to this many, every class is a common one
 DEPTH = 0.65  # of the sites; the later ones follow the classes in view more than the shift
 
-# Squared distances, in channel deviations. docs/methods.md has the measurements behind them.
+# Squared distances, in channel deviations.
 LIMIT = 0.033
 ONE_SCENE_LIMIT = 0.17
 VARIED_SCATTER = 0.06
@@ -30,10 +30,8 @@ USUAL_CONTRAST = 55.0  # of photographs, in grey levels
 MOST_FADING = 3.0
 REPEATS_FOR_ONE_CLASS = 0.1, 0.4  # the share of views that surely show the last sure class
 
-SPANS = FAST, MIDDLING, SLOW = 16, 32, 128  # frames that each average spans
 FEWEST_FRAMES = 4
 CHANGE = 0.2  # of the scatter
-RELEASE = 0.75  # a shift ends below this drift, so that one near the limit doesn't flicker
 MOST_UNCERTAINTY = 0.4
 NONE = -1
 

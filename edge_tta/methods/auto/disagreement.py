@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..parts import BATCH, Saved, moving_rate
-from .detector import RELEASE
+from ..parts import BATCH, RELEASE, Saved, moving_rate
+from .detector import FEWEST_FRAMES
 
 # Of what chance would give. Streamed statistics change about half this share of clean answers.
 LIMIT = 0.25
@@ -12,15 +12,24 @@ LIMIT = 0.25
 class Disagreement(Saved):
     """The share of frames on which the two models differ, which bounds what adapting can win.
 
-    While it is low, the changes are the statistics' own noise, and lose as often as they win.
+    While it is low, the changes are the statistics' own noise, and lose as often as they win. So
+    a shift counts as slight until it has shown otherwise.
     """
 
     name = "disagreement"
     saved = ("share", "frames", "slight")
+    survives_change = True
 
     def __init__(self, classes: int) -> None:
         self._limit = LIMIT * (1 - 1 / classes)
-        self.share, self.frames, self.slight = 2 * self._limit, 2, False
+        self.clear()
+
+    def clear(self) -> None:
+        self.share, self.frames, self.slight = 0.0, FEWEST_FRAMES, True
+
+    def doubt(self) -> None:
+        """As one shift gives way to another, the verdict stands, but a few frames can turn it."""
+        self.frames = FEWEST_FRAMES
 
     def commit(self, disagrees: bool) -> None:
         self.share += moving_rate(self.frames, 1, 1 / BATCH) * (disagrees - self.share)

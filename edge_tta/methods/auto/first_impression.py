@@ -6,8 +6,7 @@ import numpy as np
 
 from edge_tta.preprocessing import Preprocessing
 
-from ..parts import Saved, moving_rate
-from .detector import FAST
+from ..parts import FAST, Saved, moving_rate
 from .fixed_camera.mending import is_noisy, is_poor
 from .fixed_camera.signature import detail_of
 

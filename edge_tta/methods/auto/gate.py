@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edge_tta.kernels import Drift
+from edge_tta.kernels import Drift, Score
 from edge_tta.runtime.engine import Workspace
 
 from ..papers.asr import AdaptiveSelectiveReset
@@ -67,20 +67,29 @@ class ShiftGate:
         assert self.detector
         return self.detector.measured_drift()
 
+    def tally(self, score: Score) -> None:
+        parameters = self._parameters
+        # Until statistics are in use, only levels can part the two, and agreeing shows nothing.
+        telling = not parameters.suspended and (parameters.share or score.disagrees)
+        if self.disagreement and telling:
+            self.disagreement.commit(score.disagrees)
+
     def commit(self, frame: Frame, drift: Drift | None) -> Cause | None:
         plan, detector = frame.plan, self.detector
         self.views.commit(None if plan.repeat else plan.thumbnail, self._counters.frames)
         if not (plan.repeat and detector):
             self.confidence.commit(frame.score.reference_confidence)
         if plan.learns:
-            if self.disagreement and frame.compared and self._parameters.share_in_use == 1:
-                self.disagreement.commit(frame.score.disagrees)
             self.mixer.commit(frame.score)
         if not (detector and drift):
             return None
         frames, limit = detector.frames, detector.change_limit  # a change clears both
         changed = detector.commit(frame, drift, self.confidence.recent_uncertainty)
         self._parameters.suspend(detector.judges_alone)
+        if self.disagreement and not detector.verdict:
+            self.disagreement.clear()
+        elif self.disagreement and changed:
+            self.disagreement.doubt()
         if self.recall and detector.shifted:
             self.recall.commit(changed, frames, limit)
         return Cause.CHANGE if changed else None

@@ -14,13 +14,14 @@ from ..parts import BATCH, Method, Outliers, Setup
 from .detector import FEW_CLASSES, can_detect
 from .fixed_camera.camera import FixedCamera
 from .fixed_camera.home import REMEMBERED
+from .fixed_camera.rehearsal import DEPTH
 from .gate import ShiftGate
 from .quota import ClassQuota
 from .statistics_gate import ClosedGate, StatisticsGate
 
-# The share of a BatchNorm model's layers that adapt. Later layers' statistics describe the classes
-# in view, and normalising by them erases a common class. With few classes, each is common.
-DEPTH, FEW_CLASSES_DEPTH = 0.75, 0.5
+# Later layers' statistics describe the classes in view, and normalising by them erases a common
+# class. With few classes, each is common.
+FEW_CLASSES_DEPTH = 0.5
 # In those layers, EATA's weight pulls theta back about as fast as it learns. That restraint is
 # kept where a common class is a risk: with few classes, and where the later layers learn too.
 EARLY_LAYERS_BETA = 200.0
@@ -69,6 +70,7 @@ def _by_entropy(setup: Setup) -> Method:
         layers=layers,
         streamed=streamed,
         gate=gate,
+        tally=gate.tally,
         rule=lambda: gate.mixer.mixing(ScoreRule()),
         outliers=Outliers(setup.source, streamed) if streams else None,
         saved=gate.parts,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from edge_tta.kernels import Score, ScoreRule
 
-from ..parts import Parameters, Saved, Scorer, moving_rate
+from ..parts import BATCH, SLOW, Parameters, Saved, Scorer, moving_rate
 from .confidence import FrozenConfidence
 from .detector import rise
 
@@ -15,7 +15,6 @@ FRAMES_FOR_STATISTICS = 4, 16
 VARIETY_FOR_STATISTICS = 3, 6
 VARIETY_FOR_CENTRING = 8, 12
 UNCERTAINTY_FOR_CENTRING = 0, 0.5
-SAY_FOR_CENTRING = 0.34, 0.44
 USUAL_VARIETY = 20
 # Of the centre, over classes. Most shifts leave 0.4 to 0.9; a shift and dogs alone, 1 to 3.
 SHIFT_VARIANCE = 1.0
@@ -26,9 +25,8 @@ class LogitMixer(Saved):
     """Mixes the two sets of logits by confidence, and takes off their running mean.
 
     A shift pushes every frame towards a few classes, which centring undoes. It would undo a real
-    class skew too. So it fades out where the frozen model is often sure, and where the adapted one
-    is much the less sure, as it is when its statistics have erased the classes in view. And
-    of a centre that is larger than a shift accounts for, only the shift's share is taken off.
+    class skew too. So it fades out where the frozen model is often sure. And of a centre that is
+    larger than a shift accounts for, only the shift's share is taken off.
 
     Averages over a few scenes describe those scenes rather than the shift, and subtracting them
     erases what is in view. So centring and statistics both need *variety*: the
@@ -54,7 +52,6 @@ class LogitMixer(Saved):
         """`rule`, with how to mix the next answer."""
         shrinkage = self.frames / (self.frames + PRIOR_FRAMES)
         need = rise(self._confidence.uncertainty, *UNCERTAINTY_FOR_CENTRING)
-        need *= rise(self.say, *SAY_FOR_CENTRING)
         need *= SHIFT_VARIANCE / max(self.centre_variance, SHIFT_VARIANCE)
         rule.mix_reference = True
         if not self._parameters.suspended:
@@ -64,10 +61,10 @@ class LogitMixer(Saved):
 
     def commit(self, score: Score) -> None:
         if self.frames >= 2:  # the first frame has no centre to deviate from
-            rate = moving_rate(self.frames - 2, 1, 1 / 128)
+            rate = moving_rate(self.frames - 2, 1, 1 / SLOW)
             self.resemblance += rate * (score.resemblance**2 - self.resemblance)
         own, frozen = score.confidence, score.reference_confidence
-        self.say += moving_rate(self.frames, 1, 1 / 64) * (own / (own + frozen) - self.say)
+        self.say += moving_rate(self.frames, 1, 1 / BATCH) * (own / (own + frozen) - self.say)
         self.frames += 1
         if self.frames % VARIANCE_PERIOD == 0:
             self.centre_variance = float(self._scorer.centre.read().var(dtype=float))

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from ..parts import Saved
+from .fixed_camera.scene import BLANK
 
 SIDE = 6
 KEY_FRAMES = 8
 SIMILARITY_LIMIT = 0.8
-FLAT = 0.5  # grey levels; a thumbnail that varies less shows a covered lens or a dead sensor
 SECOND_LOOK = 25  # frames
 
 
@@ -18,7 +18,7 @@ def thumbnail(picture: np.ndarray) -> np.ndarray | None:
     """The picture's layout as a unit vector, or None for a blank one."""
     cells = cv2.resize(picture.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     pattern = (cells - cells.mean(axis=(0, 1))).ravel()
-    return pattern / np.linalg.norm(pattern) if pattern.std() >= FLAT else None
+    return pattern / np.linalg.norm(pattern) if pattern.std() >= BLANK else None
 
 
 class RecentViews(Saved):

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..papers.asr import AdaptiveSelectiveReset
-from ..parts import Parameters, Saved
-from .detector import MIDDLING, ShiftDetector
+from ..parts import MIDDLING, Parameters, Saved
+from .detector import ShiftDetector
 
 SHIFTS = 8
 RETAINED = 0.8  # so that many short visits, each too brief for ASR to judge, can't add up

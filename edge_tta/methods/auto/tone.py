@@ -9,8 +9,7 @@ import numpy as np
 
 from edge_tta.preprocessing import Preprocessing
 
-from ..parts import Saved, moving_rate
-from .detector import MIDDLING
+from ..parts import MIDDLING, Saved, moving_rate
 from .fixed_camera.camera import CALM_PERIOD
 from .fixed_camera.imaging import change_tone, to_pixels
 from .fixed_camera.restoration import MOST_GAIN, broad_tone

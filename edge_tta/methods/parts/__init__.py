@@ -1,6 +1,16 @@
 """What every method is made from: theta, the scorer, sums of gradients, health and state."""
 
-from .averages import BATCH, filtered_rate, moving_rate, window_rate
+from .averages import (
+    BATCH,
+    FAST,
+    MIDDLING,
+    RELEASE,
+    SLOW,
+    SPANS,
+    filtered_rate,
+    moving_rate,
+    window_rate,
+)
 from .counters import Counters, Stats
 from .gradients import GradientSum, Replayed, Term
 from .health import Cause, HealthLog, Status

@@ -1,7 +1,9 @@
-"""Rates of moving averages."""
+"""Rates of moving averages, and the verdicts that are drawn from them."""
 
 BATCH = 64
 """The papers' batch size. Their decays, periods and Fisher weights all assume it."""
+SPANS = FAST, MIDDLING, SLOW = 16, 32, 128  # frames, of `auto`'s averages
+RELEASE = 0.75  # of the limit that turned a verdict; the gap keeps it from flickering
 
 
 def moving_rate(seen: int, added: int, floor: float) -> float:

@@ -26,6 +26,8 @@ class Sight(Protocol):
     @property
     def fixed(self) -> bool: ...  # the frame is the camera's, and the rest of the method sits out
     @property
+    def known(self) -> bool: ...  # it shows the scene that earlier frames did
+    @property
     def remedied(self) -> bool: ...  # the camera answers, and not the frozen model
     @property
     def wanted(self) -> bool: ...
@@ -154,6 +156,7 @@ class Method:
 
     camera: Camera | None = None
     gate: Gate | None = None
+    tally: Callable[[Score], None] | None = None  # of every answer that both models made
     rule: Callable[[], ScoreRule] = ScoreRule  # the next frame's filters, weight and mix
     correct: Callable[[Buffer, Score], Score] | None = None  # the answer, given the raw logits
 

@@ -11,11 +11,10 @@ from edge_tta.kernels import Buffer, NewGradient, NewMoments, Norms, UpdateRule
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from .averages import moving_rate
+from .averages import SLOW, moving_rate
 from .saved import Saved
 
 SOURCE_WEIGHT = 4  # the stored statistics count as this many frames
-SLOWEST_RATE = 1 / 128
 
 
 class StreamedModel(Saved):
@@ -66,7 +65,7 @@ class StreamedModel(Saved):
         return self.source.kernels.stage(self.norms, moments, None)
 
     def _rate(self, every: int = 1) -> float:
-        return moving_rate(SOURCE_WEIGHT + self.frames, 1, every * SLOWEST_RATE)
+        return moving_rate(SOURCE_WEIGHT + self.frames, 1, every / SLOW)
 
 
 class Parameters(StreamedModel):

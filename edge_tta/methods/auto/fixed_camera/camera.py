@@ -12,7 +12,7 @@ from edge_tta.formats.state import State
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ...parts import Cause, Counters, Saved, Status
+from ...parts import RELEASE, Cause, Counters, Saved, Status
 from .estimate import estimate, explains, signatures_after
 from .home import Home, Memory
 from .mending import home_was_spoiled, is_another_scene, is_blank, may_be_mended
@@ -21,8 +21,8 @@ from .output_search import OutputSearch
 from .remedy import Answer, Learned
 from .scene import Scenes, View
 from .search import Search
-from .signature import distance, with_flatness
-from .verdict import LIMIT, PATIENCE, RELEASE, Verdict
+from .signature import LIMIT, distance, with_coding
+from .verdict import PATIENCE, Verdict
 
 CALM_PERIOD = 6  # frames between looks, while all is well
 PASSES = 4  # that a classifier's frame may spend on estimating and rehearsing
@@ -46,6 +46,7 @@ class Sight:
     fixed: bool = True  # the frame is the camera's to answer
     wanted: bool = False  # there is work that should not wait for the scene to move
     signature: np.ndarray | None = None  # only while shifted
+    from_home: float = 0.0  # its distance
     explained: bool = False  # by the present estimate
     remedied: bool = False
     misfit: float = 0.0  # its distance from home's pictures after that estimate
@@ -106,14 +107,15 @@ class FixedCamera:
         if not (fixed and verdict.shifted and learned.chain and not learned.refuted):
             return Sight(picture, frame_size, view, known, fixed, wanted)
         # Judged for each frame, so the first clean one already has the frozen model's answer.
-        signature = with_flatness(picture)
-        apart = distance(signature, learned.expected, home.tiles)
-        explained = apart < min(home.distance(signature), EXPLAINED)
+        signature = with_coding(picture)
+        from_home = home.distance(signature)
+        misfit = distance(signature, learned.expected, home.tiles)
+        explained = misfit < min(from_home, EXPLAINED)
         remedied = explained and learned.remedy is not None
         settings, reshaped = self._preprocessing, None
         if remedied and frame_size and settings.size_between_bars(frame_size) != picture.shape[:2]:
             reshaped = settings.without_bars(whole)
-        judged = signature, explained, remedied, apart
+        judged = signature, from_home, explained, remedied, misfit
         return Sight(picture, frame_size, view, known, True, wanted, *judged, reshaped)
 
     def answer(self, sight: Sight, workspace: Workspace) -> tuple[np.ndarray, bool]:
@@ -139,9 +141,12 @@ class FixedCamera:
         if not (sight.view or home.lacks(self.network.top_class(logits))):
             return None
 
-        signature = with_flatness(sight.picture) if sight.signature is None else sight.signature
-        trusted = not home.ready or (home.given and not home.full and not verdict.shifted)
-        verdict.commit(apart := 0.0 if trusted else home.distance(signature))
+        signature, apart = sight.signature, sight.from_home
+        if signature is None:
+            signature = with_coding(sight.picture)
+            trusted = not home.ready or (home.given and not home.full and not verdict.shifted)
+            apart = 0.0 if trusted else home.distance(signature)
+        verdict.commit(apart, sight.explained)
         if apart > LIMIT and home.has_pictures:
             self._recent.append(sight.picture)
         if verdict.shifted:
@@ -152,7 +157,7 @@ class FixedCamera:
         self.learned.await_shift()
         # One spoiled picture at home would make all that follow look clean.
         limit = RELEASE * LIMIT if home.full else LIMIT
-        if apart <= limit and not (verdict.doubt or sight.remedied):
+        if apart <= limit and sight.known and not (verdict.doubt or sight.remedied):
             outputs = self.network.to_remember(sight.picture, logits)
             if np.isfinite(outputs.feature).all():
                 home.offer(Memory(sight.picture, signature, outputs), frames)

@@ -87,6 +87,9 @@ def estimate(
     The chain that is `held` is returned unless another is clearly better.
     """
     pairs, likeness = _pair_up(good, live)
+    held_misfit = SIMPLER * _misfit(held, pairs) if held else np.inf
+    if held and held_misfit <= SAME_MISFIT:  # not even a perfect fit would be clearly better
+        return Fit(held, likeness)
     gain = haze = Chain()
     for _ in range(4):  # clipping hides part of each correction
         gain, haze = _refined(gain, pairs, tied=True), _refined(haze, pairs, tied=False)
@@ -115,7 +118,7 @@ def estimate(
             yield from stage.try_values([stage.value / ratio, stage.value * ratio], pairs)
     costs |= {stage.chain: stage.cost for stage in stages}
     best = min(costs, key=costs.__getitem__)
-    if held and SIMPLER * _misfit(held, pairs) <= _misfit(best, pairs) + SAME_MISFIT:
+    if held and held_misfit <= _misfit(best, pairs) + SAME_MISFIT:
         best = held
     return Fit(best, likeness)
 

@@ -18,7 +18,7 @@ from .signature import (
     layout_of,
     recognise,
     textured_tiles,
-    with_flatness,
+    with_coding,
 )
 
 REMEMBERED = 32  # pictures, by default
@@ -30,7 +30,7 @@ FURTHEST = 0.25  # that slow change may carry home from how it first looked
 @dataclass(frozen=True, eq=False)
 class Memory:
     picture: np.ndarray
-    signature: np.ndarray  # with its flatness
+    signature: np.ndarray  # with its coding
     outputs: Outputs  # the frozen model's
 
     @property
@@ -136,7 +136,7 @@ class Home(Saved):
         super().restore(arrays)
         if "pictures" in arrays:
             pictures = [*checked(self.name, arrays, "pictures", (None, None, None, 3), np.uint8)]
-            size, signatures = pictures[0].shape[:2], [*map(with_flatness, pictures)]
+            size, signatures = pictures[0].shape[:2], [*map(with_coding, pictures)]
         elif "signatures" in arrays:
             tiles, columns = SIGNATURE_SHAPE
             signatures = [*checked(self.name, arrays, "signatures", (None, tiles, columns + 1))]

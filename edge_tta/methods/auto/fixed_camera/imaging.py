@@ -79,8 +79,11 @@ class Chain:
 
 
 def change_tone(values: np.ndarray, brightness: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-    offset = (brightness - contrast) * cv2.mean(values)[:3]
-    return cv2.transform(values, np.column_stack([np.diag(contrast), offset]))
+    return cv2.transform(values, tone_matrix(values, brightness, contrast))
+
+
+def tone_matrix(picture: np.ndarray, brightness: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.diag(contrast), (brightness - contrast) * cv2.mean(picture)[:3]])
 
 
 def to_pixels(values: np.ndarray) -> np.ndarray:

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...parts import Saved, checked, moving_rate
+from ...parts import MIDDLING, Saved, checked, moving_rate
 from .home import Home
 from .imaging import Chain
 from .network import Network
 from .restoration import BANDS, Restoration
 from .signature import SIGNATURE_SHAPE
 
-SPAN = 32  # frames, of the running share of the answers that each class has
 FILLING = 0.45  # the share from which a class may be filling the stream
 
 
@@ -89,7 +88,7 @@ class Learned(Saved):
 
     def commit(self, answer: Answer) -> None:
         self.answered += 1
-        rate = moving_rate(self.answered + 3, 1, 1 / SPAN)  # the first shares last a few frames
+        rate = moving_rate(self.answered + 3, 1, 1 / MIDDLING)  # the first shares last a few frames
         for shares, counts in ((self.shares, True), (self.recognised, answer.recognised)):
             shares *= 1 - rate
             shares[answer.top] += rate * counts

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from .imaging import change_tone, to_pixels
+from .imaging import to_pixels, tone_matrix
 
 BANDS = 48  # of spatial frequency, each with its own gain
 MOST_SHARPENING = 1.5  # more would magnify whatever the estimate got wrong
@@ -26,8 +26,7 @@ class Restoration:
     gains: np.ndarray  # for each opponent colour, in each band of its cosine transform
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
-        values = change_tone(picture.astype(np.float32), self.brightness, self.contrast)
-        spectra = _spectra(values)
+        spectra = _spectra(picture, tone_matrix(picture, self.brightness, self.contrast))
         for plane, gains in zip(spectra, _gain_maps(self, *spectra[0].shape), strict=True):
             cv2.idct(cv2.multiply(plane, gains, plane), plane)
         height, width = picture.shape[:2]
@@ -40,9 +39,9 @@ def fit_restoration(good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]) -
     brightness, contrast = np.minimum(wanted / np.maximum(got, 1e-3), MOST_GAIN)
     cross, power = np.zeros((2, 3, BANDS))
     for target, picture in zip(good, spoiled, strict=True):
-        spectra = _spectra(change_tone(picture.astype(np.float32), brightness, contrast))
+        spectra = _spectra(picture, tone_matrix(picture, brightness, contrast))
         bands = _bands(*spectra[0].shape).ravel()
-        for total, other in ((cross, _spectra(target.astype(np.float32))), (power, spectra)):
+        for total, other in ((cross, _spectra(target, np.eye(3))), (power, spectra)):
             products = map(np.multiply, spectra, other)
             total += [np.bincount(bands, each.ravel(), BANDS) for each in products]
     gains = np.clip(cross / np.maximum(power, 1e-3), 0, MOST_SHARPENING)
@@ -57,11 +56,12 @@ def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([small.mean(axis=(0, 1, 2)), small.std(axis=(1, 2)).mean(axis=0)])
 
 
-def _spectra(values: np.ndarray) -> list[np.ndarray]:
-    height, width = values.shape[:2]  # OpenCV's transform takes even sides only
+def _spectra(picture: np.ndarray, tone: np.ndarray) -> list[np.ndarray]:
+    height, width = picture.shape[:2]  # OpenCV's transform takes even sides only
     if height % 2 or width % 2:
-        values = cv2.copyMakeBorder(values, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
-    return [cv2.dct(plane) for plane in cv2.split(cv2.transform(values, _OPPONENT))]
+        picture = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+    planes = cv2.split(cv2.transform(picture.astype(np.float32), _OPPONENT @ tone))
+    return [cv2.dct(plane) for plane in planes]
 
 
 def _gain_maps(restoration: Restoration, height: int, width: int) -> list[np.ndarray]:

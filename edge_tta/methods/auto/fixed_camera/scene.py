@@ -11,7 +11,7 @@ from .signature import TILES, noise_of, shrink
 CELLS = 6  # along the side of a tile
 SAME_TEXTURE = 0.06  # the cosine with the background; other scenes give 0, give or take 0.04
 SAME_COLOUR = 0.12  # the most that a fifth of the tiles differ by, over the picture's deviation
-BLANK = 0.5  # grey levels; a picture whose tiles differ less shows no scene
+BLANK = 0.5  # grey levels; a picture whose tiles differ less shows a covered lens or a dead sensor
 VARIED = 3  # recent new scenes, beyond which a stream is varied
 SPAN = 300  # frames that the background averages, and that make up for one new scene
 ESTABLISHED = -12.0  # the lowest that the count of new scenes goes

@@ -10,11 +10,12 @@ TILES = 7  # along each side
 WATCHED = 12  # tiles with the most texture; a blur would not show in flat ones
 UNCHANGED_SHARE = 0.4  # of the tiles, which a subject is taken to leave in view
 GRAIN = 2.0  # grey levels of detail, which a video codec drops whenever something moves
-FLATNESS = 0.5  # its weight; clean video then stays under the limit, and severe JPEG over it
+CODING = 0.5  # its weight; clean video then stays under the limit, and severe JPEG over it
+LIMIT = 0.2  # the distance between signatures at which a shift begins
 DISTINCT = 0.5  # how much nearer a frame must be to one class than to any other
 
 SIGNATURE_SHAPE = TILES * TILES, 7
-_BROAD = 4  # the place of the broad steps in a tile's signature
+_FINE, _BROAD = 3, 4  # the places of the fine and the broad steps in a tile's signature
 _LOGARITHM = np.log1p(np.arange(256, dtype=np.float32) / 6)
 
 
@@ -45,26 +46,29 @@ def signature_of(picture: np.ndarray, grain: float = GRAIN) -> np.ndarray:
     return np.hstack([light / 3, 3 * (colours - light)[:, ::2], np.log(details + grain), evenness])
 
 
-def with_flatness(picture: np.ndarray) -> np.ndarray:
-    """The signature, and then how often neighbouring pixels are equal, in brightness and colour.
+def with_coding(picture: np.ndarray) -> np.ndarray:
+    """The signature, and then the traces of coarse coding: equal neighbours, and a grid of blocks.
 
-    Coarse coding and blocks show there before they change the detail. It is for the verdict alone,
-    since it also hangs on rounding, which an estimate can't imitate.
+    They show before the detail changes. They are for the verdict alone, since they also hang on
+    rounding, which an estimate can't imitate.
     """
     signature = signature_of(picture := at_usual_size(picture))
     if min(picture.shape[:2]) < TILES:
         picture = cv2.resize(picture, (TILES, TILES))
     grey, red, blue = cv2.split(cv2.cvtColor(picture, cv2.COLOR_BGR2YCrCb))
-    steps = (
-        _steps(grey, 1),
-        cv2.add(_steps(red, 2), _steps(blue, 2)),
-    )  # colour is coded at half size
+    # Colour is coded at half size.
+    steps = _steps(grey, 1), cv2.add(_steps(red, 2), _steps(blue, 2))
     flat = cv2.add(*((each == 0).view(np.uint8) for each in steps))
-    return np.hstack([signature, tile_means(flat) * FLATNESS])
+    # Squared, so that the faint grid of the camera's own codec counts for next to nothing.
+    grid = min(_gridding(grey), _gridding(cv2.transpose(grey))) ** 2
+    return np.hstack([signature, CODING * (tile_means(flat) + grid)])
 
 
 def textured_tiles(known: np.ndarray) -> np.ndarray:
-    return np.argsort(known[..., _BROAD].min(axis=0))[-WATCHED:]
+    """Of those that usually look the same, if there are enough: others hold passing subjects."""
+    plain = known[..., : SIGNATURE_SHAPE[1]]
+    change = np.median(np.abs(plain - np.median(plain, axis=0)).max(axis=2), axis=0)
+    return np.lexsort([plain[..., _BROAD].min(axis=0), change < LIMIT])[-WATCHED:]
 
 
 def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> float:
@@ -72,10 +76,16 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
 
     A subject changes some tiles, and a fault of the camera or the light changes them all.
     """
-    apart = np.abs(known[:, tiles] - signature[tiles, : known.shape[-1]])
-    # Flatness moves with the camera's own codec, so any picture of home may match it.
-    kinds = (each for each in np.split(apart, [SIGNATURE_SHAPE[1]], axis=2) if each.size)
-    return max(float(np.quantile(e.max(axis=2).min(axis=0), UNCHANGED_SHARE)) for e in kinds)
+    apart = known[:, tiles] - signature[tiles, : known.shape[-1]]
+    # A camera that stops down for a bright subject loses detail to rounding and to its codec.
+    darker = np.maximum(apart[..., :1], 0)
+    apart = np.abs(apart)
+    apart[..., _FINE:] -= darker
+    # Coding moves with the camera's own codec, so any picture of home may match it.
+    kinds = apart[..., : SIGNATURE_SHAPE[1]], apart[..., SIGNATURE_SHAPE[1] :]
+    nearest = (np.sort(each.max(axis=2).min(axis=0)) for each in kinds if each.size)
+    shares = np.arange(len(tiles)) / (len(tiles) - 1)
+    return max(float(np.interp(UNCHANGED_SHARE, shares, each)) for each in nearest)
 
 
 def tile_means(values: np.ndarray) -> np.ndarray:
@@ -110,6 +120,13 @@ def _steps(grey: np.ndarray, lag: int) -> np.ndarray:
     across = cv2.absdiff(grey[lag:, lag:], grey[lag:, :-lag])
     down = cv2.absdiff(grey[lag:, lag:], grey[:-lag, lag:])
     return cv2.copyMakeBorder(cv2.add(across, down), lag, 0, lag, 0, cv2.BORDER_REFLECT)
+
+
+def _gridding(grey: np.ndarray) -> float:
+    """How much the steps gather between some columns: about 0.1 in a photograph, and at most 2."""
+    steps = cv2.threshold(cv2.absdiff(grey[:, 1:], grey[:, :-1]), 4, 4, cv2.THRESH_TRUNC)[1]
+    columns = cv2.reduce(steps, 0, cv2.REDUCE_AVG, dtype=cv2.CV_32F).ravel()
+    return float(np.abs(np.diff(columns)).mean() / (columns.mean() + 0.05))
 
 
 def detail_of(picture: np.ndarray) -> float:

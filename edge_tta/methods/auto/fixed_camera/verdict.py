@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ...parts import Saved
+from ...parts import RELEASE, Saved
+from .signature import LIMIT
 
-LIMIT = 0.2  # the distance between signatures at which a shift begins
 PATIENCE = 8  # frames of net evidence against the verdict that turn it
-RELEASE = 0.75  # of the limit; the gap keeps a borderline shift from flickering
 
 
 class Verdict(Saved):
@@ -25,8 +24,10 @@ class Verdict(Saved):
         """Otherwise every frame is looked at, so that home can follow a subject's exposure."""
         return not (self.shifted or self.doubt) and self.distance < RELEASE * LIMIT / 2
 
-    def commit(self, distance: float) -> None:
-        against = distance < RELEASE * LIMIT if self.shifted else distance > LIMIT
+    def commit(self, distance: float, explained: bool) -> None:
+        """A frame that the shift's estimate `explained` better than home must be nearer still."""
+        near = RELEASE * LIMIT / (2 if explained else 1)
+        against = distance < near if self.shifted else distance > LIMIT
         self.doubt, self.distance = self.doubt + 1 if against else max(self.doubt - 1, 0), distance
         if self.doubt >= PATIENCE:
             self.shifted, self.doubt = not self.shifted, 0
