@@ -16,7 +16,7 @@ import onnxruntime
 
 import edge_tta
 from cameras.footage import footage
-from edge_tta.methods.auto.fixed_camera.camera import REVIEW
+from edge_tta.methods.auto.fixed_camera.review import REVIEW
 from edge_tta.methods.parts.scorer import plain_score
 from edge_tta.tasks import task_of
 from other_tasks import Bench, damaged

@@ -97,7 +97,8 @@ def test_the_period_runs_on_through_changes_and_forgets_every_shift(batch_model)
     play(camera, RED, BLUE)
     assert len(kept(camera)) == 1
     play(camera, GREEN)
-    assert "period" in camera.stats.health.events[-1].reason and len(kept(camera)) == 0
+    resets = [event for event in camera.stats.health.events if event.kind == "reset"]
+    assert "period" in resets[-1].reason and len(kept(camera)) == 0
 
 
 def test_asr_clears_a_collapse_that_was_recalled(batch_model, source):

@@ -10,8 +10,8 @@ import edge_tta
 from edge_tta.export.bake.baking import bake
 from edge_tta.methods.auto.fixed_camera import rehearsal
 from edge_tta.methods.auto.fixed_camera.check import Check
-from edge_tta.methods.auto.fixed_camera.estimate import estimate
 from edge_tta.methods.auto.fixed_camera.network import Network
+from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.parts import Counters
 from fixed_cameras import FAULTS, footage, pixels
 from support import export_module, flatten, frames, norm_layers, tensor_of, theta_tensors

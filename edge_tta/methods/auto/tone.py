@@ -11,9 +11,9 @@ from edge_tta.preprocessing import Preprocessing
 
 from ..parts import MIDDLING, Saved, moving_rate
 from .fixed_camera.camera import CALM_PERIOD
-from .fixed_camera.imaging import change_tone, to_pixels
-from .fixed_camera.restoration import MOST_GAIN, broad_tone
-from .fixed_camera.signature import noise_of
+from .pictures.imaging import change_tone, to_pixels
+from .pictures.restoration import MOST_GAIN, broad_tone
+from .pictures.signature import noise_of
 
 USUAL_TONE = "usual_tone"  # a bundle's array: the mean `tone_of` good pictures
 COLOUR_BLUR = 3.0  # times the blur of brightness, since noise swamps colour first

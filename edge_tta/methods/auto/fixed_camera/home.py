@@ -11,8 +11,7 @@ import numpy as np
 from edge_tta.formats.state import MAX_MEGABYTES
 
 from ...parts import Saved, checked
-from .network import Network, Outputs
-from .signature import (
+from ..pictures.signature import (
     SIGNATURE_SHAPE,
     distance,
     layout_of,
@@ -20,6 +19,7 @@ from .signature import (
     textured_tiles,
     with_coding,
 )
+from .network import Network, Outputs
 
 REMEMBERED = 32  # pictures, by default
 FEWEST = 8  # pictures, for a verdict or a rehearsal

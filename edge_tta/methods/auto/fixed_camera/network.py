@@ -11,7 +11,7 @@ from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
 from ...parts import Counters
-from .signature import TILES, tile_patches
+from ..pictures.signature import TILES, tile_patches
 
 
 @dataclass(frozen=True, eq=False)

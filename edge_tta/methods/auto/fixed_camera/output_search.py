@@ -10,11 +10,11 @@ import numpy as np
 from edge_tta.tasks import TASKS
 from edge_tta.tasks.objective import Objective
 
+from ..pictures.restoration import Restoration, fit_restoration
 from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import Rehearsal
 from .remedy import Learned, Remedy
-from .restoration import Restoration, fit_restoration
 from .search import HELD_OUT, NEARER, ROUNDS, STEPS, WORTHWHILE
 
 DEPTH = 0.25  # of the sites; later ones would learn to find only what home holds

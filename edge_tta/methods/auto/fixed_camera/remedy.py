@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...parts import MIDDLING, Saved, checked, moving_rate
+from ..pictures.imaging import Chain
+from ..pictures.restoration import BANDS, Restoration
+from ..pictures.signature import SIGNATURE_SHAPE
 from .home import Home
-from .imaging import Chain
 from .network import Network
-from .restoration import BANDS, Restoration
-from .signature import SIGNATURE_SHAPE
 
 FILLING = 0.45  # the share from which a class may be filling the stream
 

@@ -6,13 +6,13 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 
+from ..pictures.restoration import Restoration, fit_restoration
+from ..pictures.signature import layout_of, recognise
 from .check import Check, Grade
 from .home import Memory
 from .network import Network
 from .rehearsal import ClassifierLoss, Rehearsal
 from .remedy import Learned, Remedy
-from .restoration import Restoration, fit_restoration
-from .signature import layout_of, recognise
 
 HELD_OUT = 4  # one picture in so many of each class is never trained on
 STEPS, ROUNDS = 48, 4  # between checks, and the most checks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...parts import RELEASE, Saved
-from .signature import LIMIT
+from ..pictures.signature import LIMIT
 
 PATIENCE = 8  # frames of net evidence against the verdict that turn it
 

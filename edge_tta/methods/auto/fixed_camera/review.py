@@ -1,0 +1,113 @@
+"""The work that a shift calls for, spread over its frames: estimates, and the search."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from ...parts import RELEASE, Cause
+from ..pictures.estimate import estimate, explains, signatures_after
+from ..pictures.mending import home_was_spoiled, is_another_scene, is_blank, may_be_mended
+from ..pictures.signature import LIMIT
+from .home import Home
+from .network import Network
+from .output_search import OutputSearch
+from .remedy import Learned
+from .search import Search
+from .verdict import PATIENCE
+
+REVIEW = 300  # frames between estimates, while a shift lasts
+FIRST_RETRY = 40  # frames after an estimate that explained nothing; it doubles
+WELL_EXPLAINED = RELEASE * LIMIT  # the misfit that most frames stay under, if an estimate stands
+
+
+class Reviewer:
+    """None of its progress is saved, so a restart begins with a review."""
+
+    def __init__(self, network: Network, home: Home, learned: Learned) -> None:
+        self._network, self._home, self._learned = network, home, learned
+        self.clear()
+
+    def clear(self) -> None:
+        self.recent: deque[np.ndarray] = deque(maxlen=PATIENCE)  # frames that were far from home
+        self._searching: Iterator[int] | None = None
+        self._credit = 0.0  # passes; below 0 after a step that took more than its frame had
+        self._unexplained = 0
+        self.await_shift()
+
+    def await_shift(self) -> None:
+        """A search that is half done carries on if the same shift returns."""
+        self._reviewing: Generator[int, None, Cause | None] | None = None
+        self._wait, self._retry = 0, FIRST_RETRY  # frames until the next review
+        self._moved = False  # at the last review
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._reviewing or self._searching)
+
+    @property
+    def due(self) -> bool:
+        return self._wait <= 0
+
+    def note_fit(self, fits: bool) -> None:
+        """Frames that the estimate no longer fits, as when dusk deepens, bring a review forward."""
+        self._unexplained = max(self._unexplained + (-1 if fits else 1), 0)
+
+    def advance(self, passes: float, frame_size: tuple[int, int] | None) -> Cause | None:
+        """Spends one frame's passes. Returns why home must be replaced, if it must."""
+        self._wait -= 1
+        due = self.due or self._unexplained > 2 * PATIENCE
+        if due and not self._reviewing and len(self.recent) == PATIENCE:
+            self._reviewing, self._wait = self._review(frame_size), REVIEW
+        self._credit = min(self._credit, 0) + passes
+        try:
+            while self._credit > 0 and (work := self._reviewing or self._searching):
+                self._credit -= next(work)
+        except StopIteration as end:
+            if self._reviewing:
+                self._reviewing, self._unexplained = None, 0
+                cause: Cause | None = end.value
+                return cause
+            self._searching, self._learned.settled = None, True
+        except BaseException:
+            self.clear()  # a generator that has raised can't go on
+            raise
+        return None
+
+    def _review(self, frame_size: tuple[int, int] | None) -> Generator[int, None, Cause | None]:
+        home, learned = self._home, self._learned
+        good, live = home.pictures, list(self.recent)
+        fit = yield from estimate(good, live, frame_size, learned.chain)
+        expected = signatures_after(fit.chain, good)
+        fits = explains(fit, expected, live, home.tiles, WELL_EXPLAINED)
+        if not fits and is_blank(good) and not is_blank(live):
+            return Cause.BAD_START
+        if not home.given:
+            # A lorry may stand in the view for a while, so a new scene must last two reviews.
+            moved, self._moved = self._moved, not fits and is_another_scene(good, live)
+            if moved and self._moved:
+                return Cause.MOVED
+            if may_be_mended(fit.chain if fits else None, good):
+                reverse = yield from estimate(live, good, frame_size)
+                spoiled = signatures_after(reverse.chain, live)
+                reverse_fits = explains(reverse, spoiled, good, home.tiles, WELL_EXPLAINED)
+                if reverse_fits and home_was_spoiled(reverse.chain, good, live):
+                    return Cause.BAD_START
+        if not fits:
+            learned.refuted = True
+            if not self._moved:
+                self._wait, self._retry = self._retry, min(2 * self._retry, REVIEW)
+            return None
+        new_class = ((home.counts > 0) & (learned.classes == 0)).any()
+        if fit.chain is not learned.chain or new_class:
+            learned.clear()
+            self._searching = None
+        learned.chain, learned.expected, learned.refuted = fit.chain, expected, False
+        if not (learned.settled or self._searching):
+            learned.classes = home.counts
+            given = self._network, home.memories, learned
+            search = Search(*given, live) if self._network.has_softmax else OutputSearch(*given)
+            self._searching = search.run()
+        return None

@@ -1,0 +1,1 @@
+"""What can be told of pictures, and done to them, without a network."""
