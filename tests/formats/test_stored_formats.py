@@ -34,6 +34,18 @@ def test_a_stored_state_opens_whole_and_carries_on(run, tmp_path):
         np.testing.assert_allclose(camera.parameters, run["parameters"], atol=1e-5)
 
 
+def test_a_stored_fixed_camera_opens_whole_and_answers_a_night_and_a_day_as_it_did():
+    camera = edge_tta.load(STORED / "tiny.tta").adapter(remember=8)
+    camera.load(path := FIXTURES / "fixed-camera" / "auto.state")
+    loaded = safetensors.numpy.load(camera.encode_state())
+    for key, array in safetensors.numpy.load_file(path).items():
+        np.testing.assert_array_equal(loaded[key], array)
+    following = safetensors.numpy.load_file(path.with_name("next.safetensors"))
+    results = camera.batch(following["frames"])
+    assert [result.adapted for result in results] == [True] * 6 + [False] * 2
+    np.testing.assert_allclose([each.logits for each in results], following["logits"], atol=0.02)
+
+
 def test_a_stored_bundle_of_format_2_pads_and_picks_the_nearest_pixels():
     wide = np.hstack(frames(2, side=32))
     padded = np.pad(wide[::4, ::4, ::-1], [(4, 4), (0, 0), (0, 0)])

@@ -110,7 +110,7 @@ def test_the_frozen_model_answers_while_a_shift_changes_few_answers(batch_net, t
     module[1].bias.data[0] += 100
     model = edge_tta.load(export_module(module, tmp_path / "model.tta"), threads=1)
     results = feed(camera := model.adapter(), cast(frames(120)))
-    assert answers_as_frozen(results[60:]) and not any(each.adapted for each in results[60:])
+    assert answers_as_frozen(results) and not any(each.adapted for each in results)
     health = camera.stats.health
     assert health.shifted and not health.active and camera.stats.learned_frames > 100
     assert not answers_as_frozen(feed(model.adapter(always=True), cast(frames(120)))[60:])

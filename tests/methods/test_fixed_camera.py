@@ -12,8 +12,9 @@ from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
 from edge_tta.formats.state import encode_state, read_state
 from edge_tta.methods.auto.fixed_camera import search
+from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from fixed_cameras import SIDE, fitted_net, footage, pixels, spoiled
-from support import RAW_PIXELS, export_module, frames, tensor_of, write_images
+from support import DATA, RAW_PIXELS, export_module, frames, needs_data, tensor_of, write_images
 
 DAY, LABELS = footage(120, seed=1)
 NIGHT = spoiled(DAY, "dusk")
@@ -95,6 +96,48 @@ def test_each_spell_gives_one_event_at_each_end_and_holds_between(model, states)
             verdicts = [camera(frame) and camera.stats.health.shifted for frame in stream]
             assert set(verdicts[14:]) == {shifted}, fault
     assert kinds(camera) == ["shifted", "clean"] * 4
+
+
+def road(count):
+    """A scene with next to no texture."""
+    surface = cv2.resize(np.random.default_rng(0).normal(110, 1, (14, 14)), (SIDE, SIDE))
+    return [pixels(np.dstack([surface] * 3)) for _ in range(count)]
+
+
+def test_pixelation_shows_on_a_scene_with_next_to_no_texture(model):
+    feed(camera := model.adapter(), road(40) + spoiled(road(20), "blocks"))
+    assert kinds(camera) == ["shifted"]
+
+
+@needs_data
+def test_a_camera_that_stops_down_for_a_white_car_is_not_shifted_until_dusk(net, tmp_path):
+    model = edge_tta.load(export_module(net, tmp_path / "m.tta", 224, fit="stretch"), threads=1)
+    video = cv2.VideoCapture(str(DATA / "videos" / "car-detection.mp4"))
+    (camera := model.adapter()).batch(video.read()[1] for _ in range(130))
+    assert not kinds(camera)
+    camera.batch(pixels(0.3 * video.read()[1]) for _ in range(30))
+    assert kinds(camera) == ["shifted"]
+
+
+def test_large_subjects_that_fill_the_first_frames_are_not_taken_for_the_scene(model):
+    stream, random = road(24), np.random.default_rng(0)
+    for frame in stream:
+        top, left = random.integers(4, 16, size=2)
+        subject = random.integers(256, size=(8, 8, 3), dtype="u1")
+        frame[top : top + 36, left : left + 36] = cv2.resize(subject, (36, 36))
+    feed(camera := model.adapter(), stream + road(20))
+    assert camera.stats.health.shifted is False and not kinds(camera)
+
+
+def test_a_spell_holds_while_its_estimate_explains_frames_that_are_near_home():
+    verdict = Verdict()
+    for distance, explained, shifted in [
+        *((0.3, False, True), (0.1, True, True), (0.1, False, False)),
+        *((0.3, False, True), (0.03, True, False)),
+    ]:
+        for _ in range(20):
+            verdict.commit(distance, explained)
+        assert verdict.shifted is shifted
 
 
 def test_coarse_coding_is_a_shift(model, states):
@@ -210,6 +253,15 @@ def test_held_objects_are_not_taken_for_a_fixed_camera(model):
         stored = safetensors.numpy.load(camera.encode_state())
         assert scene < 5 or "home.pictures" not in stored
     assert camera.stats.learned_frames >= 5
+
+
+def test_no_held_object_is_lost_to_learning_while_the_stream_passes_for_fixed(model):
+    objects = [spoiled(footage(20, labels=[0], scene=n)[0], "dusk") for n in range(10)]
+    held, brief = model.adapter(), model.adapter()
+    results = feed(held, np.concatenate(objects))
+    feed(brief, [views[0] for views in objects])
+    assert held.stats.learned_frames == brief.stats.learned_frames > 4
+    assert as_frozen(results[:80])
 
 
 def test_with_remember_0_a_state_holds_no_picture_and_still_gives_verdicts(model, states, tmp_path):

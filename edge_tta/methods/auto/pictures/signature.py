@@ -5,6 +5,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from ...parts import RELEASE
+
 USUAL_SIDE = 224
 TILES = 7  # along each side
 WATCHED = 12  # tiles with the most texture; a blur would not show in flat ones
@@ -77,10 +79,9 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
     A subject changes some tiles, and a fault of the camera or the light changes them all.
     """
     apart = known[:, tiles] - signature[tiles, : known.shape[-1]]
-    # A camera that stops down for a bright subject loses detail to rounding and to its codec.
-    darker = np.maximum(apart[..., :1], 0)
-    apart = np.abs(apart)
-    apart[..., _FINE:] -= darker
+    # A camera that stops down a little for a subject loses detail to rounding and to its codec.
+    darker, apart = apart[..., :1], np.abs(apart)
+    apart[..., _FINE:] -= np.where(darker < RELEASE * LIMIT, np.maximum(darker, 0), 0)
     # Coding moves with the camera's own codec, so any picture of home may match it.
     kinds = apart[..., : SIGNATURE_SHAPE[1]], apart[..., SIGNATURE_SHAPE[1] :]
     nearest = (np.sort(each.max(axis=2).min(axis=0)) for each in kinds if each.size)
