@@ -204,7 +204,7 @@ class Adapter:
             else:
                 self._report_skip()
         learns = not self._frozen and self.loop.method.window and frame.score.finite
-        if not learns or (brief and not plan.idle):  # watching an idle frame costs next to nothing
+        if not learns or (brief and not frame.plan.idle):  # watching costs next to nothing
             self._release()
         result = self._result(score, frozen if with_frozen else None, size)
         if score is not frozen and frame.score.finite:

@@ -17,6 +17,7 @@ from .papers.asr import StreamedSource
 from .parts import Closed, Frame, Method, Optimiser, Plan, Saved, Setup, Term, Window, state_of
 from .parts.counters import Stats
 from .parts.health import Cause, HealthLog, Status
+from .parts.method import Sight
 from .probe import probe_and_replay
 
 _LEARN_FROM_ALL = Plan()
@@ -28,6 +29,10 @@ class _Staged(NamedTuple):
 
     terms: list[Term]
     drift: Drift | None
+
+
+def _for_camera(sight: Sight) -> Plan:
+    return Plan(idle=True, wanted=sight.wanted, sight=sight, camera_only=True)
 
 
 class Loop:
@@ -58,11 +63,11 @@ class Loop:
         sight = self.method.camera.look(picture, frame_size) if self.method.camera else None
         if not (sight and sight.fixed):
             return self.plan_for_varied(picture)._replace(sight=sight)
-        if sight.known or sight.remedied:
-            return Plan(idle=True, wanted=sight.wanted, sight=sight)
-        # The stream may yet turn out varied, so each new scene is learned from, on trial.
-        plan = self.plan_for_varied(picture)
-        return plan._replace(on_trial=not plan.idle, frozen_is_surer=True, sight=sight)
+        new_scene = not (sight.known or sight.remedied or self._source_doubt())
+        if new_scene and (plan := self.plan_for_varied(picture)).wanted:
+            # The stream may yet turn out varied, so this is learned from, though not answered.
+            return plan._replace(on_trial=not plan.idle, sight=sight)
+        return _for_camera(sight)
 
     def plan_for_varied(self, picture: np.ndarray) -> Plan:
         plan = self.method.gate.plan(picture) if self.method.gate else _LEARN_FROM_ALL
@@ -81,6 +86,8 @@ class Loop:
         """The adapted pass goes last, so that its activations are the ones left for `learn`."""
         if plan.sight and plan.sight.remedied:
             return self._remedied(picture, workspace, plan, with_frozen, single_pass)
+        if single_pass and plan.sight and plan.sight.fixed:
+            plan = _for_camera(plan.sight)
         method, streamed_source = self.method, self._streamed_source
         frozen_answers = plan.idle or not method.window or (single_pass and plan.frozen_is_surer)
         compared = plan.compare and not (single_pass or plan.idle)
@@ -141,7 +148,7 @@ class Loop:
         method, window = self.method, self._window
         if not (method.window and frame.score.finite):
             return
-        if (sight := frame.plan.sight) and sight.fixed and (sight.known or sight.remedied):
+        if frame.plan.camera_only:
             return self._show_camera(frame)
         staged = self._stage(frame) if frame.plan.wanted else None
         if frame.plan.wanted and staged is None:
@@ -154,7 +161,7 @@ class Loop:
             self._commit(frame, staged)
         if before:
             self._health.note_changes(self.counters.frames, before, self._status())
-        if sight:
+        if frame.plan.sight:
             self._show_camera(frame)
         if not frame.plan.idle:
             window.elapsed += 1
@@ -173,9 +180,11 @@ class Loop:
         camera, before = self.method.camera, self._status()
         assert camera
         cause = camera.learn(frame.plan.sight, frame.score.logits, frame.workspace, frame.hurried)
-        self._health.note_spell(self.counters.frames, before, self._status())
+        note = self._health.note_spell if camera.in_charge else self._health.note_changes
+        note(self.counters.frames, before, self._status())
         if cause:
-            self._note_reset(cause)
+            self.counters.resets += 1
+            self._health.note(self.counters.frames, cause)
 
     def _stage(self, frame: Frame) -> _Staged | None:
         """Compute into scratch buffers. None if any result is not finite."""
@@ -303,6 +312,8 @@ class Loop:
         self.parameters.return_to_source()
 
     def _note_reset(self, cause: Cause) -> None:
+        if self.method.camera and self.method.camera.in_charge:  # no answer rests on what was lost
+            return
         self.counters.resets += 1
         self._health.note(self.counters.frames, cause)
 

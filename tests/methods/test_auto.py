@@ -10,6 +10,7 @@ from deployed import to_onnx
 
 import edge_tta
 from edge_tta.export import export
+from edge_tta.formats.state import encode_state
 from edge_tta.methods.auto.confidence import FrozenConfidence
 from edge_tta.methods.auto.levels import stretch
 from edge_tta.methods.parts import outliers
@@ -114,6 +115,15 @@ def test_the_frozen_model_answers_while_a_shift_changes_few_answers(batch_net, t
     health = camera.stats.health
     assert health.shifted and not health.active and camera.stats.learned_frames > 100
     assert not answers_as_frozen(feed(model.adapter(always=True), cast(frames(120)))[60:])
+
+
+def test_a_shifted_state_that_never_counted_disagreement_answers_adapted(batch_model, tmp_path):
+    feed(camera := batch_model.adapter(), stream := cast(frames(80)))
+    state = {part: arrays for part, arrays in camera.loop.state().items() if part != "disagreement"}
+    (tmp_path / "state").write_bytes(encode_state(state, batch_model.source.manifest, "auto"))
+    camera.load(tmp_path / "state")
+    camera.freeze()
+    assert all(result.adapted for result in feed(camera, stream[:5]))
 
 
 def test_what_was_learned_is_set_aside_for_a_clean_view_that_stays(batch_model):

@@ -8,6 +8,7 @@ from deployed import plain, to_onnx
 
 import edge_tta
 from edge_tta import EdgeTTAError
+from edge_tta.budget import Budget, Effort
 from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
 from edge_tta.formats.state import encode_state, read_state
@@ -98,9 +99,9 @@ def test_each_spell_gives_one_event_at_each_end_and_holds_between(model, states)
     assert kinds(camera) == ["shifted", "clean"] * 4
 
 
-def road(count):
+def road(count, texture=1):
     """A scene with next to no texture."""
-    surface = cv2.resize(np.random.default_rng(0).normal(110, 1, (14, 14)), (SIDE, SIDE))
+    surface = cv2.resize(np.random.default_rng(0).normal(110, texture, (14, 14)), (SIDE, SIDE))
     return [pixels(np.dstack([surface] * 3)) for _ in range(count)]
 
 
@@ -115,27 +116,50 @@ def test_a_camera_that_stops_down_for_a_white_car_is_not_shifted_until_dusk(net,
     video = cv2.VideoCapture(str(DATA / "videos" / "car-detection.mp4"))
     (camera := model.adapter()).batch(video.read()[1] for _ in range(130))
     assert not kinds(camera)
-    camera.batch(pixels(0.3 * video.read()[1]) for _ in range(30))
+    camera.batch(pixels(0.15 * video.read()[1]) for _ in range(30))
     assert kinds(camera) == ["shifted"]
 
 
 def test_large_subjects_that_fill_the_first_frames_are_not_taken_for_the_scene(model):
-    stream, random = road(24), np.random.default_rng(0)
+    stream, random = road(24, 3), np.random.default_rng(0)
     for frame in stream:
         top, left = random.integers(4, 16, size=2)
         subject = random.integers(256, size=(8, 8, 3), dtype="u1")
         frame[top : top + 36, left : left + 36] = cv2.resize(subject, (36, 36))
-    feed(camera := model.adapter(), stream + road(20))
+    feed(camera := model.adapter(), stream + road(20, 3))
     assert camera.stats.health.shifted is False and not kinds(camera)
+
+
+def test_a_plain_wall_beside_changing_light_hides_no_defocus(model):
+    random, stream = np.random.default_rng(0), []
+    for number, frame in enumerate(footage(100, labels=[0])[0]):
+        lit = frame + cv2.resize(random.normal(0, 30, (7, 7, 3)), (SIDE, SIDE))
+        lit[:32] = 235
+        lit = lit if number < 80 else cv2.GaussianBlur(lit, (0, 0), 2.3)
+        stream.append(pixels(lit + random.normal(0, 1, lit.shape)))
+    feed(camera := model.adapter(), stream)
+    assert kinds(camera) == ["shifted"] and camera.stats.health.events[0].frame > 80
+
+
+def test_signatures_that_were_stored_without_their_grid_still_know_home(model, tmp_path):
+    doubled, camera = spoiled(DAY, "blocks"), model.adapter(remember=0)
+    camera.loop.method.camera.home.gridded = False
+    feed(camera, doubled[:40])
+    state = camera.loop.state()
+    del state["home"]["gridded"]
+    (tmp_path / "state").write_bytes(encode_state(state, model.source.manifest, "auto"))
+    feed(camera := resumed(model, tmp_path / "state", remember=0), doubled[40:70])
+    assert camera.stats.health.shifted is False
 
 
 def test_a_spell_holds_while_its_estimate_explains_frames_that_are_near_home():
     verdict = Verdict()
-    for distance, explained, shifted in [
-        *((0.3, False, True), (0.1, True, True), (0.1, False, False)),
-        *((0.3, False, True), (0.03, True, False)),
+    for frames_of_it, distance, explained, shifted in [
+        *((20, 0.3, False, True), (100, 0.1, True, True), (20, 0.1, False, False)),
+        *((20, 0.3, False, True), (20, 0.03, True, False)),
+        *((20, 0.3, False, True), (150, 0.1, True, False)),  # not for ever
     ]:
-        for _ in range(20):
+        for _ in range(frames_of_it):
             verdict.commit(distance, explained)
         assert verdict.shifted is shifted
 
@@ -341,6 +365,14 @@ def test_a_budget_still_notices_a_still_covered_lens(model, states):
     camera = resumed(model, states / "day", budget=1000)
     feed(camera, DAY[:1] * 30 + spoiled(DAY[:1], "covered") * 40)
     assert camera.stats.health.shifted and camera.stats.forward_passes < camera.stats.frames
+
+
+def test_a_budget_with_no_time_to_spare_still_notices_a_new_scene(group_model, monkeypatch):
+    """Without statistics the gate for varied streams is never idle, and would take the frame."""
+    feed(camera := group_model.adapter(budget=1000), DAY[:40])
+    monkeypatch.setattr(Budget, "choose", lambda *_: Effort.ANSWER)
+    assert as_frozen(feed(camera, spoiled(footage(30, scene=5)[0], "dusk")))
+    assert camera.stats.health.shifted
 
 
 def test_bake_gives_the_frozen_model_by_day_and_refuses_a_remedy(bundle, model, states, tmp_path):

@@ -34,7 +34,7 @@ class ShiftGate:
         self.disagreement = None
         # Without statistics the two models part slowly, and what gradients change is no noise.
         if self.detector and source.manifest.has_statistics and not self.detector.always:
-            self.disagreement = Disagreement(setup.classes)
+            self.disagreement = Disagreement(setup.classes, self.detector)
         parts = self.views, self.confidence, self.mixer, self.detector, self.levels, self.recall
         self.parts = [part for part in (*parts, self.disagreement) if part]
 

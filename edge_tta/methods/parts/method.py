@@ -24,7 +24,7 @@ class Sight(Protocol):
     """What a `Camera` makes of a picture."""
 
     @property
-    def fixed(self) -> bool: ...  # the frame is the camera's, and the rest of the method sits out
+    def fixed(self) -> bool: ...  # the frame is the camera's to answer
     @property
     def known(self) -> bool: ...  # it shows the scene that earlier frames did
     @property
@@ -47,6 +47,7 @@ class Plan(NamedTuple):
     thumbnail: np.ndarray | None = None
     veto: Callable[[], bool] | None = None  # asked after that reading; True makes the frame idle
     sight: Sight | None = None
+    camera_only: bool = False  # the rest of the method sits out
 
     @property
     def learns(self) -> bool:

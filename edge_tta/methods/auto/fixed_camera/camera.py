@@ -14,7 +14,7 @@ from edge_tta.runtime.source import SourceParameters
 
 from ...parts import RELEASE, Cause, Counters, Saved, Status
 from ..pictures.scene import Scenes, View
-from ..pictures.signature import LIMIT, distance, with_coding
+from ..pictures.signature import LIMIT, distance
 from .home import Home, Memory
 from .network import Network
 from .remedy import Answer, Learned
@@ -105,7 +105,7 @@ class FixedCamera:
         if not (fixed and verdict.shifted and learned.chain and not learned.refuted):
             return sight
         # Judged for each frame, so the first clean one already has the frozen model's answer.
-        signature = with_coding(picture)
+        signature = home.signature_of(picture)
         misfit = distance(signature, learned.expected, home.tiles)
         match = Match(signature, home.distance(signature), misfit)
         remedied = match.explained and learned.remedy is not None
@@ -137,7 +137,7 @@ class FixedCamera:
         if not (sight.view or home.lacks(self.network.top_class(logits))):
             return None
 
-        signature = match.signature if match else with_coding(sight.picture)
+        signature = match.signature if match else home.signature_of(sight.picture)
         trusted = not home.ready or (home.given and not home.full and not verdict.shifted)
         apart = match.from_home if match else 0.0 if trusted else home.distance(signature)
         verdict.commit(apart, explained)

@@ -49,7 +49,7 @@ class Home(Saved):
     """
 
     name = "home"
-    saved = ("given", "waited", "first_signatures")
+    saved = ("given", "waited", "first_signatures", "gridded")
     growing = ("first_signatures",)
     survives_reset = True
 
@@ -65,6 +65,7 @@ class Home(Saved):
         self.memories: list[Memory] = []
         self.first_signatures = np.zeros((0, *SIGNATURE_SHAPE), np.float32)
         self.waited = 0
+        self.gridded = True  # False for stored signatures whose coding leaves out the grid
 
     @property
     def ready(self) -> bool:
@@ -80,6 +81,9 @@ class Home(Saved):
 
     def lacks(self, answer: int) -> bool:
         return bool(self.counts[answer] + 1 < self.counts.max())
+
+    def signature_of(self, picture: np.ndarray) -> np.ndarray:
+        return with_coding(picture, self.gridded)
 
     def distance(self, signature: np.ndarray) -> float:
         return distance(signature, self._signatures, self.tiles)
@@ -142,6 +146,7 @@ class Home(Saved):
             signatures = [*checked(self.name, arrays, "signatures", (None, tiles, columns + 1))]
             size = tuple(checked(self.name, arrays, "size", (2,), np.int64).tolist())
             pictures = [_blank(size)] * len(signatures)
+            self.gridded &= "gridded" in arrays
         else:
             return
         network = self._network

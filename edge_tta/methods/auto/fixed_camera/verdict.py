@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...parts import RELEASE, Saved
+from ...parts import RELEASE, SLOW, Saved
 from ..pictures.signature import LIMIT
 
 PATIENCE = 8  # frames of net evidence against the verdict that turn it
@@ -10,7 +10,7 @@ PATIENCE = 8  # frames of net evidence against the verdict that turn it
 
 class Verdict(Saved):
     name = "verdict"
-    saved = ("shifted", "doubt", "distance")
+    saved = ("shifted", "doubt", "distance", "near_for")
     survives_reset = True
 
     def __init__(self) -> None:
@@ -18,6 +18,7 @@ class Verdict(Saved):
 
     def clear(self) -> None:
         self.shifted, self.doubt, self.distance = False, 0, 0.0
+        self.near_for = 0  # frames in a row
 
     @property
     def calm(self) -> bool:
@@ -25,8 +26,11 @@ class Verdict(Saved):
         return not (self.shifted or self.doubt) and self.distance < RELEASE * LIMIT / 2
 
     def commit(self, distance: float, explained: bool) -> None:
-        """A frame that the shift's estimate `explained` better than home must be nearer still."""
-        near = RELEASE * LIMIT / (2 if explained else 1)
+        """Some of home's own pictures may look like the fault. So for a while, a frame that the
+        shift's estimate `explained` better than home must be nearer still to count as clean.
+        """
+        self.near_for = self.near_for + 1 if distance < RELEASE * LIMIT else 0
+        near = RELEASE * LIMIT / (2 if explained and self.near_for < SLOW else 1)
         against = distance < near if self.shifted else distance > LIMIT
         self.doubt, self.distance = self.doubt + 1 if against else max(self.doubt - 1, 0), distance
         if self.doubt >= PATIENCE:

@@ -48,7 +48,7 @@ def signature_of(picture: np.ndarray, grain: float = GRAIN) -> np.ndarray:
     return np.hstack([light / 3, 3 * (colours - light)[:, ::2], np.log(details + grain), evenness])
 
 
-def with_coding(picture: np.ndarray) -> np.ndarray:
+def with_coding(picture: np.ndarray, gridded: bool = True) -> np.ndarray:
     """The signature, and then the traces of coarse coding: equal neighbours, and a grid of blocks.
 
     They show before the detail changes. They are for the verdict alone, since they also hang on
@@ -62,15 +62,15 @@ def with_coding(picture: np.ndarray) -> np.ndarray:
     steps = _steps(grey, 1), cv2.add(_steps(red, 2), _steps(blue, 2))
     flat = cv2.add(*((each == 0).view(np.uint8) for each in steps))
     # Squared, so that the faint grid of the camera's own codec counts for next to nothing.
-    grid = min(_gridding(grey), _gridding(cv2.transpose(grey))) ** 2
+    grid = min(_gridding(grey), _gridding(cv2.transpose(grey))) ** 2 if gridded else 0
     return np.hstack([signature, CODING * (tile_means(flat) + grid)])
 
 
 def textured_tiles(known: np.ndarray) -> np.ndarray:
-    """Of those that usually look the same, if there are enough: others hold passing subjects."""
-    plain = known[..., : SIGNATURE_SHAPE[1]]
-    change = np.median(np.abs(plain - np.median(plain, axis=0)).max(axis=2), axis=0)
-    return np.lexsort([plain[..., _BROAD].min(axis=0), change < LIMIT])[-WATCHED:]
+    """Those whose texture comes and goes hold passing subjects, and rank just above blank ones."""
+    details, texture = known[..., _FINE : SIGNATURE_SHAPE[1]], known[..., _BROAD].min(axis=0)
+    change = np.median(np.abs(details - np.median(details, axis=0)).max(axis=2), axis=0)
+    return np.lexsort([texture, (change < LIMIT) & (texture > np.log(2 * GRAIN))])[-WATCHED:]
 
 
 def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> float:
