@@ -33,7 +33,9 @@ def recall(answers: list[int], labels: np.ndarray) -> float:
 
 
 def resident_megabytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+    """Without mapped files, which are mostly the footage."""
+    _, resident, mapped = map(int, Path("/proc/self/statm").read_text().split()[:3])
+    return (resident - mapped) * mmap.PAGESIZE / 1e6
 
 
 def deployed(model: str, form: str, data: Path, cache: Path) -> Path:

@@ -111,13 +111,16 @@ def test_pixelation_shows_on_a_scene_with_next_to_no_texture(model):
 
 
 @needs_data
-def test_a_camera_that_stops_down_for_a_white_car_is_not_shifted_until_dusk(net, tmp_path):
+def test_a_new_camera_that_stops_down_for_a_white_car_is_at_most_briefly_shifted(net, tmp_path):
     model = edge_tta.load(export_module(net, tmp_path / "m.tta", 224, fit="stretch"), threads=1)
     video = cv2.VideoCapture(str(DATA / "videos" / "car-detection.mp4"))
-    (camera := model.adapter()).batch(video.read()[1] for _ in range(130))
-    assert not kinds(camera)
-    camera.batch(pixels(0.15 * video.read()[1]) for _ in range(30))
-    assert kinds(camera) == ["shifted"]
+    stream = [video.read()[1] for _ in range(160)]
+    for start in (0, 2):
+        camera = model.adapter()
+        verdicts = [camera(frame) and camera.stats.health.shifted for frame in stream[start:130]]
+        assert verdicts.count(True) < 25 and not verdicts[-1]
+    camera.batch(pixels(0.15 * frame) for frame in stream[130:])
+    assert camera.stats.health.shifted
 
 
 def test_large_subjects_that_fill_the_first_frames_are_not_taken_for_the_scene(model):

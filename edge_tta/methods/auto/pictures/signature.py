@@ -67,7 +67,7 @@ def with_coding(picture: np.ndarray, gridded: bool = True) -> np.ndarray:
 
 
 def textured_tiles(known: np.ndarray) -> np.ndarray:
-    """Those whose texture comes and goes hold passing subjects, and rank just above blank ones."""
+    """First those whose texture stays. Where it comes and goes, it belongs to passing subjects."""
     details, texture = known[..., _FINE : SIGNATURE_SHAPE[1]], known[..., _BROAD].min(axis=0)
     change = np.median(np.abs(details - np.median(details, axis=0)).max(axis=2), axis=0)
     return np.lexsort([texture, (change < LIMIT) & (texture > np.log(2 * GRAIN))])[-WATCHED:]
