@@ -15,7 +15,7 @@ from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import Rehearsal
 from .remedy import Learned, Remedy
-from .search import HELD_OUT, NEARER, ROUNDS, STEPS, WORTHWHILE
+from .search import HELD_OUT, ROUNDS, STEPS, WORTHWHILE
 
 DEPTH = 0.25  # of the sites; later ones would learn to find only what home holds
 STRANGERS = 4  # patches on each picture
@@ -52,8 +52,8 @@ class OutputSearch:
             self._least_loss, learned.agreements[0] = frozen, _agreement(frozen)
         if frozen < WORTHWHILE:
             return
-        # Sharpening that wins back little of the outputs loses more boxes than it finds.
-        if loss < NEARER * frozen:
+        # Until it is rehearsed, a sharpened blur loses more boxes than it finds.
+        if not (self._chain.disc or self._chain.softness):
             self._consider(restoration, network.frozen, loss)
 
         rehearsal = Rehearsal(network, moments, self._gradient, DEPTH)

@@ -17,7 +17,7 @@ from .remedy import Learned, Remedy
 HELD_OUT = 4  # one picture in so many of each class is never trained on
 STEPS, ROUNDS = 48, 4  # between checks, and the most checks
 WORTHWHILE = 0.03  # the gain in agreement that a remedy, or a further round, must bring
-NEARER = 0.7  # the share of the error that a restoration may leave, where no class can be checked
+NEARER = 0.7  # the share of the scores' error that a restoration may leave, with one class at home
 
 
 class Search:

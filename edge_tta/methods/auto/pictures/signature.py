@@ -79,8 +79,8 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
     A subject changes some tiles, and a fault of the camera or the light changes them all.
     """
     apart = known[:, tiles] - signature[tiles, : known.shape[-1]]
-    # A camera that stops down a little for a subject loses detail to rounding and to its codec.
-    darker, apart = apart[..., :1], np.abs(apart)
+    # A camera that stops down a little further than ever loses detail to rounding and its codec.
+    darker, apart = apart[..., :1].min(axis=0), np.abs(apart)
     apart[..., _FINE:] -= np.where(darker < RELEASE * LIMIT, np.maximum(darker, 0), 0)
     # Coding moves with the camera's own codec, so any picture of home may match it.
     kinds = apart[..., : SIGNATURE_SHAPE[1]], apart[..., SIGNATURE_SHAPE[1] :]
