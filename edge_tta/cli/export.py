@@ -81,7 +81,7 @@ def export(
         Path | None, typer.Option(metavar="DIR", help="A fixed camera's frames in good conditions.")
     ] = None,
     all_layers: Annotated[
-        bool, typer.Option("--all-layers", help="Make every method adapt every norm layer.")
+        bool, typer.Option("--all-layers", help="Let the last norm layers adapt too.")
     ] = False,
     memory: Annotated[
         float | None,

@@ -243,6 +243,14 @@ def test_an_exported_home_corrects_a_start_in_the_dark(net, states, tmp_path):
         camera.reset()
 
 
+@pytest.mark.parametrize("gains", [[0.15] * 30, np.geomspace(1, 0.15, 30)], ids=["night", "dusk"])
+def test_a_small_exported_home_is_not_filled_up_with_a_bad_start(gains, net, tmp_path):
+    home = write_images(tmp_path / "home", footage(9)[0])
+    model = edge_tta.load(export_module(net, tmp_path / "m.tta", SIDE, home=home), threads=1)
+    feed(camera := model.adapter(), [pixels(g * f) for g, f in zip(gains, DAY, strict=False)])
+    assert kinds(camera) == ["shifted"]
+
+
 @pytest.mark.parametrize(
     ("images", "message"), [(DAY[:7], "needs at least 8"), (frames(20, side=SIDE), "one scene")]
 )

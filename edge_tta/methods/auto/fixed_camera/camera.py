@@ -138,7 +138,7 @@ class FixedCamera:
             return None
 
         signature = match.signature if match else home.signature_of(sight.picture)
-        trusted = not home.ready or (home.given and not home.full and not verdict.shifted)
+        trusted = not home.ready or (home.marked and home.filling and not verdict.shifted)
         apart = match.from_home if match else 0.0 if trusted else home.distance(signature)
         verdict.commit(apart, explained)
         if apart > LIMIT and home.has_pictures:
@@ -148,7 +148,7 @@ class FixedCamera:
         self._reviewer.await_shift()
         self.learned.await_shift()
         # One spoiled picture at home would make all that follow look clean.
-        limit = RELEASE * LIMIT if home.full else LIMIT
+        limit = LIMIT if home.filling else RELEASE * LIMIT
         if apart <= limit and sight.known and not (verdict.doubt or sight.remedied):
             outputs = self.network.to_remember(sight.picture, logits)
             if np.isfinite(outputs.feature).all():
@@ -157,6 +157,7 @@ class FixedCamera:
 
     def mark_home(self) -> None:
         self._start_home(given=True)
+        self.home.marked = True
         self.scenes.establish()
 
     def theta(self) -> np.ndarray:

@@ -49,7 +49,7 @@ class Home(Saved):
     """
 
     name = "home"
-    saved = ("given", "waited", "first_signatures", "gridded")
+    saved = ("given", "marked", "waited", "first_signatures", "gridded")
     growing = ("first_signatures",)
     survives_reset = True
 
@@ -62,6 +62,7 @@ class Home(Saved):
 
     def clear(self, given: bool) -> None:
         self.given = given  # the user vouches for its pictures
+        self.marked = False  # and for the frames that follow, until it is full
         self.memories: list[Memory] = []
         self.first_signatures = np.zeros((0, *SIGNATURE_SHAPE), np.float32)
         self.waited = 0
@@ -74,6 +75,11 @@ class Home(Saved):
     @property
     def full(self) -> bool:
         return len(self.memories) >= self.capacity
+
+    @property
+    def filling(self) -> bool:
+        """An exported home is whole, however few its pictures are."""
+        return not self.full and (self.marked or not self.given)
 
     @property
     def pictures(self) -> list[np.ndarray]:
@@ -96,20 +102,20 @@ class Home(Saved):
 
     def offer(self, memory: Memory, frames: int = 1) -> None:
         """Only for a frame that is near home, or known to be good. It stands for `frames`."""
-        if not (full := self.full):
-            self.anchor([memory])
+        filling, memories = self.filling, [*self.memories, memory]
         self.waited += frames
-        memories = [*self.memories, memory]
-        if full:
+        if self.full:
             older, newer = _most_alike(memories)
             if newer == self.capacity and self.waited < REFRESH:
                 return
-            # Each step of a slow dusk is near the last, so home must not follow all the way.
-            if distance(memory.signature, self.first_signatures, self.tiles) > FURTHEST:
-                return
             del memories[older]
+        if filling:
+            self.anchor([memory])
+        # Each step of a slow dusk is near the last, so home must not follow all the way.
+        elif distance(memory.signature, self.first_signatures, self.tiles) > FURTHEST:
+            return
         self._keep(memories)
-        self.waited = 0
+        self.waited, self.marked = 0, self.marked and not self.full
 
     def anchor(self, memories: list[Memory]) -> None:
         """Count these as how home first looked."""
