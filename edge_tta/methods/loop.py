@@ -154,13 +154,8 @@ class Loop:
         if frame.plan.wanted and staged is None:
             self.counters.skipped_frames += 1
             return
-        before = self._status() if method.gate or self.first_frames else None
-        if method.tally and frame.compared:
-            method.tally(frame.score)
-        if staged:
-            self._commit(frame, staged)
-        if before:
-            self._health.note_changes(self.counters.frames, before, self._status())
+        if staged or frame.compared:
+            self._take_in(frame, staged)
         if frame.plan.sight:
             self._show_camera(frame)
         if not frame.plan.idle:
@@ -183,8 +178,7 @@ class Loop:
         note = self._health.note_spell if camera.in_charge else self._health.note_changes
         note(self.counters.frames, before, self._status())
         if cause:
-            self.counters.resets += 1
-            self._health.note(self.counters.frames, cause)
+            self._note_reset(cause)
 
     def _stage(self, frame: Frame) -> _Staged | None:
         """Compute into scratch buffers. None if any result is not finite."""
@@ -215,6 +209,16 @@ class Loop:
         if first_frames and first_frames.measuring and not first_frames.stage(workspace):
             return None
         return _Staged(terms, drift)
+
+    def _take_in(self, frame: Frame, staged: _Staged | None) -> None:
+        method = self.method
+        before = self._status() if method.gate or self.first_frames else None
+        if method.tally and frame.compared:
+            method.tally(frame.score)
+        if staged:
+            self._commit(frame, staged)
+        if before:
+            self._health.note_changes(self.counters.frames, before, self._status())
 
     def _commit(self, frame: Frame, staged: _Staged) -> None:
         method, counters, first_frames = self.method, self.counters, self.first_frames
