@@ -12,16 +12,16 @@ from edge_tta.formats.state import State
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ...parts import RELEASE, Cause, Counters, Saved, Status
+from ...parts import Cause, Counters, Saved, Status
 from ..pictures.scene import Scenes, View
-from ..pictures.signature import LIMIT, distance
+from ..pictures.signature import LIMIT, NEAR, distance, light_of
 from .home import Home, Memory
 from .network import Network
 from .remedy import Answer, Learned
-from .review import WELL_EXPLAINED, Reviewer
+from .review import Reviewer
 from .verdict import Verdict
 
-CALM_PERIOD = 6  # frames between looks, while all is well
+CALM_PERIOD = 6  # frames between looks, while all is well and the light is steady
 PASSES = 4  # that a classifier's frame may spend on estimating and rehearsing
 OTHER_TASKS_PASSES = 1.5, 1.0  # until a remedy answers, and then; a frame costs about three in all
 EXPLAINED = 1.5 * LIMIT  # the largest misfit of a frame that a remedy answers
@@ -44,6 +44,7 @@ class Sight:
 
     picture: np.ndarray  # without its bars
     frame_size: tuple[int, int] | None
+    light: float = 0.0
     view: View | None = None  # None where it was not looked at
     known: bool = True  # it shows the scene
     fixed: bool = True  # the frame is the camera's to answer
@@ -64,6 +65,7 @@ class FixedCamera:
         self.parts: list[Saved] = [self.scenes, self.home, self.verdict]
         self.parts += [self.learned] * self.home.has_pictures
         self._answer: Answer | None = None  # to the frame that is waiting for `learn`
+        self._light = 0.0  # of the frame before
         self._reviewer = Reviewer(self.network, self.home, self.learned)
         arrays = source.bundle.arrays
         self.home.restore({k[len(BUNDLED) :]: arrays[k] for k in arrays if k.startswith(BUNDLED)})
@@ -91,17 +93,19 @@ class FixedCamera:
         """Changes nothing."""
         home, verdict, learned = self.home, self.verdict, self.learned
         frames = self._counters.frames
-        if (self._calm or self.scenes.varied) and frames % CALM_PERIOD:
-            inner = self._without_bars(picture) if self._calm else picture
-            return Sight(inner, frame_size, fixed=self._calm)
+        if self.scenes.varied and frames % CALM_PERIOD:
+            return Sight(picture, frame_size, fixed=False)
         whole, picture = picture, self._without_bars(picture)
+        light = light_of(picture)
+        if self._calm and frames % CALM_PERIOD and abs(light - self._light) < LIMIT:
+            return Sight(picture, frame_size, light)
         known = self.scenes.knows(view := View(picture))
         # One match after a new scene may be chance.
         stays = known and bool(self.scenes.stayed or home.memories)
         fixed = not self.scenes.varied and (stays or home.ready or home.given)
         busy = not home.ready or verdict.doubt or self._reviewer.busy
         due = (verdict.shifted and self._reviewer.due) or frames % (4 * CALM_PERIOD) == 0
-        sight = Sight(picture, frame_size, view, known, fixed, wanted=bool(busy or due))
+        sight = Sight(picture, frame_size, light, view, known, fixed, wanted=bool(busy or due))
         if not (fixed and verdict.shifted and learned.chain and not learned.refuted):
             return sight
         # Judged for each frame, so the first clean one already has the frozen model's answer.
@@ -127,7 +131,7 @@ class FixedCamera:
         """Returns why home was replaced, if it was. A `hurried` frame gets no further pass."""
         self.network.workspace, home, verdict = workspace, self.home, self.verdict
         match, frames = sight.match, CALM_PERIOD if self._calm or self.scenes.varied else 1
-        explained = bool(match and match.explained)
+        explained, self._light = bool(match and match.explained), sight.light
         if sight.view:
             self.scenes.commit(sight.view, sight.known or explained, frames)
         if self.scenes.varied and (verdict.shifted or (home.memories and not home.given)):
@@ -148,7 +152,7 @@ class FixedCamera:
         self._reviewer.await_shift()
         self.learned.await_shift()
         # One spoiled picture at home would make all that follow look clean.
-        limit = LIMIT if home.filling else RELEASE * LIMIT
+        limit = LIMIT if home.filling else NEAR
         if apart <= limit and sight.known and not (verdict.doubt or sight.remedied):
             outputs = self.network.to_remember(sight.picture, logits)
             if np.isfinite(outputs.feature).all():
@@ -198,7 +202,7 @@ class FixedCamera:
         if sight.remedied and self._answer:
             self.learned.commit(self._answer)
         if match := sight.match:
-            self._reviewer.note_fit(match.explained and match.misfit < WELL_EXPLAINED)
+            self._reviewer.note_fit(match.explained and match.misfit < NEAR)
         passes = PASSES if self.network.has_softmax else OTHER_TASKS_PASSES[sight.remedied]
         if cause := self._reviewer.advance(0 if hurried else passes, sight.frame_size):
             self._start_home(given=False)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
+from .network import Outputs
+
 # A class's standing is its mean margin in deviations, so that 1 is a recall of 84%, and 3 of 99.9%.
 ASSURED = 1.0  # the standing that a class keeps at all times, if it has that when frozen
+BORNE_OUT = 0.75  # true estimates give 0.85 to 1.1, and the most harmful ones under 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +62,21 @@ class Check:
         variances = (self._members * (margins - means[:, None]) ** 2).sum(axis=1)
         # Half of each variance is pooled, so that a class with one picture has some.
         return means, np.sqrt((variances + variances.mean()) / 2) + 1e-6
+
+
+def is_borne_out(*outputs: Sequence[Outputs]) -> bool:
+    """Given the frozen model's outputs for good, spoiled and live pictures: did the real shift move
+    its features as far as the estimate does? If not, a remedy would correct what never happened.
+
+    The directions in which pictures differ from each other are left out, since subjects move those.
+    """
+    good, spoiled, live = (np.array([one.feature for one in each], float) for each in outputs)
+    origin, end = good.mean(axis=0), spoiled.mean(axis=0)
+    subjects, move = np.vstack([good - origin, spoiled - end]), end - origin
+    products = subjects @ subjects.T
+    products += (0.01 * products.diagonal().mean() + 1e-12) * np.eye(len(products))
+    direction = move - np.linalg.solve(products, subjects @ move) @ subjects
+    return bool((live.mean(axis=0) - origin) @ direction >= BORNE_OUT * move @ direction)
 
 
 def _mean_recall(standings: np.ndarray) -> float:

@@ -36,12 +36,12 @@ class OutputSearch:
         self._training = [each for at, each in enumerate(pictures) if at % HELD_OUT != 1]
         self._feature_weight, self._least_loss = 0.0, np.inf
 
-    def run(self) -> Generator[int, None, None]:
-        """Yields the passes that it has just spent."""
+    def run(self) -> Generator[int, None, bool]:
+        """As `Search.run`, but there is no pooled feature to test the chain by."""
         network, learned = self._network, self._learned
         moments = yield from self._measure_home()
         trials, fitting = [*map(self._spoil, self._held_out)], self._training[::HELD_OUT]
-        restoration = fit_restoration(fitting, [*map(self._spoil, fitting)])
+        restoration = fit_restoration(fitting, [*map(self._spoil, fitting)], self._chain.shading)
         restored = [*map(restoration.apply, trials)]
         yield len(trials)
         frozen, loss = yield from self._losses(None, trials, restored)
@@ -51,7 +51,7 @@ class OutputSearch:
         else:
             self._least_loss, learned.agreements[0] = frozen, _agreement(frozen)
         if frozen < WORTHWHILE:
-            return
+            return True
         # Until it is rehearsed, a sharpened blur loses more boxes than it finds.
         if not (self._chain.disc or self._chain.softness):
             self._consider(restoration, network.frozen, loss)
@@ -61,7 +61,7 @@ class OutputSearch:
             STEPS // 3 << np.arange(ROUNDS + 1), STEPS
         ):  # early gains are large
             if self._least_loss < WORTHWHILE:
-                return
+                return True
             for at in np.resize(self._random.permutation(len(self._training)), steps):
                 target = network.forward(good := self._with_strangers(self._training[at]))
                 yield 1
@@ -73,8 +73,9 @@ class OutputSearch:
             (loss,) = yield from self._losses(affine, restored)
             # Unlike a restoration, this was fitted to the loss, so a small gain proves nothing.
             if not loss < before - WORTHWHILE:
-                return
+                return True
             self._consider(restoration, affine, loss)
+        return True
 
     def _measure_home(self) -> Generator[int, None, np.ndarray]:
         network, moments, examples = self._network, [], []

@@ -72,11 +72,11 @@ class Learned(Saved):
         """
         network, remedy = self._network, self.remedy
         assert remedy
-        scores = network.scores(remedy.restoration.apply(picture), remedy.affine)
+        scores = network.scores(restored := remedy.restoration.apply(picture), remedy.affine)
         if np.count_nonzero(self.classes) < 2:  # nothing was fitted to one class over another
             return Answer(scores, True, network.top_class(scores), False)
         scores = scores + remedy.offset
-        top, known = network.top_class(scores), self._home.recognised_class(picture)
+        top, known = network.top_class(scores), self._home.recognised_class(restored)
         strange = (self.recognised > self.shares / 2) & (np.arange(len(scores)) != known)
         protected = (self.shares > FILLING) & ~strange
         protected[top] = False
@@ -96,9 +96,14 @@ class Learned(Saved):
     def state(self) -> dict[str, np.ndarray]:
         arrays = super().state()
         if self.chain:
-            arrays["chain"] = self.chain.as_array()
+            arrays |= self.chain.arrays()
         if remedy := self.remedy:
-            arrays |= vars(remedy.restoration)
+            tone = remedy.restoration
+            arrays |= {
+                "brightness": tone.brightness,
+                "contrast": tone.contrast,
+                "gains": tone.gains,
+            }
             arrays |= {"affine": remedy.affine, "offset": remedy.offset}
         return arrays
 
@@ -113,10 +118,11 @@ class Learned(Saved):
         def take(name: str, *shape: int) -> np.ndarray:
             return checked(self.name, arrays, name, shape)
 
-        self.chain = Chain.from_array(checked(self.name, arrays, "chain", (None,), np.float64))
+        self.chain = Chain.from_arrays(self.name, arrays)
         if "affine" in arrays:
+            tone = take("brightness", 3), take("contrast", 3), take("gains", 3, BANDS)
             self.remedy = Remedy(
-                Restoration(take("brightness", 3), take("contrast", 3), take("gains", 3, BANDS)),
+                Restoration(*tone, self.chain.shading),
                 take("affine", self._network.frozen.size),
                 take("offset", self._network.classes),
             )

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 
 import numpy as np
 
-from ...parts import RELEASE, Cause
-from ..pictures.estimate import estimate, explains, signatures_after
+from ...parts import Cause
+from ..pictures.explanation import explain
 from ..pictures.mending import home_was_spoiled, is_another_scene, is_blank, may_be_mended
-from ..pictures.signature import LIMIT
 from .home import Home
 from .network import Network
 from .output_search import OutputSearch
@@ -20,7 +19,6 @@ from .verdict import PATIENCE
 
 REVIEW = 300  # frames between estimates, while a shift lasts
 FIRST_RETRY = 40  # frames after an estimate that explained nothing; it doubles
-WELL_EXPLAINED = RELEASE * LIMIT  # the misfit that most frames stay under, if an estimate stands
 
 
 class Reviewer:
@@ -32,7 +30,7 @@ class Reviewer:
 
     def clear(self) -> None:
         self.recent: deque[np.ndarray] = deque(maxlen=PATIENCE)  # frames that were far from home
-        self._searching: Iterator[int] | None = None
+        self._searching: Generator[int, None, bool] | None = None
         self._credit = 0.0  # passes; below 0 after a step that took more than its frame had
         self._unexplained = 0
         self.await_shift()
@@ -71,6 +69,9 @@ class Reviewer:
                 cause: Cause | None = end.value
                 return cause
             self._searching, self._learned.settled = None, True
+            if not end.value:
+                self._learned.clear()
+                self._refute()
         except BaseException:
             self.clear()  # a generator that has raised can't go on
             raise
@@ -79,35 +80,34 @@ class Reviewer:
     def _review(self, frame_size: tuple[int, int] | None) -> Generator[int, None, Cause | None]:
         home, learned = self._home, self._learned
         good, live = home.pictures, list(self.recent)
-        fit = yield from estimate(good, live, frame_size, learned.chain)
-        expected = signatures_after(fit.chain, good)
-        fits = explains(fit, expected, live, home.tiles, WELL_EXPLAINED)
-        if not fits and is_blank(good) and not is_blank(live):
+        found = yield from explain(good, live, frame_size, home.tiles, learned.chain)
+        if not found and is_blank(good) and not is_blank(live):
             return Cause.BAD_START
         if not home.given:
             # A lorry may stand in the view for a while, so a new scene must last two reviews.
-            moved, self._moved = self._moved, not fits and is_another_scene(good, live)
+            moved, self._moved = self._moved, not found and is_another_scene(good, live)
             if moved and self._moved:
                 return Cause.MOVED
-            if may_be_mended(fit.chain if fits else None, good):
-                reverse = yield from estimate(live, good, frame_size)
-                spoiled = signatures_after(reverse.chain, live)
-                reverse_fits = explains(reverse, spoiled, good, home.tiles, WELL_EXPLAINED)
-                if reverse_fits and home_was_spoiled(reverse.chain, good, live):
+            if may_be_mended(found.chain if found else None, good, live):
+                reverse = yield from explain(live, good, frame_size, home.tiles)
+                if reverse and home_was_spoiled(reverse.chain, good, live):
                     return Cause.BAD_START
-        if not fits:
-            learned.refuted = True
-            if not self._moved:
-                self._wait, self._retry = self._retry, min(2 * self._retry, REVIEW)
+        if not found:
+            self._refute()
             return None
         new_class = ((home.counts > 0) & (learned.classes == 0)).any()
-        if fit.chain is not learned.chain or new_class:
+        if found.chain is not learned.chain or new_class:
             learned.clear()
             self._searching = None
-        learned.chain, learned.expected, learned.refuted = fit.chain, expected, False
+        (learned.chain, learned.expected), learned.refuted = found, False
         if not (learned.settled or self._searching):
             learned.classes = home.counts
             given = self._network, home.memories, learned
             search = Search(*given, live) if self._network.has_softmax else OutputSearch(*given)
             self._searching = search.run()
         return None
+
+    def _refute(self) -> None:
+        self._learned.refuted = True
+        if not self._moved:
+            self._wait, self._retry = self._retry, min(2 * self._retry, REVIEW)

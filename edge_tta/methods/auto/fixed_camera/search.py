@@ -8,9 +8,9 @@ import numpy as np
 
 from ..pictures.restoration import Restoration, fit_restoration
 from ..pictures.signature import layout_of, recognise
-from .check import Check, Grade
+from .check import Check, Grade, is_borne_out
 from .home import Memory
-from .network import Network
+from .network import Network, Outputs
 from .rehearsal import ClassifierLoss, Rehearsal
 from .remedy import Learned, Remedy
 
@@ -33,44 +33,55 @@ class Search:
         assert learned.chain
         self._network, self._learned, self._chain = network, learned, learned.chain
         self._memories, self._live = sorted(memories, key=lambda each: each.answer), list(live)
+        self._held_out = np.arange(len(memories)) % HELD_OUT == 1
         self._random = np.random.default_rng(0)
 
-    def run(self) -> Generator[int, None, None]:
-        """Yields the passes that it has just spent."""
-        network, memories = self._network, self._memories
+    def run(self) -> Generator[int, None, bool]:
+        """Yields the passes that it has just spent. False if the live frames belie the chain."""
+        memories, learned = self._memories, self._learned
         trials = [self._spoil(each) for each in memories]
-        restoration = fit_restoration([each.picture for each in memories[::2]], trials[::2])
-        held_out = np.arange(len(memories)) % HELD_OUT == 1
+        spoiled, live = (yield from self._outputs(trials)), (yield from self._outputs(self._live))
+        good = [each.picture for each in memories[::2]]
+        restoration = fit_restoration(good, trials[::2], self._chain.shading)
+
         # Live frames that show what a home picture does test a remedy on real pixels.
         known = np.array([*map(layout_of, trials)]), np.array([each.answer for each in memories])
-        matches = ((picture, recognise(picture, *known)) for picture in self._live)
-        recognised = [(picture, memories[at]) for picture, at in matches if at is not None]
-        trials += [picture for picture, _ in recognised]
-        targets = np.array([m.outputs.scores for m in (*memories, *(m for _, m in recognised))])
+        matches = enumerate(recognise(picture, *known) for picture in self._live)
+        shown = {at: memories[match] for at, match in matches if match is not None}
+        trials += [self._live[at] for at in shown]
+        frozen = np.array([each.scores for each in (*spoiled, *(live[at] for at in shown))])
+        targets = np.array([each.outputs.scores for each in (*memories, *shown.values())])
         # What is never trained on weighs as much as all that is.
-        weights = np.where([*held_out, *[True] * len(recognised)], HELD_OUT - 1, 1)
-        frozen = yield from self._scores(trials, None)
+        weights = np.where([*self._held_out, *[True] * len(shown)], HELD_OUT - 1, 1)
         check = Check(targets, weights, frozen)
-        if not self._learned.remedy:  # or this carries on from a saved state
-            self._learned.agreements[:] = check.frozen_agreement
+
+        if not learned.remedy:  # or this carries on from a saved state
+            learned.agreements[:] = check.frozen_agreement
         if len(check.classes) > 1 and self._is_good_enough():
-            return
+            return True
+        if not is_borne_out([each.outputs for each in memories], spoiled, live):
+            return False
         trials = [restoration.apply(picture) for picture in trials]
         restored = yield from self._scores(trials, None)
-        if len(check.classes) == 1:
-            # To answer with that class always would score perfectly, so nothing is fitted to the
-            # scores. The restoration knows no classes, and stands if it brings them all nearer.
-            nearer = np.abs(restored - targets).mean() < NEARER * np.abs(frozen - targets).mean()
-            if nearer and (agreement := check.agreement(restored)) >= check.frozen_agreement:
-                nothing = np.zeros(network.classes, np.float32)
-                self._learned.remedy = Remedy(restoration, network.frozen, nothing)
-                self._learned.agreements[0] = agreement
-            return
-        self._consider(check, restoration, network.frozen, restored)
-        if self._is_good_enough():
-            return
+        if len(check.classes) > 1:
+            self._consider(check, restoration, self._network.frozen, restored)
+            if not self._is_good_enough():
+                yield from self._rehearse(check, restoration, trials)
+            return True
+        # To answer with that class always would score perfectly, so nothing is fitted to the
+        # scores. The restoration knows no classes, and stands if it brings them all nearer.
+        nearer = np.abs(restored - targets).mean() < NEARER * np.abs(frozen - targets).mean()
+        if nearer and (agreement := check.agreement(restored)) >= check.frozen_agreement:
+            nothing = np.zeros(self._network.classes, np.float32)
+            learned.remedy = Remedy(restoration, self._network.frozen, nothing)
+            learned.agreements[0] = agreement
+        return True
 
-        training = [each for each, held in zip(memories, held_out, strict=True) if not held]
+    def _rehearse(
+        self, check: Check, restoration: Restoration, trials: Sequence[np.ndarray]
+    ) -> Generator[int, None, None]:
+        network, memories = self._network, self._memories
+        training = [each for each, held in zip(memories, self._held_out, strict=True) if not held]
         moments = []
         for memory in training[::HELD_OUT]:
             network.scores(memory.picture)
@@ -94,14 +105,19 @@ class Search:
     def _spoil(self, memory: Memory) -> np.ndarray:
         return self._chain.varied(self._random).apply(memory.picture, self._random)
 
+    def _outputs(
+        self, pictures: Sequence[np.ndarray], affine: np.ndarray | None = None
+    ) -> Generator[int, None, list[Outputs]]:
+        outputs = []
+        for picture in pictures:
+            outputs.append(self._network.forward(picture, affine))
+            yield 1
+        return outputs
+
     def _scores(
         self, pictures: Sequence[np.ndarray], affine: np.ndarray | None
     ) -> Generator[int, None, np.ndarray]:
-        rows = []
-        for picture in pictures:
-            rows.append(self._network.scores(picture, affine))
-            yield 1
-        return np.array(rows)
+        return np.array([each.scores for each in (yield from self._outputs(pictures, affine))])
 
     def _consider(
         self, check: Check, restoration: Restoration, affine: np.ndarray, scores: np.ndarray

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...parts import RELEASE, SLOW, Saved
-from ..pictures.signature import LIMIT
+from ...parts import SLOW, Saved
+from ..pictures.signature import LIMIT, NEAR
 
 PATIENCE = 8  # frames of net evidence against the verdict that turn it
 
@@ -23,14 +23,14 @@ class Verdict(Saved):
     @property
     def calm(self) -> bool:
         """Otherwise every frame is looked at, so that home can follow a subject's exposure."""
-        return not (self.shifted or self.doubt) and self.distance < RELEASE * LIMIT / 2
+        return not (self.shifted or self.doubt) and self.distance < NEAR / 2
 
     def commit(self, distance: float, explained: bool) -> None:
         """Some of home's own pictures may look like the fault. So for a while, a frame that the
         shift's estimate `explained` better than home must be nearer still to count as clean.
         """
-        self.near_for = self.near_for + 1 if distance < RELEASE * LIMIT else 0
-        near = RELEASE * LIMIT / (2 if explained and self.near_for < SLOW else 1)
+        self.near_for = self.near_for + 1 if distance < NEAR else 0
+        near = NEAR / (2 if explained and self.near_for < SLOW else 1)
         against = distance < near if self.shifted else distance > LIMIT
         self.doubt, self.distance = self.doubt + 1 if against else max(self.doubt - 1, 0), distance
         if self.doubt >= PATIENCE:

@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 
 from .imaging import Chain
-from .signature import at_usual_size, distance, signature_of, tile_means, tile_patches
+from .shading import fit_shading
+from .signature import is_grey, signature_of, tile_means, tile_patches
 
 PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
@@ -21,7 +22,6 @@ BLOCKS = np.geomspace(1.5, 9, 6)
 QUALITIES = np.geomspace(40, 3, 9)
 SIMPLER = 0.8  # a further stage must bring the misfit under this share of what it was
 SAME_MISFIT = 0.02  # what two estimates of one shift differ by
-SAME_SCENE = 0.45  # the least likeness; noise reaches about 0.25 by chance
 
 _CHEQUER = np.array([[1, -1], [-1, 1]], np.float32) / 2  # keeps the power of white noise
 
@@ -81,16 +81,20 @@ def estimate(
     live: Sequence[np.ndarray],
     frame_size: tuple[int, int] | None,
     held: Chain | None = None,
+    overlay: np.ndarray | None = None,
 ) -> Generator[int, None, Fit]:
     """A direct search. It yields after each chain that it tries, as other work does a pass.
 
-    The chain that is `held` is returned unless another is clearly better.
+    The chain that is `held` is returned unless another is clearly better. An `overlay` would hide
+    the marks of pixelation and of a codec, so under one only tone and blur are sought.
     """
     pairs, likeness = _pair_up(good, live)
     held_misfit = SIMPLER * _misfit(held, pairs) if held else np.inf
     if held and held_misfit <= SAME_MISFIT:  # not even a perfect fit would be clearly better
         return Fit(held, likeness)
-    gain = haze = Chain()
+    shading, grey = fit_shading(good, live), is_grey(live) and not is_grey(good)
+    gain = haze = plain = Chain(shading=shading, grey=grey, overlay=overlay)
+    yield 2
     for _ in range(4):  # clipping hides part of each correction
         gain, haze = _refined(gain, pairs, tied=True), _refined(haze, pairs, tied=False)
         yield 2
@@ -99,15 +103,13 @@ def estimate(
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
     stages = []
     for tone, tied in tones:
-        stages += [
-            _Stage(tone, tied, "disc", RADII),
-            _Stage(tone, tied, "softness", RADII / 2),
-            _Stage(replace(tone, noise=0.0), tied, "block", BLOCKS),
-        ]
+        stages += [_Stage(tone, tied, "disc", RADII), _Stage(tone, tied, "softness", RADII / 2)]
+        if overlay is None:
+            stages.append(_Stage(replace(tone, noise=0.0), tied, "block", BLOCKS))
     # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
-    for tone, tied in ((Chain(), True), tones[-1]):
+    for tone, tied in ((plain, True), tones[-1]) if overlay is None else ():
         for size in dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1])):
-            codec = replace(tone, coded_size=size, noise=0.0)
+            codec = replace(tone, coded_size=size, noise=0.0, grey=False)
             stages.append(_Stage(codec, tied, "quality", QUALITIES))
     for stage in stages:
         yield from stage.try_values(stage.coarse, pairs)
@@ -121,20 +123,6 @@ def estimate(
     if held and held_misfit <= _misfit(best, pairs) + SAME_MISFIT:
         best = held
     return Fit(best, likeness)
-
-
-def signatures_after(chain: Chain, pictures: Sequence[np.ndarray]) -> np.ndarray:
-    random = np.random.default_rng(0)
-    return np.array([signature_of(at_usual_size(chain.apply(p, random))) for p in pictures])
-
-
-def explains(
-    fit: Fit, expected: np.ndarray, live: Sequence[np.ndarray], tiles: np.ndarray, limit: float
-) -> bool:
-    """Any scene can be dimmed into a covered lens, so the pairs must also show the same thing."""
-    seen = (signature_of(at_usual_size(picture)) for picture in live)
-    apart = np.median([distance(signature, expected, tiles) for signature in seen])
-    return bool(fit.likeness > SAME_SCENE and apart < limit)
 
 
 def _pair_up(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> tuple[list[_Pair], float]:

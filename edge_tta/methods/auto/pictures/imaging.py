@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
+
+from ...parts import checked
+from .overlay import scattered
+from .shading import KNOTS, Shading
 
 SPREAD = 0.12  # the deviation of each varied setting's logarithm
 _LARGEST = (64, 64, np.inf, 64, 100, 1 << 15, 1 << 15, *[np.inf] * 6)  # of a stored chain's values
@@ -13,7 +18,7 @@ _LARGEST = (64, 64, np.inf, 64, 100, 1 << 15, 1 << 15, *[np.inf] * 6)  # of a st
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """Optics, exposure, sensor noise, resolution and codec, in that order."""
+    """Shading, optics, exposure, noise, colour, resolution, codec and overlay, in that order."""
 
     disc: float = 0.0  # the radius of a defocus, in pixels
     softness: float = 0.0  # the deviation of a Gaussian blur
@@ -25,14 +30,20 @@ class Chain:
     block: float = 1.0  # the side of one sensor pixel
     quality: int = 0  # JPEG's, or 0 for none
     coded_size: tuple[int, int] | None = None  # the width and height that the codec worked at
+    shading: Shading | None = None
+    grey: bool = False  # as in a camera's night mode
+    overlay: np.ndarray | None = None
 
     def apply(self, picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
         size = picture.shape[1::-1]
-        values = self._through_optics(picture.astype(np.float32))
+        values = self.shading.apply(picture) if self.shading else picture.astype(np.float32)
+        values = self._through_optics(values)
         values = change_tone(values, self.brightness, self.contrast)
         if self.noise:
             values += self.noise * random.standard_normal(values.shape, np.float32)
         result = to_pixels(values)
+        if self.grey:
+            result = cv2.cvtColor(cv2.cvtColor(result, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
         if self.block > 1:
             small = [max(1, round(side / self.block)) for side in size]
             result = cv2.resize(result, small, interpolation=cv2.INTER_AREA)
@@ -42,7 +53,14 @@ class Chain:
             coded = cv2.imencode(".jpg", result, [cv2.IMWRITE_JPEG_QUALITY, self.quality])[1]
             result = np.asarray(cv2.imdecode(coded, cv2.IMREAD_COLOR))
             result = cv2.resize(result, size, interpolation=cv2.INTER_AREA)
+        if self.overlay is not None:
+            result = to_pixels(result + scattered(self.overlay, picture.shape[:2], random))
         return result
+
+    @property
+    def gain(self) -> np.ndarray:
+        """Of each colour's contrast, in a usual part of the picture."""
+        return self.contrast * (np.median(self.shading.shares) if self.shading else 1)
 
     def varied(self, random: np.random.Generator) -> Chain:
         """One near this, so that what is learned does not rest on an exact estimate."""
@@ -58,17 +76,29 @@ class Chain:
             quality=min(round(self.quality * codec), 100),
         )
 
-    def as_array(self) -> np.ndarray:
+    def arrays(self) -> dict[str, np.ndarray]:
         settings = self.disc, self.softness, self.noise, self.block, self.quality
-        return np.array([*settings, *(self.coded_size or (0, 0)), *self.brightness, *self.contrast])
+        size, tone = self.coded_size or (0, 0), (*self.brightness, *self.contrast)
+        arrays = {"chain": np.array([*settings, *size, *tone]), "grey": np.array(int(self.grey))}
+        if self.shading:
+            arrays |= {"shading": self.shading.shares, "airlight": np.array(self.shading.airlight)}
+        return arrays if self.overlay is None else {**arrays, "overlay": self.overlay}
 
     @classmethod
-    def from_array(cls, array: np.ndarray) -> Chain:
-        if len(array) != len(_LARGEST) or not ((array >= 0) & (array <= _LARGEST)).all():
-            raise ValueError("remedy.chain is out of range")
+    def from_arrays(cls, part: str, arrays: Mapping[str, np.ndarray]) -> Chain:
+        array = checked(part, arrays, "chain", (len(_LARGEST),), np.float64)
+        if not ((array >= 0) & (array <= _LARGEST)).all():
+            raise ValueError(f"{part}.chain is out of range")
         disc, softness, noise, block, quality, width, height = array[:7].tolist()
         size = (int(width), int(height)) if min(width, height) >= 1 else None
-        return cls(disc, softness, array[7:10], array[10:], noise, block, int(quality), size)
+        chain = cls(disc, softness, array[7:10], array[10:], noise, block, int(quality), size)
+        if "shading" in arrays:
+            airlight = float(checked(part, arrays, "airlight", (), np.float64))
+            shares = checked(part, arrays, "shading", (KNOTS, KNOTS))
+            chain = replace(chain, shading=Shading(shares, airlight))
+        if "overlay" in arrays:
+            chain = replace(chain, overlay=checked(part, arrays, "overlay", (None, None, None, 3)))
+        return replace(chain, grey=bool(np.any(arrays.get("grey", False))))
 
     def _through_optics(self, values: np.ndarray) -> np.ndarray:
         if self.disc:

@@ -7,30 +7,37 @@ from collections.abc import Sequence
 import numpy as np
 
 from .imaging import Chain
-from .signature import detail_of, noise_of, shrink
+from .signature import detail_of, is_grey, noise_of, shrink
 
 POOR_CONTRAST = 12  # grey levels, in a colour's deviation over a picture
 BLANK = 2  # grey levels, likewise
 SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
 
 
-def may_be_mended(forward: Chain | None, home: Sequence[np.ndarray]) -> bool:
+def may_be_mended(
+    forward: Chain | None, home: Sequence[np.ndarray], live: Sequence[np.ndarray]
+) -> bool:
     """Not where the chain from home to the live frames, if there is one, plainly spoils them."""
-    return forward is None or forward.contrast.max() > 2 or is_noisy(home)
+    if forward is None or forward.gain.max() > 2:
+        return True
+    return is_noisy(home) or (is_grey(home) and not is_grey(live))
 
 
 def home_was_spoiled(
     reverse: Chain, home: Sequence[np.ndarray], live: Sequence[np.ndarray]
 ) -> bool:
     """Given a chain that turns the live frames into home's pictures: does it lose something?"""
-    if reverse.contrast.min() > 1.5 or is_noisy(live):
+    if reverse.grey:
+        return True
+    if reverse.gain.min() > 1.5 or is_noisy(live):
         return False  # a blur would only take off their own noise, or their magnified rounding
     blurred = reverse.disc or reverse.softness or reverse.block > 1 or reverse.quality
     # A blur also smooths a codec's blocks away, so the live frames must truly have more detail.
     blurred = blurred and _detail(live) > _detail(home)
-    # A gain alone could be dusk one way or glare the other, so home must also be poor in itself.
-    dimmed = (reverse.contrast < 0.5) & (_contrast(home) < POOR_CONTRAST)
-    return bool(blurred or reverse.noise > POOR_CONTRAST / 2 or dimmed.any())
+    # An even gain could be dusk one way or glare the other, so home must also be poor in itself.
+    poor = (_contrast(home) < POOR_CONTRAST) | bool(reverse.shading)
+    noise = reverse.noise if reverse.overlay is None else reverse.overlay.std()
+    return bool(blurred or noise > POOR_CONTRAST / 2 or (poor & (reverse.gain < 0.5)).any())
 
 
 def is_poor(picture: np.ndarray) -> bool:

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from .imaging import to_pixels, tone_matrix
+from .shading import Shading
 
 BANDS = 48  # of spatial frequency, each with its own gain
 MOST_SHARPENING = 1.5  # more would magnify whatever the estimate got wrong
@@ -24,17 +25,22 @@ class Restoration:
     brightness: np.ndarray
     contrast: np.ndarray
     gains: np.ndarray  # for each opponent colour, in each band of its cosine transform
+    shading: Shading | None  # to undo
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
         spectra = _spectra(picture, tone_matrix(picture, self.brightness, self.contrast))
         for plane, gains in zip(spectra, _gain_maps(self, *spectra[0].shape), strict=True):
             cv2.idct(cv2.multiply(plane, gains, plane), plane)
         height, width = picture.shape[:2]
-        return to_pixels(cv2.transform(cv2.merge(spectra), _OPPONENT.T)[:height, :width])
+        values = cv2.transform(cv2.merge(spectra), _OPPONENT.T)[:height, :width]
+        return to_pixels(self.shading.undo(values) if self.shading else values)
 
 
-def fit_restoration(good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]) -> Restoration:
+def fit_restoration(
+    good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray], shading: Shading | None
+) -> Restoration:
     """The tone that matches their means and broad contrast, and then their Wiener filter."""
+    good = [*map(shading.apply, good)] if shading else good
     wanted, got = broad_tone(good), broad_tone(spoiled)
     brightness, contrast = np.minimum(wanted / np.maximum(got, 1e-3), MOST_GAIN)
     cross, power = np.zeros((2, 3, BANDS))
@@ -45,7 +51,7 @@ def fit_restoration(good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]) -
             products = map(np.multiply, spectra, other)
             total += [np.bincount(bands, each.ravel(), BANDS) for each in products]
     gains = np.clip(cross / np.maximum(power, 1e-3), 0, MOST_SHARPENING)
-    return Restoration(*(each.astype(np.float32) for each in (brightness, contrast, gains)))
+    return Restoration(np.float32(brightness), np.float32(contrast), np.float32(gains), shading)
 
 
 def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:

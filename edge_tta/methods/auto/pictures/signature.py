@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -14,6 +17,7 @@ UNCHANGED_SHARE = 0.4  # of the tiles, which a subject is taken to leave in view
 GRAIN = 2.0  # grey levels of detail, which a video codec drops whenever something moves
 CODING = 0.5  # its weight; clean video then stays under the limit, and severe JPEG over it
 LIMIT = 0.2  # the distance between signatures at which a shift begins
+NEAR = RELEASE * LIMIT  # and under which it ends, or an estimate explains the frames
 DISTINCT = 0.5  # how much nearer a frame must be to one class than to any other
 
 SIGNATURE_SHAPE = TILES * TILES, 7
@@ -66,6 +70,11 @@ def with_coding(picture: np.ndarray, gridded: bool = True) -> np.ndarray:
     return np.hstack([signature, CODING * (tile_means(flat) + grid)])
 
 
+def light_of(picture: np.ndarray) -> float:
+    """On a signature's scale, for the whole picture. It is cheap enough for every frame."""
+    return math.log(sum(cv2.mean(picture[::TILES])[:3]) / 3 + 16) / 3
+
+
 def textured_tiles(known: np.ndarray) -> np.ndarray:
     """First those whose texture stays. Where it comes and goes, it belongs to passing subjects."""
     details, texture = known[..., _FINE : SIGNATURE_SHAPE[1]], known[..., _BROAD].min(axis=0)
@@ -81,7 +90,7 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
     apart = known[:, tiles] - signature[tiles, : known.shape[-1]]
     # A camera that stops down a little further than ever loses detail to rounding and its codec.
     darker, apart = apart[..., :1].min(axis=0), np.abs(apart)
-    apart[..., _FINE:] -= np.where(darker < RELEASE * LIMIT, np.maximum(darker, 0), 0)
+    apart[..., _FINE:] -= np.where(darker < NEAR, np.maximum(darker, 0), 0)
     # Coding moves with the camera's own codec, so any picture of home may match it.
     kinds = apart[..., : SIGNATURE_SHAPE[1]], apart[..., SIGNATURE_SHAPE[1] :]
     nearest = (np.sort(each.max(axis=2).min(axis=0)) for each in kinds if each.size)
@@ -128,6 +137,10 @@ def _gridding(grey: np.ndarray) -> float:
     steps = cv2.threshold(cv2.absdiff(grey[:, 1:], grey[:, :-1]), 4, 4, cv2.THRESH_TRUNC)[1]
     columns = cv2.reduce(steps, 0, cv2.REDUCE_AVG, dtype=cv2.CV_32F).ravel()
     return float(np.abs(np.diff(columns)).mean() / (columns.mean() + 0.05))
+
+
+def is_grey(pictures: Sequence[np.ndarray]) -> bool:
+    return all(np.ptp(shrink(each, 4 * TILES), axis=2).max() < 1 for each in pictures)
 
 
 def detail_of(picture: np.ndarray) -> float:

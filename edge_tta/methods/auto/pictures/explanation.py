@@ -1,0 +1,50 @@
+"""The chain that best accounts for the live frames, and whether it does so well enough."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .estimate import estimate
+from .imaging import Chain, to_pixels
+from .overlay import cut_overlay
+from .signature import NEAR, at_usual_size, distance, signature_of
+
+SAME_SCENE = 0.45  # the least likeness; noise reaches about 0.25 by chance
+
+
+class Explanation(NamedTuple):
+    chain: Chain
+    expected: np.ndarray  # the good pictures' signatures after it
+
+
+def explain(
+    good: Sequence[np.ndarray],
+    live: Sequence[np.ndarray],
+    frame_size: tuple[int, int] | None,
+    tiles: np.ndarray,
+    held: Chain | None = None,
+) -> Generator[int, None, Explanation | None]:
+    """Yields as `estimate` does. Where the imaging chain alone fails, it tries an overlay too."""
+    fit = yield from estimate(good, live, frame_size, held)
+    if fit.likeness <= SAME_SCENE:  # any scene can be dimmed into a covered lens
+        return None
+    found = _tested(fit.chain, good, live, tiles)
+    if found or (overlay := cut_overlay(live)) is None:
+        return found
+    # The scene shows best in the frames' mean, where the overlay is fainter.
+    mean, faint = to_pixels(np.mean(live, axis=0)), overlay / len(live) ** 0.5
+    fit = yield from estimate(good, [mean], frame_size, overlay=faint)
+    return _tested(replace(fit.chain, overlay=overlay), good, live, tiles)
+
+
+def _tested(
+    chain: Chain, good: Sequence[np.ndarray], live: Sequence[np.ndarray], tiles: np.ndarray
+) -> Explanation | None:
+    random = np.random.default_rng(0)
+    expected = np.array([signature_of(at_usual_size(chain.apply(p, random))) for p in good])
+    apart = [distance(signature_of(at_usual_size(each)), expected, tiles) for each in live]
+    return Explanation(chain, expected) if np.median(apart) < NEAR else None
