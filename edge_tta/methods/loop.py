@@ -101,7 +101,9 @@ class Loop:
                 method.gate.watch(workspace)
                 if compared and plan.veto and plan.veto():
                     plan, frozen_answers, compared = plan._replace(idle=True), True, False
-            if frozen_answers or with_frozen or plan.on_trial:
+            if plan.camera_only:
+                frozen = self.scorer.score_of(logits.read())
+            elif frozen_answers or with_frozen or plan.on_trial:
                 frozen = self.scorer.score(logits, _UNFILTERED)
         if streamed_source and reference and not single_pass:
             logits, compared = workspace.forward(reference), True

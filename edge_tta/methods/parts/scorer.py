@@ -57,11 +57,12 @@ class Scorer(Saved):
             self.reference.copy_from(logits)
 
     def score_of(self, logits: np.ndarray) -> Score:
-        """For an answer that was made on the host."""
-        if not self._has_softmax:
-            return plain_score(logits)
-        self.reference.write(logits)
-        return self.score(self.reference, ScoreRule())
+        """For logits on the host that nothing learns from, so only their softmax is wanted."""
+        score = plain_score(logits)
+        if not (self._has_softmax and score.finite):
+            return score
+        exponentials = np.exp(logits - logits.max())
+        return score._replace(probabilities=exponentials / exponentials.sum())
 
     def commit(self) -> None:
         self._history.swap(self._next_history)
