@@ -12,7 +12,8 @@ from edge_tta.preprocessing import Preprocessing
 from ..parts import MIDDLING, Saved, moving_rate
 from .fixed_camera.camera import CALM_PERIOD
 from .pictures.imaging import change_tone, to_pixels
-from .pictures.restoration import MOST_GAIN, broad_tone
+from .pictures.restoration import broad_tone
+from .pictures.shading import MOST_GAIN
 from .pictures.signature import noise_of
 
 USUAL_TONE = "usual_tone"  # a bundle's array: the mean `tone_of` good pictures

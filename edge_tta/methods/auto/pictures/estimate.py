@@ -67,7 +67,8 @@ class _Stage:
             else:
                 setting: dict[str, Any] = {self._setting: value}
                 chain = _refined(replace(self._start, **setting), pairs, self._tied)
-            cost = _misfit(chain, pairs) / SIMPLER ** (1 if self._tied else 2)
+            # On a faint background, any blur fits about as well as none.
+            cost = (_misfit(chain, pairs) + SAME_MISFIT / 2) / SIMPLER ** (1 if self._tied else 2)
             if cost < self.cost:
                 self.chain, self.value, self.cost = chain, value, cost
             worse = worse + 1 if cost > self.cost + SAME_MISFIT else 0

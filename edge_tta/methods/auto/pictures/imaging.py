@@ -60,7 +60,7 @@ class Chain:
     @property
     def gain(self) -> np.ndarray:
         """Of each colour's contrast, in a usual part of the picture."""
-        return self.contrast * (np.median(self.shading.shares) if self.shading else 1)
+        return self.contrast * (self.shading.usual_share if self.shading else 1)
 
     def varied(self, random: np.random.Generator) -> Chain:
         """One near this, so that what is learned does not rest on an exact estimate."""
@@ -81,7 +81,7 @@ class Chain:
         size, tone = self.coded_size or (0, 0), (*self.brightness, *self.contrast)
         arrays = {"chain": np.array([*settings, *size, *tone]), "grey": np.array(int(self.grey))}
         if self.shading:
-            arrays |= {"shading": self.shading.shares, "airlight": np.array(self.shading.airlight)}
+            arrays |= {"shading": self.shading.knots, "airlight": np.array(self.shading.airlight)}
         return arrays if self.overlay is None else {**arrays, "overlay": self.overlay}
 
     @classmethod
@@ -94,8 +94,8 @@ class Chain:
         chain = cls(disc, softness, array[7:10], array[10:], noise, block, int(quality), size)
         if "shading" in arrays:
             airlight = float(checked(part, arrays, "airlight", (), np.float64))
-            shares = checked(part, arrays, "shading", (KNOTS, KNOTS))
-            chain = replace(chain, shading=Shading(shares, airlight))
+            knots = checked(part, arrays, "shading", (KNOTS, KNOTS))
+            chain = replace(chain, shading=Shading(knots, airlight))
         if "overlay" in arrays:
             chain = replace(chain, overlay=checked(part, arrays, "overlay", (None, None, None, 3)))
         return replace(chain, grey=bool(np.any(arrays.get("grey", False))))

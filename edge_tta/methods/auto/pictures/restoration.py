@@ -10,11 +10,10 @@ import cv2
 import numpy as np
 
 from .imaging import to_pixels, tone_matrix
-from .shading import Shading
+from .shading import MOST_GAIN, Shading
 
 BANDS = 48  # of spatial frequency, each with its own gain
 MOST_SHARPENING = 1.5  # more would magnify whatever the estimate got wrong
-MOST_GAIN = 32.0
 
 # Brightness and two colour differences. Noise swamps the differences first.
 _OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])

@@ -11,21 +11,26 @@ import numpy as np
 from .signature import LIMIT, TILES, shrink
 
 KNOTS = 4  # along each side; more would follow a subject that stands still
+MOST_GAIN = 32.0  # that any restoration gives
 
 
 @dataclass(frozen=True, eq=False)
 class Shading:
     """Each place keeps its own share of the scene, and `airlight` makes up the rest."""
 
-    shares: np.ndarray  # at the knots
+    knots: np.ndarray  # the shares' logarithms, with a polynomial between them
     airlight: float  # a grey level; 0 for a lamp or a shadow
 
+    @property
+    def usual_share(self) -> float:
+        return float(np.median(_shares(self.knots, TILES, TILES)))
+
     def apply(self, values: np.ndarray) -> np.ndarray:
-        shares = _shares(self, *values.shape[:2])
+        shares = _shares_of(self, *values.shape[:2])
         return np.asarray((values - np.float32(self.airlight)) * shares + self.airlight)
 
     def undo(self, values: np.ndarray) -> np.ndarray:
-        shares = _shares(self, *values.shape[:2])
+        shares = _shares_of(self, *values.shape[:2])
         return np.asarray((values - np.float32(self.airlight)) / shares + self.airlight)
 
 
@@ -34,16 +39,15 @@ def fit_shading(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> Shadi
     side = 4 * TILES
     (before, unsteady), (after, _) = (_background(each, side) for each in (good, live))
     weights = 1 / (unsteady + np.median(unsteady) + 1)  # subjects cross the unsteady places
-    units = np.eye(KNOTS**2).reshape(-1, KNOTS, KNOTS)
-    knots = np.array([_spread(each, side, side).ravel() for each in units])
-    best, least = None, _regress(np.vander(before / 255, KNOTS).T, after, weights)[1] / 2
-    for airlight in np.linspace(0, 255, 6).tolist():
-        shares, error = _regress(knots * (before - airlight), after - airlight, weights)
-        low, high = np.quantile(shares @ knots, [0.1, 0.9])
-        possible = high > 0 and (high < 1 or not airlight)  # haze only ever takes contrast away
-        if possible and error < least and low < (1 - LIMIT) * high:
-            best, least = Shading(np.float32(shares).reshape(KNOTS, KNOTS), airlight), error
-    return best
+    terms = np.kron(*[_between_knots(side)] * 2).T
+    airlights = np.append(0, np.arange(100, 256, 6, np.float32))[:, None]
+    knots, errors = _fit_shares(terms, before - airlights, after - airlights, weights)
+    low, high = np.quantile(knots @ terms, [0.1, 0.9], axis=1)
+    errors[1:][high[1:] > 0] = np.inf  # haze only ever takes contrast away
+    best = errors.argmin()
+    if high[best] - low[best] < LIMIT or 2 * errors[best] > _curve_error(before, after, weights):
+        return None
+    return Shading(knots[best].reshape(KNOTS, KNOTS).astype(np.float32), airlights[best].item())
 
 
 def _background(pictures: Sequence[np.ndarray], side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -53,27 +57,46 @@ def _background(pictures: Sequence[np.ndarray], side: int) -> tuple[np.ndarray, 
     return usual, np.abs(greys - usual).mean(axis=0)
 
 
-def _regress(terms: np.ndarray, values: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, float]:
-    """The terms' factors and the median error. Outliers count for little."""
-    weights = prior
-    for _ in range(8):
-        weighted = terms * weights
-        factors = np.linalg.lstsq(weighted @ terms.T, weighted @ values, rcond=None)[0]
-        errors = np.abs(factors @ terms - values)
-        weights = prior / (errors**2 + np.median(errors) ** 2 + 1e-2)
-    return factors, float(np.median(errors))
+def _fit_shares(
+    terms: np.ndarray, before: np.ndarray, after: np.ndarray, prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """By Gauss and Newton's method, for each row: the knots, and the median error that is left."""
+    knots, weights = np.zeros((len(before), len(terms))), prior
+    for _ in range(10):
+        made = np.exp(knots @ terms) * before
+        slopes = terms * made[:, None]
+        weighted = slopes * np.broadcast_to(weights, made.shape)[:, None]
+        normal = weighted @ slopes.swapaxes(1, 2) + 1e-3 * np.eye(len(terms))
+        knots += np.linalg.solve(normal, weighted @ (after - made)[..., None])[..., 0].clip(-1, 1)
+        errors = np.abs(np.exp(knots @ terms) * before - after)
+        weights = _robust(prior, errors)
+    return knots, np.median(errors, axis=1)
+
+
+def _curve_error(before: np.ndarray, after: np.ndarray, prior: np.ndarray) -> float:
+    powers, weights = np.vander(before / 255, KNOTS), prior
+    for _ in range(10):
+        factors = np.linalg.lstsq(powers.T * weights @ powers, powers.T * weights @ after, None)[0]
+        weights = _robust(prior, errors := np.abs(powers @ factors - after))
+    return float(np.median(errors))
+
+
+def _robust(prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Weights by which outliers count for little."""
+    return np.asarray(prior / (errors**2 + np.median(errors, axis=-1, keepdims=True) ** 2 + 1e-2))
 
 
 @functools.lru_cache(2)
-def _shares(shading: Shading, height: int, width: int) -> np.ndarray:
-    return np.dstack([np.maximum(_spread(shading.shares, height, width), 1 / 16)] * 3)
+def _shares_of(shading: Shading, height: int, width: int) -> np.ndarray:
+    return np.dstack([_shares(shading.knots, height, width)] * 3)
 
 
-def _spread(knots: np.ndarray, height: int, width: int) -> np.ndarray:
-    """The polynomial through the knots."""
-    across, down = (
-        np.vander(np.linspace(-1, 1, 2 * count + 1)[1::2], KNOTS)
-        @ np.linalg.inv(np.vander(np.linspace(-1, 1, KNOTS)))
-        for count in (width, height)
-    )
-    return np.asarray(down @ knots @ across.T, np.float32)
+def _shares(knots: np.ndarray, height: int, width: int) -> np.ndarray:
+    logarithms, most = _between_knots(height) @ knots @ _between_knots(width).T, np.log(MOST_GAIN)
+    return np.asarray(np.exp(logarithms.clip(-most, most)), np.float32)
+
+
+def _between_knots(pixels: int) -> np.ndarray:
+    """Each knot's weight in each pixel, along one side."""
+    centres, knots = np.linspace(-1, 1, 2 * pixels + 1)[1::2], np.linspace(-1, 1, KNOTS)
+    return np.asarray(np.vander(centres, KNOTS) @ np.linalg.inv(np.vander(knots)))
