@@ -11,7 +11,7 @@ import numpy as np
 
 from .imaging import Chain
 from .shading import fit_shading
-from .signature import is_grey, signature_of, tile_means, tile_patches
+from .signature import LIMIT, flat_colour, is_grey, signature_of, tile_means, tile_patches
 
 PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
@@ -20,6 +20,7 @@ GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdic
 RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
 BLOCKS = np.geomspace(1.5, 9, 6)
 QUALITIES = np.geomspace(40, 3, 9)
+USUAL_QUALITY = 50  # stands for a camera's own codec
 SIMPLER = 0.8  # a further stage must bring the misfit under this share of what it was
 SAME_MISFIT = 0.02  # what two estimates of one shift differ by
 
@@ -36,7 +37,7 @@ class _Pair:
     """A good picture and a live one, and the tiles in which they show the same thing."""
 
     def __init__(self, good: np.ndarray, live: np.ndarray, tiles: np.ndarray) -> None:
-        self.good, self.tiles = good, tiles
+        self.good, self.live, self.tiles = good, live, tiles
         self.mean = np.array(cv2.mean(good)[:3])
         self.patches, self.power = self.patches_of(live), self.power_of(live)
         self.signature = signature_of(live, GRAIN)
@@ -123,7 +124,22 @@ def estimate(
     best = min(costs, key=costs.__getitem__)
     if held and held_misfit <= _misfit(best, pairs) + SAME_MISFIT:
         best = held
+    if _lacks_codec(best, pairs):
+        best = replace(best, quality=USUAL_QUALITY, coded_size=frame_size)
     return Fit(best, likeness)
+
+
+def _lacks_codec(chain: Chain, pairs: Sequence[_Pair]) -> bool:
+    """A camera's usual codec barely changes a faint picture, but restoring magnifies its errors.
+
+    So no misfit shows it. Flat colour does.
+    """
+    if chain.quality or chain.block > 1 or chain.overlay is not None:
+        return False
+    random = np.random.default_rng(0)
+    live = [tile_means(flat_colour(pair.live)) for pair in pairs]
+    made = [tile_means(flat_colour(chain.apply(pair.good, random))) for pair in pairs]
+    return bool(np.median(np.subtract(live, made)) > LIMIT / 2)
 
 
 def _pair_up(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> tuple[list[_Pair], float]:

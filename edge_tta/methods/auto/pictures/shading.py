@@ -30,7 +30,9 @@ class Shading:
         return np.asarray((values - np.float32(self.airlight)) * shares + self.airlight)
 
     def undo(self, values: np.ndarray) -> np.ndarray:
+        """The faintest parts stay faint, since they hold more of the codec than of the scene."""
         shares = _shares_of(self, *values.shape[:2])
+        shares = np.maximum(shares, np.quantile(_shares(self.knots, TILES, TILES), 0.9) / 4)
         return np.asarray((values - np.float32(self.airlight)) / shares + self.airlight)
 
 

@@ -61,13 +61,17 @@ def with_coding(picture: np.ndarray, gridded: bool = True) -> np.ndarray:
     signature = signature_of(picture := at_usual_size(picture))
     if min(picture.shape[:2]) < TILES:
         picture = cv2.resize(picture, (TILES, TILES))
-    grey, red, blue = cv2.split(cv2.cvtColor(picture, cv2.COLOR_BGR2YCrCb))
-    # Colour is coded at half size.
-    steps = _steps(grey, 1), cv2.add(_steps(red, 2), _steps(blue, 2))
-    flat = cv2.add(*((each == 0).view(np.uint8) for each in steps))
+    grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
+    flat = cv2.add((_steps(grey, 1) == 0).view(np.uint8), flat_colour(picture))
     # Squared, so that the faint grid of the camera's own codec counts for next to nothing.
     grid = min(_gridding(grey), _gridding(cv2.transpose(grey))) ** 2 if gridded else 0
     return np.hstack([signature, CODING * (tile_means(flat) + grid)])
+
+
+def flat_colour(picture: np.ndarray) -> np.ndarray:
+    """1 where a pixel has the colour of its neighbours, at the half size that codecs keep."""
+    _, red, blue = cv2.split(cv2.cvtColor(picture, cv2.COLOR_BGR2YCrCb))
+    return np.asarray(cv2.add(_steps(red, 2), _steps(blue, 2)) == 0).view(np.uint8)
 
 
 def light_of(picture: np.ndarray) -> float:
