@@ -14,7 +14,7 @@ import argparse
 import functools
 import itertools
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ import numpy as np
 
 import edge_tta
 from cameras import report
+from cameras.faults import FAULTS, OUTDOORS
 from cameras.footage import CAMERAS, UNLABELLED, VIDEOS, bundle, footage
 from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
 from edge_tta.shifts import apply_shift
@@ -32,12 +33,6 @@ from tables import add_folders, kept
 
 LEAD_IN = 150  # clean frames, spread over the earlier footage
 AFTER = 60  # clean frames once the shift has ended
-FAULTS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
-    "clean": lambda frame, _: frame,
-    "covered": lambda frame, random: random.integers(2, 7, frame.shape, np.uint8),
-    "dusk": lambda frame, _: (0.15 * frame).astype(np.uint8),
-    "soft": lambda frame, _: cv2.GaussianBlur(frame, (0, 0), 5),
-}
 
 
 @dataclass(frozen=True)
@@ -163,6 +158,7 @@ def gains_suite() -> Iterator[Stream]:
     natural = [
         *itertools.product(CAMERAS, TUNING_SHIFTS),
         *zip(itertools.cycle(tuning), HELD_OUT_SHIFTS),
+        *itertools.product(CAMERAS, OUTDOORS),
         *(("cars", "jpeg:3"), ("people", "low_light:2"), ("objects", "defocus_blur:2")),
     ]
     one_class = [
@@ -179,7 +175,8 @@ def gains_suite() -> Iterator[Stream]:
     ]
     for model in MODELS:
         for case in sorted([*((*each, "natural") for each in natural), *one_class]):
-            yield Stream(model, *case, "picture", frames=300, every=2, spells=1)
+            place = OUTDOORS.get(case[1], "picture")
+            yield Stream(model, *case, place, frames=300, every=2, spells=1)
 
 
 def health_suite() -> Iterator[Stream]:

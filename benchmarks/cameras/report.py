@@ -8,6 +8,7 @@ import numpy as np
 
 from tables import table
 
+from .faults import OUTDOORS
 from .footage import UNLABELLED
 
 TUNING_SHIFTS = (
@@ -21,7 +22,14 @@ TUNING_SHIFTS = (
 )
 HELD_OUT_SHIFTS = ("fog", "motion_blur", "dirty_lens", "snow", "shot_noise", "infrared")
 HELD_OUT_CAMERA = "animals"  # which alone shows the second half of the validation images
-GROUPS = "Severe shifts", "Held-out camera", "Held-out shifts", "Mild shifts", "One class"
+GROUPS = (
+    "Severe shifts",
+    "Held-out camera",
+    "Outdoor faults",
+    "Held-out shifts",
+    "Mild shifts",
+    "One class",
+)
 HARM = 2  # points under the frozen model
 
 
@@ -131,6 +139,8 @@ def health(outcomes: list[Outcome]) -> str:
 def _group(record: dict[str, Any]) -> str:
     if record["mix"] != "natural":
         return "One class"
+    if record["shift"] in OUTDOORS:
+        return "Outdoor faults"
     if record["shift"] not in TUNING_SHIFTS:
         return "Held-out shifts" if record["shift"] in HELD_OUT_SHIFTS else "Mild shifts"
     return "Held-out camera" if record["camera"] == HELD_OUT_CAMERA else "Severe shifts"
