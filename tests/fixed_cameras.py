@@ -32,6 +32,15 @@ def pixels(values):
     return np.rint(values).clip(0, 255).astype(np.uint8)
 
 
+DOWN, ACROSS = np.mgrid[0 : 1 : SIDE * 1j, 0 : 1 : SIDE * 1j][..., None]
+LAMP = 0.6 / (1 + ((DOWN - 0.7) ** 2 + (ACROSS - 0.3) ** 2) / 0.1)  # the light that reaches
+HAZE = 0.12 + 0.25 * DOWN  # the share of the scene that gets through
+
+
+def rain(frame, random):
+    return pixels(0.4 * frame + 45 * (random.random(LAMP.shape) > 0.9))
+
+
 FAULTS = {
     "dusk": lambda frame, random: pixels(0.15 * frame),
     "blur": lambda frame, random: cv2.GaussianBlur(frame, (0, 0), 2.3),
@@ -39,6 +48,10 @@ FAULTS = {
     "blocks": lambda frame, random: np.kron(
         cv2.resize(frame, (14, 14), interpolation=cv2.INTER_AREA), np.ones((4, 4, 1), np.uint8)
     ),
+    "lamp": lambda frame, random: pixels(LAMP * frame),
+    "haze": lambda frame, random: pixels(HAZE * frame + (1 - HAZE) * 190),
+    "grey": lambda frame, random: pixels(np.dstack([frame @ (0.1, 0.3, 0.2)] * 3)),
+    "rain": rain,
     "covered": lambda frame, random: np.full_like(frame, 3),
 }
 

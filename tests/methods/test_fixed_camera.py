@@ -12,8 +12,11 @@ from edge_tta.budget import Budget, Effort
 from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
 from edge_tta.formats.state import encode_state, read_state
-from edge_tta.methods.auto.fixed_camera import search
+from edge_tta.methods.auto.fixed_camera import review, search
 from edge_tta.methods.auto.fixed_camera.verdict import Verdict
+from edge_tta.methods.auto.pictures.explanation import Explanation
+from edge_tta.methods.auto.pictures.imaging import Chain
+from edge_tta.methods.auto.pictures.signature import signature_of
 from fixed_cameras import SIDE, fitted_net, footage, pixels, spoiled
 from support import DATA, RAW_PIXELS, export_module, frames, needs_data, tensor_of, write_images
 
@@ -88,6 +91,40 @@ def test_it_wins_back_a_night_and_then_takes_one_pass_a_frame(model, states):
     assert health.active and health.agreement == pytest.approx(adapted, abs=0.1)
     assert health.frozen_agreement == pytest.approx(frozen, abs=0.1)
     assert as_frozen(feed(camera, DAY[:20])) and camera.stats.health.agreement is None
+
+
+@pytest.mark.parametrize("fault", ["lamp", "haze", "rain"])
+def test_it_wins_back_uneven_light_and_rain_and_keeps_that_over_a_restart(
+    fault, model, states, tmp_path
+):
+    stream = spoiled(DAY, fault)
+    adapted, frozen = accuracy(feed(camera := resumed(model, states / "day"), stream)[90:])
+    assert adapted > 0.9 and frozen < 0.7
+    camera.save(tmp_path / "state")
+    again = resumed(model, tmp_path / "state")
+    for ours, theirs in zip(feed(again, stream[:9]), feed(camera, stream[:9]), strict=True):
+        np.testing.assert_array_equal(ours.logits, theirs.logits)
+    assert as_frozen(feed(camera, DAY[:20])) and kinds(camera) == ["shifted", "clean"]
+
+
+def test_no_remedy_answers_for_an_estimate_that_the_model_belies(model, states, monkeypatch):
+    """The pixels are said to fit a darkness that is far deeper than the real one."""
+    stream, deep = [pixels(0.5 * frame) for frame in DAY], np.full(3, 0.05)
+
+    def explain(*_):
+        yield 1
+        expected = np.array([*map(signature_of, stream[:32])])
+        return Explanation(Chain(brightness=deep, contrast=deep), expected)
+
+    monkeypatch.setattr(review, "explain", explain)
+    assert as_frozen(feed(camera := resumed(model, states / "day"), stream))
+    assert camera.stats.health.shifted and not camera.stats.health.active
+
+
+def test_sudden_darkness_is_noticed_equally_soon_whenever_it_falls(model, states):
+    for wait in range(20, 26):
+        feed(camera := resumed(model, states / "day"), DAY[:wait] + NIGHT[:16])
+        assert camera.stats.health.events[0].frame == 48 + wait + 8
 
 
 def test_each_spell_gives_one_event_at_each_end_and_holds_between(model, states):
@@ -206,7 +243,7 @@ def test_a_home_of_one_class_does_not_pull_the_others_towards_it(model):
     assert accuracy(feed(camera, NIGHT)[60:])[0] > 0.9 and camera.stats.updates == 0
 
 
-@pytest.mark.parametrize("fault", ["dusk", "noise", "covered"])
+@pytest.mark.parametrize("fault", ["dusk", "noise", "covered", "lamp", "haze", "grey"])
 def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_path):
     """With an uncalibrated folded model, which has only its first frames for statistics."""
     folded = to_onnx(net, tmp_path / "folded.onnx", tensor_of(DAY[0]))
@@ -215,6 +252,11 @@ def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_pa
     assert kinds(camera) == ["shifted", "clean", "reset"] and camera.stats.health.shifted is False
     feed(camera, NIGHT[:16])
     assert camera.stats.health.shifted
+
+
+@pytest.mark.parametrize("start", [spoiled(DAY[:40], "rain"), [pixels(0.45 * f) for f in DAY[:40]]])
+def test_frames_that_may_be_better_than_a_home_on_trial_are_never_made_like_it(start, model):
+    assert as_frozen(feed(model.adapter(), start + DAY))
 
 
 def test_dusk_on_a_flat_scene_is_no_sign_of_a_bad_start(model):

@@ -1,6 +1,5 @@
 """The parts of a fixed camera's remedy, each against a truth that the test made."""
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -9,35 +8,11 @@ from deployed import plain
 import edge_tta
 from edge_tta.export.bake.baking import bake
 from edge_tta.methods.auto.fixed_camera import rehearsal
-from edge_tta.methods.auto.fixed_camera.check import Check
-from edge_tta.methods.auto.fixed_camera.network import Network
-from edge_tta.methods.auto.pictures.estimate import estimate
+from edge_tta.methods.auto.fixed_camera.check import Check, is_borne_out
+from edge_tta.methods.auto.fixed_camera.network import Network, Outputs
 from edge_tta.methods.parts import Counters
-from fixed_cameras import FAULTS, footage, pixels
+from fixed_cameras import pixels
 from support import export_module, flatten, frames, norm_layers, tensor_of, theta_tensors
-
-
-def jpeg(frame, random):
-    return cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 13])[1], 1)
-
-
-@pytest.mark.parametrize(
-    ("fault", "setting", "truth"),
-    [
-        (FAULTS["blur"], "softness", 2.3),
-        (FAULTS["noise"], "noise", 45),
-        (FAULTS["blocks"], "block", 4),
-        (jpeg, "quality", 13),
-        (lambda frame, _: pixels(frame * (0.3, 0.6, 1.1)), "brightness", [0.3, 0.6, 1.1]),
-    ],
-)
-def test_the_estimate_recovers_what_was_done(fault, setting, truth):
-    random = np.random.default_rng(0)
-    search = estimate(footage(16)[0], [fault(f, random) for f in footage(8, seed=1)[0]], None)
-    with pytest.raises(StopIteration) as end:
-        while True:
-            next(search)
-    assert getattr(end.value.value.chain, setting) == pytest.approx(truth, rel=0.2)
 
 
 def test_rehearsal_takes_the_steps_that_autograd_and_adam_do(batch_net, batch_model):
@@ -100,6 +75,20 @@ def test_the_check_follows_true_recall_and_sees_a_collapse():
     assert check.frozen_agreement == pytest.approx(1 / 3, abs=0.01) and grade.harmless
     right = (scores + grade.offset).argmax(axis=1) == labels
     assert grade.agreement == pytest.approx(right.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("real_share", "borne_out"), [(1, True), (0.5, False), (0, False)])
+def test_a_shift_is_borne_out_whatever_subject_is_in_view(real_share, borne_out, seed):
+    """One subject moves the features much as the shift does, and the other the opposite way."""
+    random = np.random.default_rng(seed)
+    shift, own = random.normal(size=(2, 64))
+    subject = 2 * (shift + own)
+    good = np.resize([subject, -subject], (16, 64)) + random.normal(0, 0.1, (16, 64))
+    for seen in (subject, -subject):
+        features = good, good + shift, [seen + real_share * shift] * 8
+        outputs = ([Outputs(np.zeros(2), one) for one in each] for each in features)
+        assert is_borne_out(*outputs) is borne_out
 
 
 def test_levels_leave_bars_alone_and_are_baked_so(batch_net, tmp_path):

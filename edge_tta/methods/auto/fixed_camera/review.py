@@ -9,7 +9,13 @@ import numpy as np
 
 from ...parts import Cause
 from ..pictures.explanation import explain
-from ..pictures.mending import home_was_spoiled, is_another_scene, is_blank, may_be_mended
+from ..pictures.mending import (
+    home_was_spoiled,
+    is_another_scene,
+    is_blank,
+    is_bolder,
+    may_be_mended,
+)
 from .home import Home
 from .network import Network
 from .output_search import OutputSearch
@@ -92,7 +98,8 @@ class Reviewer:
                 reverse = yield from explain(live, good, frame_size, home.tiles)
                 if reverse and home_was_spoiled(reverse.chain, good, live):
                     return Cause.BAD_START
-        if not found:
+        # Unless the user vouches for home, bolder frames may be the better ones.
+        if not found or (is_bolder(found.chain) and not home.given):
             self._refute()
             return None
         new_class = ((home.counts > 0) & (learned.classes == 0)).any()

@@ -80,8 +80,11 @@ class Chain:
         settings = self.disc, self.softness, self.noise, self.block, self.quality
         size, tone = self.coded_size or (0, 0), (*self.brightness, *self.contrast)
         arrays = {"chain": np.array([*settings, *size, *tone]), "grey": np.array(int(self.grey))}
-        if self.shading:
-            arrays |= {"shading": self.shading.knots, "airlight": np.array(self.shading.airlight)}
+        if shading := self.shading:
+            arrays |= {
+                "shading": shading.knots,
+                "airlight": np.array([shading.airlight, shading.level]),
+            }
         return arrays if self.overlay is None else {**arrays, "overlay": self.overlay}
 
     @classmethod
@@ -93,9 +96,9 @@ class Chain:
         size = (int(width), int(height)) if min(width, height) >= 1 else None
         chain = cls(disc, softness, array[7:10], array[10:], noise, block, int(quality), size)
         if "shading" in arrays:
-            airlight = float(checked(part, arrays, "airlight", (), np.float64))
+            airlight, level = checked(part, arrays, "airlight", (2,), np.float64).tolist()
             knots = checked(part, arrays, "shading", (KNOTS, KNOTS))
-            chain = replace(chain, shading=Shading(knots, airlight))
+            chain = replace(chain, shading=Shading(knots, airlight, level))
         if "overlay" in arrays:
             chain = replace(chain, overlay=checked(part, arrays, "overlay", (None, None, None, 3)))
         return replace(chain, grey=bool(np.any(arrays.get("grey", False))))

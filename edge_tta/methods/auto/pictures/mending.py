@@ -14,11 +14,16 @@ BLANK = 2  # grey levels, likewise
 SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
 
 
+def is_bolder(chain: Chain) -> bool:
+    """Its pictures have far more contrast than the good ones: that is glare, or a dim home."""
+    return bool(chain.gain.max() > 2)
+
+
 def may_be_mended(
     forward: Chain | None, home: Sequence[np.ndarray], live: Sequence[np.ndarray]
 ) -> bool:
     """Not where the chain from home to the live frames, if there is one, plainly spoils them."""
-    if forward is None or forward.gain.max() > 2:
+    if forward is None or is_bolder(forward):
         return True
     return is_noisy(home) or (is_grey(home) and not is_grey(live))
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from .signature import LIMIT, TILES, shrink
@@ -20,6 +21,7 @@ class Shading:
 
     knots: np.ndarray  # the shares' logarithms, with a polynomial between them
     airlight: float  # a grey level; 0 for a lamp or a shadow
+    level: float  # the usual mean of a shaded picture
 
     @property
     def usual_share(self) -> float:
@@ -33,7 +35,9 @@ class Shading:
         """The faintest parts stay faint, since they hold more of the codec than of the scene."""
         shares = _shares_of(self, *values.shape[:2])
         shares = np.maximum(shares, np.quantile(_shares(self.knots, TILES, TILES), 0.9) / 4)
-        return np.asarray((values - np.float32(self.airlight)) / shares + self.airlight)
+        # Haze sets a picture's mean, so a change of that is the exposure's, and isn't magnified.
+        airlight = self.airlight * sum(cv2.mean(values)) / 3 / max(self.level, 1)
+        return np.asarray((values - np.float32(airlight)) / shares + airlight)
 
 
 def fit_shading(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> Shading | None:
@@ -49,7 +53,9 @@ def fit_shading(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> Shadi
     best = errors.argmin()
     if high[best] - low[best] < LIMIT or 2 * errors[best] > _curve_error(before, after, weights):
         return None
-    return Shading(knots[best].reshape(KNOTS, KNOTS).astype(np.float32), airlights[best].item())
+    airlight = airlights[best].item()
+    level = airlight + float(np.mean(np.exp(knots[best] @ terms) * (before - airlight)))
+    return Shading(knots[best].reshape(KNOTS, KNOTS).astype(np.float32), airlight, level)
 
 
 def _background(pictures: Sequence[np.ndarray], side: int) -> tuple[np.ndarray, np.ndarray]:
