@@ -1,4 +1,4 @@
-"""`auto` as a method, with its defaults. docs/methods.md gives the reasons for them."""
+"""`auto` as a method, with its defaults."""
 
 from __future__ import annotations
 
