@@ -17,7 +17,7 @@ from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.signature import signature_of
-from fixed_cameras import SIDE, fitted_net, footage, pixels, spoiled
+from fixed_cameras import ACROSS, LAMP, SIDE, fitted_net, footage, pixels, spoiled
 from support import DATA, RAW_PIXELS, export_module, frames, needs_data, tensor_of, write_images
 
 DAY, LABELS = footage(120, seed=1)
@@ -254,9 +254,47 @@ def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_pa
     assert camera.stats.health.shifted
 
 
-@pytest.mark.parametrize("start", [spoiled(DAY[:40], "rain"), [pixels(0.45 * f) for f in DAY[:40]]])
+def lit(stream, light):
+    return [pixels(light * frame) for frame in stream]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        spoiled(DAY[:40], "rain"),
+        *(lit(DAY[:40], each) for each in (0.45, 0.55, 0.3 + 0.7 * ACROSS)),
+    ],
+)
 def test_frames_that_may_be_better_than_a_home_on_trial_are_never_made_like_it(start, model):
     assert as_frozen(feed(model.adapter(), start + DAY))
+
+
+@pytest.mark.parametrize(
+    ("home", "light"),
+    [(lit(DAY, 0.6), 1.6 + 3 * LAMP), (spoiled(lit(DAY, 1.5), "grey"), np.array([0.1, 0.15, 0.2]))],
+    ids=["sun patch", "tinted dusk on a grey scene"],
+)
+def test_a_good_home_is_not_taken_for_a_bad_start(home, light, model):
+    feed(camera := model.adapter(), home[:48] + lit(home[:70], light))
+    assert kinds(camera) == ["shifted"]
+
+
+def test_a_picture_one_pixel_high_is_corrected(net, tmp_path, caplog):
+    model = edge_tta.load(export_module(net, tmp_path / "m.tta", SIDE, fit="pad"), threads=1)
+    feed(camera := model.adapter(), [frame[28:29] for frame in DAY[:48] + NIGHT[:50]])
+    assert kinds(camera) == ["shifted"] and "failed" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "name"), [("lamp", "shading"), ("haze", "airlight"), ("rain", "overlay")]
+)
+def test_an_estimate_with_impossible_values_is_refused(fault, name, model, states, tmp_path):
+    feed(camera := resumed(model, states / "day"), spoiled(DAY[:50], fault))
+    state = camera.loop.state()
+    state["remedy"][name] = np.full_like(state["remedy"][name], 1e6)
+    (tmp_path / "state").write_bytes(encode_state(state, model.source.manifest, "auto"))
+    with pytest.raises(EdgeTTAError, match=f"remedy.{name} is out of range"):
+        model.adapter().load(tmp_path / "state")
 
 
 def test_dusk_on_a_flat_scene_is_no_sign_of_a_bad_start(model):

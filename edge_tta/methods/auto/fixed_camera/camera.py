@@ -65,7 +65,7 @@ class FixedCamera:
         self.parts: list[Saved] = [self.scenes, self.home, self.verdict]
         self.parts += [self.learned] * self.home.has_pictures
         self._answer: Answer | None = None  # to the frame that is waiting for `learn`
-        self._light = 0.0  # of the frame before
+        self._light: float | None = None  # of the frame before
         self._reviewer = Reviewer(self.network, self.home, self.learned)
         arrays = source.bundle.arrays
         self.home.restore({k[len(BUNDLED) :]: arrays[k] for k in arrays if k.startswith(BUNDLED)})
@@ -97,7 +97,7 @@ class FixedCamera:
             return Sight(picture, frame_size, fixed=False)
         whole, picture = picture, self._without_bars(picture)
         light = light_of(picture)
-        if self._calm and frames % CALM_PERIOD and abs(light - self._light) < LIMIT:
+        if self._calm and frames % CALM_PERIOD and self._is_steady(light):
             return Sight(picture, frame_size, light)
         known = self.scenes.knows(view := View(picture))
         # One match after a new scene may be chance.
@@ -130,7 +130,8 @@ class FixedCamera:
     ) -> Cause | None:
         """Returns why home was replaced, if it was. A `hurried` frame gets no further pass."""
         self.network.workspace, home, verdict = workspace, self.home, self.verdict
-        match, frames = sight.match, CALM_PERIOD if self._calm or self.scenes.varied else 1
+        seldom = self.scenes.varied or (self._calm and self._is_steady(sight.light))
+        match, frames = sight.match, CALM_PERIOD if seldom else 1
         explained, self._light = bool(match and match.explained), sight.light
         if sight.view:
             self.scenes.commit(sight.view, sight.known or explained, frames)
@@ -197,6 +198,9 @@ class FixedCamera:
     @property
     def _calm(self) -> bool:
         return self.in_charge and self.home.full and self.verdict.calm
+
+    def _is_steady(self, light: float) -> bool:
+        return self._light is None or abs(light - self._light) < LIMIT
 
     def _learn_shift(self, sight: Sight, hurried: bool) -> Cause | None:
         if sight.remedied and self._answer:

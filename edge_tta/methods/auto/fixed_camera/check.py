@@ -64,13 +64,17 @@ class Check:
         return means, np.sqrt((variances + variances.mean()) / 2) + 1e-6
 
 
-def is_borne_out(*outputs: Sequence[Outputs]) -> bool:
+def is_borne_out(
+    at_home: Sequence[Outputs], imitated: Sequence[Outputs], real: Sequence[Outputs]
+) -> bool:
     """Given the frozen model's outputs for good, spoiled and live pictures: did the real shift move
     its features as far as the estimate does? If not, a remedy would correct what never happened.
 
     The directions in which pictures differ from each other are left out, since subjects move those.
     """
-    good, spoiled, live = (np.array([one.feature for one in each], float) for each in outputs)
+    good, spoiled, live = (
+        np.array([one.feature for one in each], float) for each in (at_home, imitated, real)
+    )
     origin, end = good.mean(axis=0), spoiled.mean(axis=0)
     subjects, move = np.vstack([good - origin, spoiled - end]), end - origin
     products = subjects @ subjects.T

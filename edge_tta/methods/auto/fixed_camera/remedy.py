@@ -58,7 +58,7 @@ class Learned(Saved):
         self.await_shift()
 
     def await_shift(self) -> None:
-        self.refuted = False  # a review has found that the chain does not explain this spell
+        self.refuted = False  # no chain has been found to explain this spell
         self.shares = np.full(self._network.classes, 0.5)  # any class may be filling the stream
         self.recognised = np.zeros(self._network.classes)  # the part of those that home confirmed
         self.answered = 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from .imaging import Chain
 from .shading import fit_shading
-from .signature import LIMIT, flat_colour, is_grey, signature_of, tile_means, tile_patches
+from .signature import flat_colour, is_grey, signature_of, tile_means, tile_patches
 
 PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
@@ -111,6 +111,7 @@ def estimate(
     # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
     for tone, tied in ((plain, True), tones[-1]) if overlay is None else ():
         for size in dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1])):
+            # It can take the colour from a drab scene by itself.
             codec = replace(tone, coded_size=size, noise=0.0, grey=False)
             stages.append(_Stage(codec, tied, "quality", QUALITIES))
     for stage in stages:
@@ -139,7 +140,7 @@ def _lacks_codec(chain: Chain, pairs: Sequence[_Pair]) -> bool:
     random = np.random.default_rng(0)
     live = [tile_means(flat_colour(pair.live)) for pair in pairs]
     made = [tile_means(flat_colour(chain.apply(pair.good, random))) for pair in pairs]
-    return bool(np.median(np.subtract(live, made)) > LIMIT / 2)
+    return bool(np.median(np.subtract(live, made)) > 0.1)  # of the pixels
 
 
 def _pair_up(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> tuple[list[_Pair], float]:

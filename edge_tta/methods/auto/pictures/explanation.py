@@ -29,19 +29,22 @@ def explain(
     held: Chain | None = None,
 ) -> Generator[int, None, Explanation | None]:
     """Yields as `estimate` does. Where the imaging chain alone fails, it tries an overlay too."""
+    # Its tiles fall at random, so a close comparison would always find a better chain.
+    if held and held.overlay is not None and (found := _if_it_fits(held, good, live, tiles)):
+        return found
     fit = yield from estimate(good, live, frame_size, held)
     if fit.likeness <= SAME_SCENE:  # any scene can be dimmed into a covered lens
         return None
-    found = _tested(fit.chain, good, live, tiles)
+    found = _if_it_fits(fit.chain, good, live, tiles)
     if found or (overlay := cut_overlay(live)) is None:
         return found
     # The scene shows best in the frames' mean, where the overlay is fainter.
     mean, faint = to_pixels(np.mean(live, axis=0)), overlay / len(live) ** 0.5
     fit = yield from estimate(good, [mean], frame_size, overlay=faint)
-    return _tested(replace(fit.chain, overlay=overlay), good, live, tiles)
+    return _if_it_fits(replace(fit.chain, overlay=overlay), good, live, tiles)
 
 
-def _tested(
+def _if_it_fits(
     chain: Chain, good: Sequence[np.ndarray], live: Sequence[np.ndarray], tiles: np.ndarray
 ) -> Explanation | None:
     random = np.random.default_rng(0)

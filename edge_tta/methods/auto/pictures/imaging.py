@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -59,8 +60,8 @@ class Chain:
 
     @property
     def gain(self) -> np.ndarray:
-        """Of each colour's contrast, in a usual part of the picture."""
-        return self.contrast * (self.shading.usual_share if self.shading else 1)
+        """Of each colour's contrast, as a mean over the picture."""
+        return self.contrast * (self.shading.mean_share if self.shading else 1)
 
     def varied(self, random: np.random.Generator) -> Chain:
         """One near this, so that what is learned does not rest on an exact estimate."""
@@ -89,19 +90,25 @@ class Chain:
 
     @classmethod
     def from_arrays(cls, part: str, arrays: Mapping[str, np.ndarray]) -> Chain:
-        array = checked(part, arrays, "chain", (len(_LARGEST),), np.float64)
-        if not ((array >= 0) & (array <= _LARGEST)).all():
-            raise ValueError(f"{part}.chain is out of range")
+
+        def take(name: str, shape: Any, least: Any, most: Any, dtype: type) -> np.ndarray:
+            array = checked(part, arrays, name, shape, dtype)
+            if not ((array >= least) & (array <= most)).all():
+                raise ValueError(f"{part}.{name} is out of range")
+            return array
+
+        array = take("chain", (len(_LARGEST),), 0, _LARGEST, np.float64)
         disc, softness, noise, block, quality, width, height = array[:7].tolist()
         size = (int(width), int(height)) if min(width, height) >= 1 else None
         chain = cls(disc, softness, array[7:10], array[10:], noise, block, int(quality), size)
         if "shading" in arrays:
-            airlight, level = checked(part, arrays, "airlight", (2,), np.float64).tolist()
-            knots = checked(part, arrays, "shading", (KNOTS, KNOTS))
-            chain = replace(chain, shading=Shading(knots, airlight, level))
+            knots = take("shading", (KNOTS, KNOTS), -16, 16, np.float32)
+            levels = take("airlight", (2,), 0, 255, np.float64).tolist()
+            chain = replace(chain, shading=Shading(knots, *levels))
         if "overlay" in arrays:
-            chain = replace(chain, overlay=checked(part, arrays, "overlay", (None, None, None, 3)))
-        return replace(chain, grey=bool(np.any(arrays.get("grey", False))))
+            overlay = take("overlay", (None, None, None, 3), -510, 510, np.float32)
+            chain = replace(chain, overlay=overlay)
+        return replace(chain, grey="grey" in arrays and bool(take("grey", (), 0, 1, np.int64)))
 
     def _through_optics(self, values: np.ndarray) -> np.ndarray:
         if self.disc:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .imaging import Chain
+from .overlay import cut_overlay
 from .signature import detail_of, is_grey, noise_of, shrink
 
 POOR_CONTRAST = 12  # grey levels, in a colour's deviation over a picture
@@ -15,34 +16,36 @@ SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
 
 
 def is_bolder(chain: Chain) -> bool:
-    """Its pictures have far more contrast than the good ones: that is glare, or a dim home."""
-    return bool(chain.gain.max() > 2)
+    """Its pictures have more contrast than the good ones: that is glare, or a dim home."""
+    return bool(chain.gain.max() > 2 or np.cbrt(chain.gain.prod()) > 1.2)
 
 
 def may_be_mended(
     forward: Chain | None, home: Sequence[np.ndarray], live: Sequence[np.ndarray]
 ) -> bool:
     """Not where the chain from home to the live frames, if there is one, plainly spoils them."""
-    if forward is None or is_bolder(forward):
+    if forward is None or forward.gain.max() > 2 or is_noisy(home):
         return True
-    return is_noisy(home) or (is_grey(home) and not is_grey(live))
+    flicker_ended = cut_overlay(home) is not None and cut_overlay(live) is None
+    return flicker_ended or (is_grey(home) and not is_grey(live))
 
 
 def home_was_spoiled(
     reverse: Chain, home: Sequence[np.ndarray], live: Sequence[np.ndarray]
 ) -> bool:
     """Given a chain that turns the live frames into home's pictures: does it lose something?"""
-    if reverse.grey:
-        return True
     if reverse.gain.min() > 1.5 or is_noisy(live):
         return False  # a blur would only take off their own noise, or their magnified rounding
     blurred = reverse.disc or reverse.softness or reverse.block > 1 or reverse.quality
     # A blur also smooths a codec's blocks away, so the live frames must truly have more detail.
     blurred = blurred and _detail(live) > _detail(home)
-    # An even gain could be dusk one way or glare the other, so home must also be poor in itself.
-    poor = (_contrast(home) < POOR_CONTRAST) | bool(reverse.shading)
+    # A gain alone could be dusk one way or glare the other, so home must also be poor in itself.
+    # A lamp's pool of light has a contrast of its own, which says nothing of the scene's.
+    contrast = reverse.gain * _contrast(live) if reverse.shading else _contrast(home)
+    dimmed = ((reverse.gain < 0.5) & (contrast < POOR_CONTRAST)).any()
     noise = reverse.noise if reverse.overlay is None else reverse.overlay.std()
-    return bool(blurred or noise > POOR_CONTRAST / 2 or (poor & (reverse.gain < 0.5)).any())
+    greyed = reverse.grey and _has_colours(live[-1])
+    return bool(blurred or dimmed or greyed or noise > POOR_CONTRAST / 2)
 
 
 def is_poor(picture: np.ndarray) -> bool:
@@ -67,6 +70,13 @@ def is_noisy(pictures: Sequence[np.ndarray]) -> bool:
 
 def _contrast(pictures: Sequence[np.ndarray]) -> np.ndarray:
     return np.asarray(np.median([shrink(each, 28).std(axis=(0, 1)) for each in pictures], axis=0))
+
+
+def _has_colours(picture: np.ndarray) -> bool:
+    """More than one tint over all of it."""
+    small = shrink(picture, 28).reshape(-1, 3)
+    tint = small.mean(axis=0) / max(small.mean(), 1)
+    return bool((small - tint * small.mean(axis=1, keepdims=True)).std() > BLANK)
 
 
 def _detail(pictures: Sequence[np.ndarray]) -> float:

@@ -14,7 +14,7 @@ def cut_overlay(live: Sequence[np.ndarray]) -> np.ndarray | None:
 
     None where the flicker is faint, or so broad that it could be subjects.
     """
-    frames = np.array(live, np.float32)
+    frames = np.array(live[-8:], np.float32)  # enough for a median, in bounded memory
     frames -= np.median(frames, axis=0)
     frames -= np.median(frames[:, ::3, ::3], axis=(1, 2), keepdims=True)  # changes of exposure
     count, height, width, _ = frames.shape
@@ -26,6 +26,7 @@ def cut_overlay(live: Sequence[np.ndarray]) -> np.ndarray | None:
     calm = np.argsort(broad)[: 1 + int(UNCHANGED_SHARE * len(tiles))]
     power = np.square(tiles[calm]).mean(axis=(1, 2, 3))
     usual = np.median(power)
+    # Under half of its deviation may be that of the tiles' quarters.
     if usual < max(GRAIN**2, 4 * broad[calm[-1]]):
         return None
     return np.asarray(tiles[calm[np.argsort(np.abs(power - usual))[: TILES**2]]])

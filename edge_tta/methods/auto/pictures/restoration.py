@@ -50,7 +50,8 @@ def fit_restoration(
             products = map(np.multiply, spectra, other)
             total += [np.bincount(bands, each.ravel(), BANDS) for each in products]
     gains = np.clip(cross / np.maximum(power, 1e-3), 0, MOST_SHARPENING)
-    return Restoration(np.float32(brightness), np.float32(contrast), np.float32(gains), shading)
+    tone = brightness.astype(np.float32), contrast.astype(np.float32)
+    return Restoration(*tone, gains.astype(np.float32), shading)
 
 
 def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from .signature import LIMIT, TILES, shrink
+from .signature import TILES, shrink
 
 KNOTS = 4  # along each side; more would follow a subject that stands still
 MOST_GAIN = 32.0  # that any restoration gives
@@ -24,8 +24,8 @@ class Shading:
     level: float  # the usual mean of a shaded picture
 
     @property
-    def usual_share(self) -> float:
-        return float(np.median(_shares(self.knots, TILES, TILES)))
+    def mean_share(self) -> float:
+        return float(_shares(self.knots, TILES, TILES).mean())
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         shares = _shares_of(self, *values.shape[:2])
@@ -46,16 +46,21 @@ def fit_shading(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> Shadi
     (before, unsteady), (after, _) = (_background(each, side) for each in (good, live))
     weights = 1 / (unsteady + np.median(unsteady) + 1)  # subjects cross the unsteady places
     terms = np.kron(*[_between_knots(side)] * 2).T
-    airlights = np.append(0, np.arange(100, 256, 6, np.float32))[:, None]
+    airlights = np.array([0, *range(100, 256, 6)], float)[:, None]
     knots, errors = _fit_shares(terms, before - airlights, after - airlights, weights)
     low, high = np.quantile(knots @ terms, [0.1, 0.9], axis=1)
     errors[1:][high[1:] > 0] = np.inf  # haze only ever takes contrast away
     best = errors.argmin()
-    if high[best] - low[best] < LIMIT or 2 * errors[best] > _curve_error(before, after, weights):
+    even = np.exp(high[best] - low[best]) < 1.2
+    if even or 2 * errors[best] > _cubic_error(before, after, weights):
         return None
     airlight = airlights[best].item()
-    level = airlight + float(np.mean(np.exp(knots[best] @ terms) * (before - airlight)))
-    return Shading(knots[best].reshape(KNOTS, KNOTS).astype(np.float32), airlight, level)
+    made = airlight + np.exp(knots[best] @ terms) * (before - airlight)
+    return Shading(
+        knots[best].reshape(KNOTS, KNOTS).astype(np.float32),
+        airlight,
+        made.clip(0, 255).mean().item(),
+    )
 
 
 def _background(pictures: Sequence[np.ndarray], side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -81,8 +86,8 @@ def _fit_shares(
     return knots, np.median(errors, axis=1)
 
 
-def _curve_error(before: np.ndarray, after: np.ndarray, prior: np.ndarray) -> float:
-    powers, weights = np.vander(before / 255, KNOTS), prior
+def _cubic_error(before: np.ndarray, after: np.ndarray, prior: np.ndarray) -> float:
+    powers, weights = np.vander(before / 255, 4), prior
     for _ in range(10):
         factors = np.linalg.lstsq(powers.T * weights @ powers, powers.T * weights @ after, None)[0]
         weights = _robust(prior, errors := np.abs(powers @ factors - after))

@@ -39,8 +39,7 @@ def signature_of(picture: np.ndarray, grain: float = GRAIN) -> np.ndarray:
     A camera's own exposure moves whenever a subject comes. So only the light depends on it, and
     counts for little.
     """
-    if min(picture.shape[:2]) < TILES:  # too small to step over
-        picture = cv2.resize(picture, (TILES, TILES))
+    picture = _large_enough(picture)
     colours = np.log(tile_means(picture) + 16)  # the added levels keep rounding out of black tiles
     light = colours.mean(axis=1, keepdims=True)
     grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
@@ -58,9 +57,7 @@ def with_coding(picture: np.ndarray, gridded: bool = True) -> np.ndarray:
     They show before the detail changes. They are for the verdict alone, since they also hang on
     rounding, which an estimate can't imitate.
     """
-    signature = signature_of(picture := at_usual_size(picture))
-    if min(picture.shape[:2]) < TILES:
-        picture = cv2.resize(picture, (TILES, TILES))
+    signature = signature_of(picture := _large_enough(at_usual_size(picture)))
     grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
     flat = cv2.add((_steps(grey, 1) == 0).view(np.uint8), flat_colour(picture))
     # Squared, so that the faint grid of the camera's own codec counts for next to nothing.
@@ -70,7 +67,7 @@ def with_coding(picture: np.ndarray, gridded: bool = True) -> np.ndarray:
 
 def flat_colour(picture: np.ndarray) -> np.ndarray:
     """1 where a pixel has the colour of its neighbours, at the half size that codecs keep."""
-    _, red, blue = cv2.split(cv2.cvtColor(picture, cv2.COLOR_BGR2YCrCb))
+    _, red, blue = cv2.split(cv2.cvtColor(_large_enough(picture), cv2.COLOR_BGR2YCrCb))
     return np.asarray(cv2.add(_steps(red, 2), _steps(blue, 2)) == 0).view(np.uint8)
 
 
@@ -128,6 +125,11 @@ def recognise(picture: np.ndarray, layouts: np.ndarray, classes: np.ndarray) -> 
     nearest = int(apart.argmin())
     others = apart[classes != classes[nearest]].min(initial=np.inf)
     return nearest if apart[nearest] < DISTINCT * others else None
+
+
+def _large_enough(picture: np.ndarray) -> np.ndarray:
+    """To step over."""
+    return cv2.resize(picture, (TILES, TILES)) if min(picture.shape[:2]) < TILES else picture
 
 
 def _steps(grey: np.ndarray, lag: int) -> np.ndarray:
