@@ -48,7 +48,7 @@ SEVERE_SHIFTS = "gaussian_noise contrast defocus_blur pixelate jpeg low_light co
 TIMED = "Nothing: it measures time, not accuracy."
 CAMERAS_KEPT_OUT = (
     "The camera `animals`, the second half of the ImageNet images, and the shifts fog, "
-    "motion_blur, dirty_lens, snow, shot_noise and infrared."
+    "motion_blur, dirty_lens, snow and infrared. shot_noise is in their row, but led to one rule."
 )
 IMAGES_KEPT_OUT = (
     "The fixed camera's constants never saw these images. Those for varied streams were chosen "

@@ -75,3 +75,16 @@ def test_a_dark_picture_is_rehearsed_with_a_codec_only_if_it_came_through_one():
     dark = [pixels(0.08 * frame) for frame in LATER]
     assert not chain_for(dark).quality
     assert chain_for([coded(frame, 80) for frame in dark]).quality == USUAL_QUALITY
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(8))
+def test_shading_stays_finite_between_any_two_pictures(seed):
+    random = np.random.default_rng(seed)
+    sides, gains = random.integers(1, 9, (2, 2)), random.choice([0, 1, 100, 5000], 2)
+    good, live = (
+        [pixels(cv2.resize(gain * random.normal(0.3, 1, (*side, 3)), (SIDE, SIDE)))] * 8
+        for side, gain in zip(sides, gains, strict=True)
+    )
+    shading = fit_shading(good, live)
+    assert shading is None or np.isfinite(shading.undo(shading.apply(good[0]))).all()

@@ -13,6 +13,7 @@ from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
 from edge_tta.formats.state import encode_state, read_state
 from edge_tta.methods.auto.fixed_camera import review, search
+from edge_tta.methods.auto.fixed_camera.check import Check, Grade
 from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
@@ -119,6 +120,17 @@ def test_no_remedy_answers_for_an_estimate_that_the_model_belies(model, states, 
     monkeypatch.setattr(review, "explain", explain)
     assert as_frozen(feed(camera := resumed(model, states / "day"), stream))
     assert camera.stats.health.shifted and not camera.stats.health.active
+
+
+@pytest.mark.parametrize(("fault", "answers"), [("lamp", True), ("rain", False)])
+def test_a_narrow_win_is_not_enough_on_an_overlay(fault, answers, model, states, monkeypatch):
+    def grade(check, scores):
+        won_back = 0.4 * (1 - check.frozen_agreement)
+        return Grade(np.zeros(3, np.float32), check.frozen_agreement + won_back, harmless=True)
+
+    monkeypatch.setattr(Check, "grade", grade)
+    feed(camera := resumed(model, states / "day"), spoiled(DAY[:80], fault))
+    assert camera.stats.health.agreement and camera.stats.health.active is answers
 
 
 def test_sudden_darkness_is_noticed_equally_soon_whenever_it_falls(model, states):

@@ -123,7 +123,9 @@ class Search:
         self, check: Check, restoration: Restoration, affine: np.ndarray, scores: np.ndarray
     ) -> Grade:
         grade, learned = check.grade(scores), self._learned
-        least = max(learned.agreements[0], check.frozen_agreement + WORTHWHILE)
+        # An overlay is a rough imitation, which the frozen model may find harder than the fault.
+        needed = 0 if self._chain.overlay is None else (1 - check.frozen_agreement) / 2
+        least = max(learned.agreements[0], check.frozen_agreement + max(needed, WORTHWHILE))
         if grade.harmless and grade.agreement > least:
             learned.remedy = Remedy(restoration, affine, grade.offset)
             learned.agreements[0] = grade.agreement
