@@ -102,7 +102,7 @@ class Loop:
                 if compared and plan.veto and plan.veto():
                     plan, frozen_answers, compared = plan._replace(idle=True), True, False
             if plan.camera_only:
-                frozen = self.scorer.score_of(logits.read())
+                frozen = self.scorer.answer_only(logits)
             elif frozen_answers or with_frozen or plan.on_trial:
                 frozen = self.scorer.score(logits, _UNFILTERED)
         if streamed_source and reference and not single_pass:

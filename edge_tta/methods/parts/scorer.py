@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edge_tta.kernels import SCORE_SCALARS, Buffer, HistoryRow, Score, ScoreRule
+from edge_tta.kernels import HOST, SCORE_SCALARS, Buffer, HistoryRow, Score, ScoreRule
 from edge_tta.kernels.interface import LARGEST
 from edge_tta.runtime.source import SourceParameters
 
@@ -55,6 +55,12 @@ class Scorer(Saved):
         """Before the next pass overwrites them."""
         if self._has_softmax:
             self.reference.copy_from(logits)
+
+    def answer_only(self, logits: Buffer) -> Score:
+        """On a GPU, the whole kernel and its report cost less than a download."""
+        if self._kernels.memory is HOST:
+            return self.score_of(logits.read())
+        return self.score(logits, ScoreRule())
 
     def score_of(self, logits: np.ndarray) -> Score:
         """For logits on the host that nothing learns from, so only their softmax is wanted."""
