@@ -57,7 +57,7 @@ class Scorer(Saved):
             self.reference.copy_from(logits)
 
     def answer_only(self, logits: Buffer) -> Score:
-        """On a GPU, the whole kernel and its report cost less than a download."""
+        """On a GPU the kernel writes its report straight to the host, so none is downloaded."""
         if self._kernels.memory is HOST:
             return self.score_of(logits.read())
         return self.score(logits, ScoreRule())

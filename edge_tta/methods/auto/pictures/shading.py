@@ -33,8 +33,7 @@ class Shading:
 
     def undo(self, values: np.ndarray) -> np.ndarray:
         """The faintest parts stay faint, since they hold more of the codec than of the scene."""
-        shares = _shares_of(self, *values.shape[:2])
-        shares = np.maximum(shares, np.quantile(_shares(self.knots, TILES, TILES), 0.9) / 4)
+        shares = _shares_to_undo(self, *values.shape[:2])
         # Haze sets a picture's mean, so a change of that is the exposure's, and isn't magnified.
         airlight = self.airlight * sum(cv2.mean(values)) / 3 / max(self.level, 1)
         return np.asarray((values - np.float32(airlight)) / shares + airlight)
@@ -102,6 +101,12 @@ def _robust(prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
 @functools.lru_cache(2)
 def _shares_of(shading: Shading, height: int, width: int) -> np.ndarray:
     return np.dstack([_shares(shading.knots, height, width)] * 3)
+
+
+@functools.lru_cache(2)
+def _shares_to_undo(shading: Shading, height: int, width: int) -> np.ndarray:
+    least = np.quantile(_shares(shading.knots, TILES, TILES), 0.9) / 4
+    return np.asarray(np.maximum(_shares_of(shading, height, width), least))
 
 
 def _shares(knots: np.ndarray, height: int, width: int) -> np.ndarray:
