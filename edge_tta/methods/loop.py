@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_tta.formats.state import State
-from edge_tta.kernels import Drift, Score, ScoreRule, UpdateRule
+from edge_tta.kernels import Drift, Score, UpdateRule
 from edge_tta.runtime.engine import Workspace
 
 from . import carry_over
@@ -21,7 +21,6 @@ from .parts.method import Sight
 from .probe import probe_and_replay
 
 _LEARN_FROM_ALL = Plan()
-_UNFILTERED = ScoreRule()
 
 
 class _Staged(NamedTuple):
@@ -94,17 +93,17 @@ class Loop:
         reference = streamed_source.reference() if streamed_source and not plan.idle else None
         workspace.show(picture)
 
-        frozen, sampled = None, False
+        frozen, veto, sampled = None, None, False
         if frozen_answers or compared or with_frozen:
             logits = workspace.forward(self.source.affine)
             if method.gate and plan.watch and (plan.idle or compared):
                 method.gate.watch(workspace)
-                if compared and plan.veto and plan.veto():
-                    plan, frozen_answers, compared = plan._replace(idle=True), True, False
-            if plan.camera_only:
+                veto = plan.veto if compared else None
+            # A classifier's logits are kept, so it is asked later, and a GPU need not wait twice.
+            if veto and not self.source.manifest.has_softmax and veto():
+                plan, frozen_answers, compared, veto = plan._replace(idle=True), True, False, None
+            if frozen_answers or with_frozen or plan.on_trial:
                 frozen = self.scorer.answer_only(logits)
-            elif frozen_answers or with_frozen or plan.on_trial:
-                frozen = self.scorer.score(logits, _UNFILTERED)
         if streamed_source and reference and not single_pass:
             logits, compared = workspace.forward(reference), True
             sampled = streamed_source.stage(workspace)
@@ -122,6 +121,9 @@ class Loop:
             score = self.scorer.score(logits, rule, self.scorer.reference if compared else None)
             if method.correct and score.finite:
                 score = method.correct(logits, score)
+            if veto and veto():
+                plan = plan._replace(idle=True)
+                score = frozen = frozen or self.scorer.answer_only(self.scorer.reference)
 
         self.counters.frames += 1
         self.counters.forward_passes += 2 if compared else 1
@@ -215,7 +217,7 @@ class Loop:
     def _take_in(self, frame: Frame, staged: _Staged | None) -> None:
         method = self.method
         before = self._status() if method.gate or self.first_frames else None
-        if method.tally and frame.compared:
+        if method.tally and frame.compared and not frame.plan.idle:
             method.tally(frame.score)
         if staged:
             self._commit(frame, staged)
@@ -248,7 +250,7 @@ class Loop:
             restart = self._follow_first_frames(first_frames, frame.picture) or restart
         if restart:
             self._start_afresh(input_changed=True)
-            if not frame.plan.idle:
+            if frame.plan.compare or not frame.plan.idle:  # a veto leaves `compare` set
                 self._note_reset(restart)
 
     def _follow_first_frames(
@@ -343,7 +345,7 @@ class Loop:
 
     def frozen_score(self, picture: np.ndarray, workspace: Workspace) -> Score:
         workspace.show(picture)
-        return self.scorer.score(workspace.forward(self.source.affine), _UNFILTERED)
+        return self.scorer.answer_only(workspace.forward(self.source.affine))
 
     def state(self) -> State:
         basis = carry_over.Basis.of(self.source).arrays()

@@ -38,7 +38,9 @@ def test_a_stored_fixed_camera_opens_whole_and_answers_a_night_and_a_day_as_it_d
     camera = edge_tta.load(STORED / "tiny.tta").adapter(remember=8)
     camera.load(path := FIXTURES / "fixed-camera" / "auto.state")
     loaded = safetensors.numpy.load(camera.encode_state())
-    for key, array in safetensors.numpy.load_file(path).items():
+    stored = safetensors.numpy.load_file(path)
+    del stored["doubt.recent_share"]  # of a gate that `auto` no longer has
+    for key, array in stored.items():
         np.testing.assert_array_equal(loaded[key], array)
     following = safetensors.numpy.load_file(path.with_name("next.safetensors"))
     results = camera.batch(following["frames"])

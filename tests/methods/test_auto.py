@@ -11,7 +11,6 @@ from deployed import to_onnx
 import edge_tta
 from edge_tta.export import export
 from edge_tta.formats.state import encode_state
-from edge_tta.methods.auto.confidence import FrozenConfidence
 from edge_tta.methods.auto.levels import stretch
 from edge_tta.methods.parts import outliers
 from fixed_cameras import spoiled
@@ -126,11 +125,18 @@ def test_a_shifted_state_that_never_counted_disagreement_answers_adapted(batch_m
     assert all(result.adapted for result in feed(camera, stream[:5]))
 
 
+def test_the_first_clean_frames_after_a_shift_are_the_frozen_models(batch_model):
+    assert feed(camera := batch_model.adapter(), cast(frames(200)))[-1].adapted
+    learned, results = camera.stats.learned_frames, feed(camera, frames(4, seed=9))
+    assert answers_as_frozen(results) and not any(result.adapted for result in results)
+    assert camera.stats.health.shifted and camera.stats.learned_frames == learned
+
+
 def test_what_was_learned_is_set_aside_for_a_clean_view_that_stays(batch_model):
     feed(camera := batch_model.adapter(), cast(frames(200)))
     for number, scene in enumerate(frames(8, seed=9)):
         results = feed(camera, [scene] * 60)
-        assert all(result.index == result.frozen.index for result in results[30:])
+        assert all(result.index == result.frozen.index for result in results)
         feed(camera, cast(frames(3, seed=10 + number)))
         assert camera.stats.health.reason.endswith("it is correcting for that")
 
@@ -299,14 +305,6 @@ def test_fog_over_many_scenes_is_not_taken_for_one_scene(batch_model):
     camera = batch_model.adapter()
     feed(camera, [(0.35 * frame + 0.65 * 117).astype(np.uint8) for frame in frames(60)])
     assert camera.stats.health.shifted
-
-
-def test_uncertainty_that_follows_a_long_sure_spell_shows_promptly():
-    frozen = FrozenConfidence()
-    for confidence in [0.9] * 500 + [0.1] * 32:
-        frozen.commit(confidence)
-    assert frozen.uncertainty == 0
-    assert frozen.recent_uncertainty == pytest.approx(1 - (31 / 32) ** 32 / 0.6)
 
 
 def test_clean_views_of_one_class_are_not_taken_for_a_shift(tmp_path):

@@ -11,7 +11,7 @@ from edge_tta.kernels import Drift, DriftRule
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ..parts import FAST, MIDDLING, RELEASE, SPANS, Frame, Saved, moving_rate
+from ..parts import FAST, MIDDLING, RELEASE, SPANS, Frame, Saved, moving_rate, rise
 from .confidence import CONFIDENT
 from .levels import contrast
 
@@ -23,7 +23,6 @@ LIMIT = 0.033
 ONE_SCENE_LIMIT = 0.17
 VARIED_SCATTER = 0.06
 UNFAMILIAR = 0.22
-MARGIN = 0.02
 LARGEST = 0.3
 LEAST_SCATTER = 0.01
 USUAL_CONTRAST = 55.0  # of photographs, in grey levels
@@ -32,7 +31,6 @@ REPEATS_FOR_ONE_CLASS = 0.1, 0.4  # the share of views that surely show the last
 
 FEWEST_FRAMES = 4
 CHANGE = 0.2  # of the scatter
-MOST_UNCERTAINTY = 0.4
 NONE = -1
 
 
@@ -106,8 +104,8 @@ class ShiftDetector(Saved):
     def measured_drift(self) -> Drift:
         return Drift.parse(self._report.read())
 
-    def commit(self, frame: Frame, seen: Drift, uncertainty: float) -> bool:
-        """Whether the input has changed. `uncertainty` is the frozen model's."""
+    def commit(self, frame: Frame, seen: Drift) -> bool:
+        """Whether the input has changed."""
         alone = frame.plan.repeat and self.is_unfamiliar(seen)
         limit = ONE_SCENE_LIMIT * (RELEASE if self.lone_drift >= 1 else 1)
         self.lone_drift = seen.length / limit if alone else float(NONE)
@@ -119,7 +117,7 @@ class ShiftDetector(Saved):
         # With few classes, a shift can itself make the model sure of one.
         if self._source.manifest.softmax_classes > FEW_CLASSES:
             self._follow_class(frame, rate)
-        return self._take_in(seen, uncertainty)
+        return self._take_in(seen)
 
     def state(self) -> dict[str, np.ndarray]:
         # For `bake` only: an adapter takes its options from its caller.
@@ -127,10 +125,9 @@ class ShiftDetector(Saved):
 
     def is_unfamiliar(self, seen: Drift) -> bool:
         """Whether the averages fail to describe this frame."""
-        nearer_clean = self.verdict == 1 and seen.surprise > seen.length + MARGIN
-        one_scene = self.frames < FEWEST_FRAMES or self.scatter < VARIED_SCATTER / 2
-        outlier = seen.surprise > UNFAMILIAR or (one_scene and not self.verdict)
-        return self.verdict == NONE or nearer_clean or outlier
+        if self.verdict == 1:
+            return seen.surprise > seen.length  # it is nearer to clean ones than to the shift
+        return self.verdict == NONE or seen.surprise > UNFAMILIAR
 
     def _follow_class(self, frame: Frame, rate: float) -> None:
         sure, top = frame.score.reference_confidence > CONFIDENT, int(frame.score.logits.argmax())
@@ -138,7 +135,7 @@ class ShiftDetector(Saved):
         if sure:
             self.sure_class = top
 
-    def _take_in(self, seen: Drift, uncertainty: float) -> bool:
+    def _take_in(self, seen: Drift) -> bool:
         self.history.swap(self._next_history)
         if self.frames:
             # From steps between frames, which a change of the input spoils only once.
@@ -149,25 +146,18 @@ class ShiftDetector(Saved):
             self.frames, self.scatter = 0, 0.0
             return True
         if self.frames >= FEWEST_FRAMES:
-            self._judge(seen.distance, uncertainty)
+            self._judge(seen.distance)
         return False
 
-    def _judge(self, distance: float, uncertainty: float) -> None:
+    def _judge(self, distance: float) -> None:
         chance = 2 * self.scatter / min(self.frames, 2 * MIDDLING)
         # Fog shrinks the scatter between scenes. What one scene can give is left as it is.
         fading = min(max(self._usual_contrast / max(self.contrast, 1), 1) ** 2, MOST_FADING)
         scatter = self.scatter + (fading - 1) * max(self.scatter - LEAST_SCATTER, 0)
         one_scene = max(1 - scatter / VARIED_SCATTER, 0) ** 2
         sameness = max(one_scene, rise(self.repeats_class, *REPEATS_FOR_ONE_CLASS))
-        # A frozen model that is seldom sure is evidence too, for shifts that move means little.
-        limit = LIMIT * (1 - min(uncertainty, MOST_UNCERTAINTY))
-        self.drift = distance / (limit + chance + sameness * (ONE_SCENE_LIMIT - LIMIT))
+        self.drift = distance / (LIMIT + chance + sameness * (ONE_SCENE_LIMIT - LIMIT))
         self.verdict = int(self.drift >= (RELEASE if self.verdict == 1 else 1))
-
-
-def rise(value: float, start: float, end: float) -> float:
-    """From 0 at `start` to 1 at `end`."""
-    return min(max((value - start) / (end - start), 0.0), 1.0)
 
 
 def can_detect(source: SourceParameters) -> bool:

@@ -12,10 +12,10 @@ from ..papers.asr import AdaptiveSelectiveReset
 from ..papers.tent import entropy_term
 from ..parts import BATCH, Method, Outliers, Setup
 from .detector import FEW_CLASSES, can_detect
+from .entropy_gate import EntropyGate
 from .fixed_camera.camera import FixedCamera
 from .fixed_camera.home import REMEMBERED
 from .fixed_camera.rehearsal import DEPTH
-from .gate import ShiftGate
 from .quota import ClassQuota
 from .statistics_gate import ClosedGate, StatisticsGate
 
@@ -64,7 +64,7 @@ def _by_entropy(setup: Setup) -> Method:
     if steps and setup.options.get("reset", "asr") == "asr":
         margin = 0.0 if few_classes else ASR_MARGIN * math.log(setup.classes)
         asr = AdaptiveSelectiveReset(setup, margin)
-    gate = ShiftGate(setup, asr, recalls=steps)
+    gate = EntropyGate(setup, asr, recalls=steps)
     method = Method(
         setup.window,
         layers=layers,

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from edge_tta.kernels import Score, ScoreRule
 
-from ..parts import BATCH, SLOW, Parameters, Saved, Scorer, moving_rate
+from ..parts import BATCH, FAST, SLOW, Parameters, Saved, Scorer, moving_rate, rise
 from .confidence import FrozenConfidence
-from .detector import rise
+from .detector import FEW_CLASSES
 
-PRIOR_FRAMES = 8  # a centre from few frames is shrunk, as if this many zeros had come first
 # Ranges over which trust rises from 0 to 1. Shuffled photographs have a variety of 13 to 40, eight
 # scenes about 7, and one street about 2.
 FRAMES_FOR_STATISTICS = 4, 16
 VARIETY_FOR_STATISTICS = 3, 6
 VARIETY_FOR_CENTRING = 8, 12
-UNCERTAINTY_FOR_CENTRING = 0, 0.5
-USUAL_VARIETY = 20
 # Of the centre, over classes. Most shifts leave 0.4 to 0.9; a shift and dogs alone, 1 to 3.
 SHIFT_VARIANCE = 1.0
-VARIANCE_PERIOD = 16  # frames: on a GPU, reading the centre is a download
 
 
 class LogitMixer(Saved):
@@ -50,12 +46,11 @@ class LogitMixer(Saved):
 
     def mixing(self, rule: ScoreRule) -> ScoreRule:
         """`rule`, with how to mix the next answer."""
-        shrinkage = self.frames / (self.frames + PRIOR_FRAMES)
-        need = rise(self._confidence.uncertainty, *UNCERTAINTY_FOR_CENTRING)
+        need = self._confidence.uncertainty
         need *= SHIFT_VARIANCE / max(self.centre_variance, SHIFT_VARIANCE)
         rule.mix_reference = True
         if not self._parameters.suspended:
-            rule.centring = need * shrinkage * rise(self._variety, *VARIETY_FOR_CENTRING)
+            rule.centring = need * self._seen * rise(self._variety, *VARIETY_FOR_CENTRING)
         rule.centre_rate = moving_rate(self.frames, 1, 1 / 256)
         return rule
 
@@ -66,13 +61,16 @@ class LogitMixer(Saved):
         own, frozen = score.confidence, score.reference_confidence
         self.say += moving_rate(self.frames, 1, 1 / BATCH) * (own / (own + frozen) - self.say)
         self.frames += 1
-        if self.frames % VARIANCE_PERIOD == 0:
+        if self.frames % FAST == 0:  # on a GPU, reading the centre is a download
             self.centre_variance = float(self._scorer.centre.read().var(dtype=float))
         if self._manifest.has_statistics:
             # K logits can vary in only K - 1 directions.
-            variety = self._variety * max(USUAL_VARIETY / (self._manifest.classes - 1), 1)
-            seen = rise(self.frames, *FRAMES_FOR_STATISTICS)
-            self._parameters.set_share(seen * rise(variety, *VARIETY_FOR_STATISTICS))
+            variety = self._variety * max(FEW_CLASSES / (self._manifest.classes - 1), 1)
+            self._parameters.set_share(self._seen * rise(variety, *VARIETY_FOR_STATISTICS))
+
+    @property
+    def _seen(self) -> float:
+        return rise(self.frames, *FRAMES_FOR_STATISTICS)
 
     @property
     def _variety(self) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ..parts import Saved
+from ..parts import Plan, Saved
 from .pictures.scene import BLANK
 
 SIDE = 6
@@ -43,7 +43,7 @@ class RecentViews(Saved):
         novel = bool((self.keys @ view).max() < SIMILARITY_LIMIT)
         return view, novel, novel or (frame - self.last_frame) % SECOND_LOOK == 0
 
-    def commit(self, novel_view: np.ndarray | None, frame: int) -> None:
+    def commit(self, plan: Plan, frame: int) -> None:
         self.last_frame = frame
-        if novel_view is not None:
-            self.keys = np.vstack([self.keys[1:], novel_view])
+        if not plan.repeat:
+            self.keys = np.concatenate([self.keys[1:], np.array([plan.thumbnail])])

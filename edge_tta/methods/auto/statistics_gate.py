@@ -9,12 +9,12 @@ import numpy as np
 from edge_tta.kernels import Drift
 from edge_tta.runtime.engine import Workspace
 
-from ..parts import Cause, Frame, Plan, Saved, Setup, Status
-from .detector import FEWEST_FRAMES, UNFAMILIAR, ShiftDetector, rise
+from ..parts import Cause, Frame, Plan, Saved, Setup, Status, rise
+from .detector import FEWEST_FRAMES, UNFAMILIAR, ShiftDetector
 from .fixed_camera.camera import CALM_PERIOD
+from .gate import ShiftGate
 from .levels import LevelsOn, is_flat_by_nature, stretcher
 from .mixer import FRAMES_FOR_STATISTICS
-from .novelty import RecentViews
 from .tone import USUAL_TONE, StreamTone
 
 # Of the way to the stream's statistics, for a model that pools its picture into one feature. The
@@ -22,30 +22,24 @@ from .tone import USUAL_TONE, StreamTone
 POOLED_SHARE = 0.5
 
 
-class StatisticsGate:
-    """Under a shift, a frame gets its usual tone back, and then the stream's statistics.
+class StatisticsGate(ShiftGate):
+    """Under a shift, a frame gets its usual tone back, and then the stream's statistics."""
 
-    Such outputs can't be mixed. So the frozen pass goes first, and answers alone wherever it shows
-    that the frame is unlike those which were learned from.
-    """
+    detector: ShiftDetector
 
     def __init__(self, setup: Setup) -> None:
-        source, get = setup.source, setup.options.get
-        self._parameters, self._counters = setup.parameters, setup.counters
-        self._preprocessing = settings = source.manifest.preprocessing
-        self.views, self.detector = RecentViews(), ShiftDetector(source, get("always", False))
+        super().__init__(setup)
+        source, settings = setup.source, self._preprocessing
         self.tone: StreamTone | None = None
         self._view: Callable[[np.ndarray], np.ndarray] | None = None
         usual = source.bundle.arrays.get(USUAL_TONE)
-        levels = get("levels", usual is not None or not is_flat_by_nature(source.bundle))
-        if levels and usual is not None:
+        wanted = usual is not None or not is_flat_by_nature(source.bundle)
+        if (levels := setup.options.get("levels", wanted)) and usual is not None:
             self._view = self.tone = StreamTone(usual, settings)
         elif levels:
             self._view = stretcher(settings.pad)
         self.alert, self._share = Alert(), POOLED_SHARE if source.manifest.features else 1.0
-        self._vetoed = False  # the last frame that was judged; a hurried one can't be
-        parts = self.views, self.detector, self.alert, self.tone, levels and LevelsOn()
-        self.parts = [part for part in parts if part]
+        self.parts += [self.alert, *filter(None, (self.tone, levels and LevelsOn()))]
         self._parameters.set_share(0.0)
 
     def plan(self, picture: np.ndarray) -> Plan:
@@ -55,7 +49,7 @@ class StatisticsGate:
             return Plan(idle=True, wanted=False, view=self._view)
         inner = self._preprocessing.without_bars(picture)
         thumbnail, novel, _ = self.views.look(inner, frames + 1)
-        adapts = self._adapts and not (self.tone and self.tone.frames < FEWEST_FRAMES)
+        adapts = not (detector.idles or (self.tone and self.tone.frames < FEWEST_FRAMES))
         return Plan(
             idle=not adapts or thumbnail is None,
             repeat=not novel,
@@ -65,43 +59,18 @@ class StatisticsGate:
             frozen_is_surer=self._vetoed,
             view=self._view,
             thumbnail=thumbnail,
-            veto=None if detector.always else self._is_unfamiliar,
+            veto=self._veto,
         )
-
-    def watch(self, workspace: Workspace) -> None:
-        self.detector.watch(workspace)
-
-    def drift(self) -> Drift:
-        return self.detector.measured_drift()
 
     def commit(self, frame: Frame, drift: Drift | None) -> Cause | None:
-        self.views.commit(frame.plan.thumbnail, self._counters.frames)
-        if drift is None:
-            return None
-        if self.tone and self._adapts and not self.detector.is_unfamiliar(drift):
+        detector, parameters = self.detector, self._parameters
+        if self.tone and drift and not (detector.idles or detector.is_unfamiliar(drift)):
             self.tone.offer(frame.picture)
-        changed = self.detector.commit(frame, drift, uncertainty=0.0)
-        self.alert.raised = drift.length > UNFAMILIAR or self.detector.drift > 0.5
-        self._parameters.set_share(
-            self._share * rise(self._parameters.frames, *FRAMES_FOR_STATISTICS)
-        )
-        return Cause.CHANGE if changed else None
-
-    def status(self) -> Status:
-        detector, shifted = self.detector, self.detector.shifted
-        cause = Cause.ALWAYS_ADAPTS if detector.always else Cause.SHIFTED
-        if detector.idles:
-            cause = Cause.UNDECIDED if shifted is None else Cause.NO_SHIFT
-        return Status(cause, shifted, None if shifted is None else detector.drift)
-
-    @property
-    def _adapts(self) -> bool:
-        return not self.detector.idles
-
-    def _is_unfamiliar(self) -> bool:
-        seen = self.drift()
-        self._vetoed = not seen.finite or self.detector.is_unfamiliar(seen)
-        return self._vetoed
+        change = super().commit(frame, drift)
+        if drift:
+            self.alert.raised = drift.length > UNFAMILIAR or detector.drift > 0.5
+            parameters.set_share(self._share * rise(parameters.frames, *FRAMES_FOR_STATISTICS))
+        return change
 
 
 class ClosedGate:

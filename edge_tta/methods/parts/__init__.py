@@ -9,6 +9,7 @@ from .averages import (
     SPANS,
     filtered_rate,
     moving_rate,
+    rise,
     window_rate,
 )
 from .counters import Counters, Stats

@@ -11,6 +11,11 @@ def moving_rate(seen: int, added: int, floor: float) -> float:
     return max(added / (seen + added), floor)
 
 
+def rise(value: float, start: float, end: float) -> float:
+    """From 0 at `start` to 1 at `end`."""
+    return min(max((value - start) / (end - start), 0.0), 1.0)
+
+
 def window_rate(decay: float, frames: int) -> float:
     """A window's share of a decay that the papers apply once a batch, and at most all of it."""
     return 1 - decay ** min(frames / BATCH, 1)

@@ -68,7 +68,10 @@ class Scorer(Saved):
         if not (self._has_softmax and score.finite):
             return score
         exponentials = np.exp(logits - logits.max())
-        return score._replace(probabilities=exponentials / exponentials.sum())
+        top = 1 / float(exponentials.sum())
+        return score._replace(
+            probabilities=exponentials * top, confidence=top, reference_confidence=top
+        )
 
     def commit(self) -> None:
         self._history.swap(self._next_history)
