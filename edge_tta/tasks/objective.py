@@ -30,12 +30,13 @@ class Objective:
         """`examples` are a few good outputs."""
         self._manifest, self._row_scores = manifest, row_scores
         self._probabilities = np.all([(each >= 0) & (each <= 1) for each in examples], axis=0)
+        self._probabilities &= manifest.task not in ("classify", "multilabel")  # they give logits
         for part in parts(manifest, self._probabilities).values():
             part[...] = _whole_slices(part)
         compared = np.array([self._compared(each) for each in examples])
         self._weights, start, kinds = np.zeros_like(examples[0]), 0, 0
-        for tensor in manifest.outputs:
-            at = np.arange(start, start := start + tensor.size)
+        for size in [tensor.size for tensor in manifest.outputs] or [manifest.classes]:
+            at = np.arange(start, start := start + size)
             for kind in (at[self._probabilities[at]], at[~self._probabilities[at]]):
                 if kind.size:
                     self._weights[kind] = 1 / (max(compared[:, kind].var(), TINY) * kind.size)

@@ -1,28 +1,28 @@
-"""The search for a remedy, for a model without a softmax. Its task's objective is the check."""
+"""The search for a remedy where home has no classes to tell apart. Outputs are the check."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 
-import cv2
 import numpy as np
 
 from edge_tta.tasks import TASKS
 from edge_tta.tasks.objective import Objective
 
 from ..pictures.restoration import Restoration, fit_restoration
+from ..pictures.strangers import with_stranger
 from .home import Memory
 from .network import Network, Outputs
-from .rehearsal import Rehearsal
+from .rehearsal import DEPTH, Rehearsal
 from .remedy import Learned, Remedy
 from .search import HELD_OUT, ROUNDS, STEPS, WORTHWHILE
 
-DEPTH = 0.25  # of the sites; later ones would learn to find only what home holds
-STRANGERS = 4  # patches on each picture
+SHALLOW = 0.25  # of the sites; with no pooled feature, later ones learn to find only what home has
+STRANGERS = 3  # the most on one picture
 
 
 class OutputSearch:
-    """Such outputs are too large to keep, so the frozen model gives each target again."""
+    """Its pictures are never the same twice, so the frozen model gives each target afresh."""
 
     _objective: Objective
 
@@ -31,7 +31,6 @@ class OutputSearch:
         self._network, self._learned, self._chain = network, learned, learned.chain
         self._random = np.random.default_rng(0)
         pictures = [each.picture for each in memories]
-        self._pictures = pictures
         self._held_out = [*map(self._with_strangers, pictures[1::HELD_OUT])]
         self._training = [each for at, each in enumerate(pictures) if at % HELD_OUT != 1]
         self._feature_weight, self._least_loss = 0.0, np.inf
@@ -40,7 +39,8 @@ class OutputSearch:
         """As `Search.run`, but there is no pooled feature to test the chain by."""
         network, learned = self._network, self._learned
         moments = yield from self._measure_home()
-        trials, fitting = [*map(self._spoil, self._held_out)], self._training[::HELD_OUT]
+        trials = [*map(self._spoil, self._held_out)]
+        fitting = [*map(self._with_strangers, self._training[::HELD_OUT])]
         restoration = fit_restoration(fitting, [*map(self._spoil, fitting)], self._chain.shading)
         restored = [*map(restoration.apply, trials)]
         yield len(trials)
@@ -56,10 +56,11 @@ class OutputSearch:
         if not (self._chain.disc or self._chain.softness):
             self._consider(restoration, network.frozen, loss)
 
-        rehearsal = Rehearsal(network, moments, self._gradient, DEPTH)
-        for steps in np.minimum(
-            STEPS // 3 << np.arange(ROUNDS + 1), STEPS
-        ):  # early gains are large
+        rehearsal = Rehearsal(
+            network, moments, self._gradient, DEPTH if network.features else SHALLOW
+        )
+        rounds = np.minimum(STEPS // 3 << np.arange(ROUNDS + 1), STEPS)  # early gains are large
+        for steps in rounds:
             if self._least_loss < WORTHWHILE:
                 return True
             for at in np.resize(self._random.permutation(len(self._training)), steps):
@@ -90,23 +91,9 @@ class OutputSearch:
         return np.asarray(np.mean(moments, axis=0))
 
     def _with_strangers(self, picture: np.ndarray) -> np.ndarray:
-        """Ovals cut from home, at other sizes and in other colours, stand for what it has not seen.
-
-        Rehearsed on an empty scene alone, a detector learns that nothing is ever there.
-        """
-        random, picture, size = self._random, picture.copy(), np.array(picture.shape[:2])
-        for _ in range(STRANGERS):
-            sides = np.ceil(size * random.uniform(0.15, 0.7, 2)).astype(int)
-            cut = np.ceil(sides * random.uniform(0.3, 1)).astype(int)
-            (y, x), (top, left) = (random.integers(size - each + 1) for each in (cut, sides))
-            patch = self._pictures[random.integers(len(self._pictures))][y:, x:][: cut[0], : cut[1]]
-            height, width = sides.tolist()
-            patch = cv2.flip(cv2.resize(patch, (width, height)), int(random.integers(-1, 2)))
-            colours = np.eye(3)[random.permutation(3)] * random.uniform(0.6, 1.1, 3)
-            patch = cv2.transform(patch, colours * random.uniform(0.2, 1.2))
-            oval = np.zeros((height, width), np.uint8)
-            cv2.ellipse(oval, ((width / 2, height / 2), (width, height), 0), (1,), -1)
-            cv2.copyTo(patch, oval, picture[top : top + height, left : left + width])
+        """Rehearsed on an empty scene alone, a model learns that nothing is ever there."""
+        for _ in range(self._random.integers(STRANGERS + 1)):
+            picture = with_stranger(picture, self._random)
         return picture
 
     def _spoil(self, picture: np.ndarray) -> np.ndarray:
@@ -131,7 +118,7 @@ class OutputSearch:
 
     def _consider(self, restoration: Restoration, affine: np.ndarray, loss: float) -> None:
         if loss < self._least_loss:
-            nothing = np.zeros(1, np.float32)
+            nothing = np.zeros(self._network.classes, np.float32)
             self._learned.remedy = Remedy(restoration, affine, nothing)
             self._least_loss, self._learned.agreements[0] = loss, _agreement(loss)
 

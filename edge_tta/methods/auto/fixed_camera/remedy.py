@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...parts import MIDDLING, Saved, checked, moving_rate
+from ..detector import FEW_CLASSES
 from ..pictures.imaging import Chain
 from ..pictures.restoration import BANDS, Restoration
 from ..pictures.signature import SIGNATURE_SHAPE
@@ -64,27 +65,33 @@ class Learned(Saved):
         self.answered = 0
 
     def answer(self, picture: np.ndarray) -> Answer:
-        """A shift often collapses the frozen model onto one class, which it then never misses.
-
-        While that class fills the stream, a remedy's errors look just like visitors. So it then
-        overrules the frozen model only where pixels agree: the frame is one that home has for the
-        remedy's class, or else home usually knows the filling class's frames, and not this one.
-        """
         network, remedy = self._network, self.remedy
         assert remedy
         scores = network.scores(restored := remedy.restoration.apply(picture), remedy.affine)
-        if np.count_nonzero(self.classes) < 2:  # nothing was fitted to one class over another
-            return Answer(scores, True, network.top_class(scores), False)
+        if not network.has_softmax:
+            return Answer(scores, True, 0, False)
         scores = scores + remedy.offset
         top, known = network.top_class(scores), self._home.recognised_class(restored)
-        strange = (self.recognised > self.shares / 2) & (np.arange(len(scores)) != known)
-        protected = (self.shares > FILLING) & ~strange
-        protected[top] = False
-        if known != top and protected.any():
+        if known != top and (protected := self._protected(top, known)).any():
             frozen = network.scores(picture)
             if protected[frozen.argmax()]:
                 return Answer(frozen, False, top, False)
         return Answer(scores, True, top, known == top)
+
+    def _protected(self, top: int, known: int | None) -> np.ndarray:
+        """The frozen model's answers that `top` may not overrule, in a frame that looks `known`.
+
+        A shift often collapses the frozen model onto one class, which it then never misses. While
+        that class fills the stream, a remedy's errors look just like visitors, unless home usually
+        knows the class's frames, and not this one.
+        """
+        classes = np.arange(len(self.shares))
+        strange = (self.recognised > self.shares / 2) & (classes != known)
+        protected = ((self.shares > FILLING) & ~strange) | (classes == known)
+        # Any frame that home doesn't know may show a class whose recall was never checked.
+        if len(classes) <= FEW_CLASSES and (strange[top] or 1 - self.recognised.sum() > FILLING):
+            protected |= ~strange & ((self.classes == 0) | (np.count_nonzero(self.classes) < 2))
+        return np.asarray(protected & (classes != top))
 
     def commit(self, answer: Answer) -> None:
         self.answered += 1

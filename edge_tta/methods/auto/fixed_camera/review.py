@@ -110,7 +110,9 @@ class Reviewer:
         if not (learned.settled or self._searching):
             learned.classes = home.counts
             given = self._network, home.memories, learned
-            search = Search(*given, live) if self._network.has_softmax else OutputSearch(*given)
+            # To answer with home's only class always would score perfectly by classes.
+            by_classes = np.count_nonzero(home.counts) > 1
+            search = Search(*given, live) if by_classes else OutputSearch(*given)
             self._searching = search.run()
         return None
 

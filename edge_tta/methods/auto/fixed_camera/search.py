@@ -17,7 +17,6 @@ from .remedy import Learned, Remedy
 HELD_OUT = 4  # one picture in so many of each class is never trained on
 STEPS, ROUNDS = 48, 4  # between checks, and the most checks
 WORTHWHILE = 0.03  # the gain in agreement that a remedy, or a further round, must bring
-NEARER = 0.7  # the share of the scores' error that a restoration may leave, with one class at home
 
 
 class Search:
@@ -57,24 +56,15 @@ class Search:
 
         if not learned.remedy:  # or this carries on from a saved state
             learned.agreements[:] = check.frozen_agreement
-        if len(check.classes) > 1 and self._is_good_enough():
+        if self._is_good_enough():
             return True
         if not is_borne_out([each.outputs for each in memories], spoiled, live):
             return False
         trials = [restoration.apply(picture) for picture in trials]
         restored = yield from self._scores(trials, None)
-        if len(check.classes) > 1:
-            self._consider(check, restoration, self._network.frozen, restored)
-            if not self._is_good_enough():
-                yield from self._rehearse(check, restoration, trials)
-            return True
-        # To answer with that class always would score perfectly, so nothing is fitted to the
-        # scores. The restoration knows no classes, and stands if it brings them all nearer.
-        nearer = np.abs(restored - targets).mean() < NEARER * np.abs(frozen - targets).mean()
-        if nearer and (agreement := check.agreement(restored)) >= check.frozen_agreement:
-            nothing = np.zeros(self._network.classes, np.float32)
-            learned.remedy = Remedy(restoration, self._network.frozen, nothing)
-            learned.agreements[0] = agreement
+        self._consider(check, restoration, self._network.frozen, restored)
+        if not self._is_good_enough():
+            yield from self._rehearse(check, restoration, trials)
         return True
 
     def _rehearse(

@@ -19,6 +19,7 @@ CODING = 0.5  # its weight; clean video then stays under the limit, and severe J
 LIMIT = 0.2  # the distance between signatures at which a shift begins
 NEAR = RELEASE * LIMIT  # and under which it ends, or an estimate explains the frames
 DISTINCT = 0.5  # how much nearer a frame must be to one class than to any other
+UNSEEN = 1.5  # in deviations, how far it is taken to be from the classes that home lacks
 
 SIGNATURE_SHAPE = TILES * TILES, 7
 _FINE, _BROAD = 3, 4  # the places of the fine and the broad steps in a tile's signature
@@ -123,7 +124,7 @@ def recognise(picture: np.ndarray, layouts: np.ndarray, classes: np.ndarray) -> 
     """The place of a layout that is far nearer to the picture's than any of another class."""
     apart = np.abs(layouts - layout_of(picture)).mean(axis=(2, 3)).max(axis=1)
     nearest = int(apart.argmin())
-    others = apart[classes != classes[nearest]].min(initial=np.inf)
+    others = apart[classes != classes[nearest]].min(initial=UNSEEN)
     return nearest if apart[nearest] < DISTINCT * others else None
 
 
