@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
@@ -150,19 +149,20 @@ class Preprocessing:
             return picture
         return cv2.cvtColor(self.pixels(picture), cv2.COLOR_GRAY2BGR)
 
+    def normalise_into(self, picture: np.ndarray, memory: np.ndarray) -> None:
+        """Fills contiguous float32 with a plane for each of the model's channels."""
+        planes = cv2.split(self.pixels(picture) if len(self.mean) == 1 else picture)[::-1]
+        results = memory.reshape(-1, *picture.shape[:2])[:: -1 if self.order == "BGR" else 1]
+        for plane, mean, std, result in zip(planes, self.mean, self.std, results, strict=True):
+            # One vectorised pass, which is quicker than a lookup.
+            cv2.addWeighted(plane, 1 / (255 * std), plane, 0, -mean / std, result, cv2.CV_32F)
+
     def normalise(
         self, picture: np.ndarray, layout: str | None = "NCHW", dtype: str = "float32"
     ) -> np.ndarray:
         """The batch of one for a picture from `fit`."""
-        if len(self.mean) == 1:
-            planes = [cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)]
-        else:
-            planes = [*cv2.split(picture)[::-1]]
-        values = np.empty((len(planes), *picture.shape[:2]), np.float32)
-        for plane, levels, result in zip(planes, self._levels, values, strict=True):
-            cv2.LUT(plane, levels, result)
-        if self.order == "BGR":
-            values = values[::-1]
+        values = np.empty((len(self.mean), *picture.shape[:2]), np.float32)
+        self.normalise_into(picture, values)
         if np.dtype(dtype).kind != "f":
             values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         values = values.astype(dtype, copy=False)
@@ -173,12 +173,6 @@ class Preprocessing:
         if len(self.mean) == 1:
             return cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
         return picture if self.order == "BGR" else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
-
-    @cached_property
-    def _levels(self) -> np.ndarray:
-        """What each level of each channel becomes. Looking that up takes half the time."""
-        mean, std = (np.array(each, np.float32)[:, None] for each in (self.mean, self.std))
-        return (np.arange(256, dtype=np.float32) / 255 - mean) / std
 
     def _sizes(self, height: int, width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """For such a frame, the central part that is resized, and what that is resized to."""

@@ -30,6 +30,10 @@ class Buffer:
     def write(self, values: np.ndarray) -> None:
         self.host.reshape(values.shape)[...] = values
 
+    def writable(self) -> np.ndarray | None:
+        """Its own memory, to fill in place. None where that is not the host's alone."""
+        return self.host if type(self) is Buffer else None
+
     def copy_from(self, other: Buffer) -> None:
         self.write(other.host if type(other) is Buffer else other.read())
 

@@ -164,9 +164,12 @@ class Workspace:
             if "pixels" in self._roles:  # the graph normalises them
                 self.buffer("pixels").write(preprocessing.pixels(picture))
             else:
-                image = self._roles["image"]
-                values = preprocessing.normalise(picture, image.layout, image.dtype)
-                self.buffer("image").write(values)
+                image, buffer = self._roles["image"], self.buffer("image")
+                planar = image.dtype == "float32" and image.layout == "NCHW"
+                if planar and (memory := buffer.writable()) is not None:  # which spares a copy
+                    preprocessing.normalise_into(picture, memory)
+                else:
+                    buffer.write(preprocessing.normalise(picture, image.layout, image.dtype))
 
     def forward(self, affine: Buffer) -> Buffer:
         self.buffer("affine").copy_from(affine)

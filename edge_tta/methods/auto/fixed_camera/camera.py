@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,16 +27,6 @@ EXPLAINED = 1.5 * LIMIT  # the largest misfit of a frame that a remedy answers
 BUNDLED = "home_"  # starts the names of a bundle's arrays that hold a home
 
 
-class Match(NamedTuple):
-    signature: np.ndarray
-    from_home: float
-    misfit: float  # the distance from home's pictures, as the shift's estimate spoils them
-
-    @property
-    def explained(self) -> bool:
-        return self.misfit < min(self.from_home, EXPLAINED)
-
-
 @dataclass(frozen=True, eq=False)
 class Sight:
     """What a camera makes of one picture, before any pass."""
@@ -45,13 +34,19 @@ class Sight:
     picture: np.ndarray  # without its bars
     frame_size: tuple[int, int] | None
     light: float = 0.0
-    view: View | None = None  # None where it was not looked at
+    signature: np.ndarray | None = None  # None where it was not looked at
+    from_home: float = 0.0
+    view: View | None = None  # where the signature leaves doubt about the scene, and now and then
     known: bool = True  # it shows the scene
     fixed: bool = True  # the frame is the camera's to answer
     wanted: bool = False  # there is work that should not wait for the scene to move
-    match: Match | None = None  # only under a shift that has an estimate
+    misfit: float | None = None  # the distance from home, as the shift's estimate spoils it
     remedied: bool = False
     reshaped: np.ndarray | None = None  # a remedied picture, where its shape is not home's
+
+    @property
+    def explained(self) -> bool:
+        return self.misfit is not None and self.misfit < min(self.from_home, EXPLAINED)
 
 
 class FixedCamera:
@@ -96,27 +91,31 @@ class FixedCamera:
         if self.scenes.varied and frames % CALM_PERIOD:
             return Sight(picture, frame_size, fixed=False)
         whole, picture = picture, self._without_bars(picture)
-        light = light_of(picture)
-        if self._calm and frames % CALM_PERIOD and self._is_steady(light):
+        light, calm = light_of(picture), self._calm
+        if calm and frames % CALM_PERIOD and self._is_steady(light):
             return Sight(picture, frame_size, light)
+        sight, routine = Sight(picture, frame_size, light), frames % (4 * CALM_PERIOD) == 0
+        if calm:
+            sight = self._measured(sight)
+            if sight.from_home < NEAR / 2 and not routine:
+                return sight
         known = self.scenes.knows(view := View(picture))
         # One match after a new scene may be chance.
         stays = known and bool(self.scenes.stayed or home.memories)
         fixed = not self.scenes.varied and (stays or home.ready or home.given)
         busy = not home.ready or verdict.doubt or self._reviewer.busy
-        due = (verdict.shifted and self._reviewer.due) or frames % (4 * CALM_PERIOD) == 0
-        sight = Sight(picture, frame_size, light, view, known, fixed, wanted=bool(busy or due))
+        wanted = bool(busy or routine or (verdict.shifted and self._reviewer.due))
+        sight = replace(sight, view=view, known=known, fixed=fixed, wanted=wanted)
         if not (fixed and verdict.shifted and learned.chain and not learned.refuted):
             return sight
         # Judged for each frame, so the first clean one already has the frozen model's answer.
-        signature = home.signature_of(picture)
-        misfit = distance(signature, learned.expected, home.tiles)
-        match = Match(signature, home.distance(signature), misfit)
-        remedied = match.explained and learned.remedy is not None
+        sight = self._measured(sight, learned.expected)
+        if not (sight.explained and learned.remedy):
+            return sight
         settings, reshaped = self._preprocessing, None
-        if remedied and frame_size and settings.size_between_bars(frame_size) != picture.shape[:2]:
+        if frame_size and settings.size_between_bars(frame_size) != picture.shape[:2]:
             reshaped = settings.without_bars(whole)
-        return replace(sight, match=match, remedied=remedied, reshaped=reshaped)
+        return replace(sight, remedied=True, reshaped=reshaped)
 
     def answer(self, sight: Sight, workspace: Workspace) -> tuple[np.ndarray, bool]:
         """For a sight that is `remedied`: the logits, and whether they are the remedy's."""
@@ -131,21 +130,21 @@ class FixedCamera:
         """Returns why home was replaced, if it was. A `hurried` frame gets no further pass."""
         self.network.workspace, home, verdict = workspace, self.home, self.verdict
         seldom = self.scenes.varied or (self._calm and self._is_steady(sight.light))
-        match, frames = sight.match, CALM_PERIOD if seldom else 1
-        explained, self._light = bool(match and match.explained), sight.light
+        frames, self._light = CALM_PERIOD if seldom else 1, sight.light
         if sight.view:
-            self.scenes.commit(sight.view, sight.known or explained, frames)
+            self.scenes.commit(sight.view, sight.known or sight.explained, frames)
+        elif sight.signature is not None:
+            self.scenes.stay(frames)
         if self.scenes.varied and (verdict.shifted or (home.memories and not home.given)):
             self._leave_scene()
         if self.scenes.varied or not sight.fixed:
             return None
-        if not (sight.view or home.lacks(self.network.top_class(logits))):
-            return None
-
-        signature = match.signature if match else home.signature_of(sight.picture)
-        trusted = not home.ready or (home.marked and home.filling and not verdict.shifted)
-        apart = match.from_home if match else 0.0 if trusted else home.distance(signature)
-        verdict.commit(apart, explained)
+        if sight.signature is None:
+            if not (sight.view or home.lacks(self.network.top_class(logits))):
+                return None
+            sight = self._measured(sight)
+        assert sight.signature is not None
+        verdict.commit(apart := sight.from_home, sight.explained)
         if apart > LIMIT and home.has_pictures:
             self._reviewer.recent.append(sight.picture)
         if verdict.shifted:
@@ -157,7 +156,7 @@ class FixedCamera:
         if apart <= limit and sight.known and not (verdict.doubt or sight.remedied):
             outputs = self.network.to_remember(sight.picture, logits)
             if np.isfinite(outputs.feature).all():
-                home.offer(Memory(sight.picture, signature, outputs), frames)
+                home.offer(Memory(sight.picture, sight.signature, outputs), frames)
         return None
 
     def mark_home(self) -> None:
@@ -202,11 +201,18 @@ class FixedCamera:
     def _is_steady(self, light: float) -> bool:
         return self._light is None or abs(light - self._light) < LIMIT
 
+    def _measured(self, sight: Sight, expected: np.ndarray | None = None) -> Sight:
+        home, signature = self.home, self.home.signature_of(sight.picture)
+        trusted = not home.ready or (home.marked and home.filling and not self.verdict.shifted)
+        apart = 0.0 if trusted else home.distance(signature)
+        misfit = None if expected is None else distance(signature, expected, home.tiles)
+        return replace(sight, signature=signature, from_home=apart, misfit=misfit)
+
     def _learn_shift(self, sight: Sight, hurried: bool) -> Cause | None:
         if sight.remedied and self._answer:
             self.learned.commit(self._answer)
-        if match := sight.match:
-            self._reviewer.note_fit(match.explained and match.misfit < NEAR)
+        if sight.misfit is not None:
+            self._reviewer.note_fit(sight.explained and sight.misfit < NEAR)
         passes = PASSES if self.network.has_softmax else OTHER_TASKS_PASSES[sight.remedied]
         if cause := self._reviewer.advance(0 if hurried else passes, sight.frame_size):
             self._start_home(given=False)

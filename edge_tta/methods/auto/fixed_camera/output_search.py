@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from ..pictures.strangers import with_stranger
 from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import DEPTH, Rehearsal
-from .remedy import Learned, Remedy
-from .search import HELD_OUT, ROUNDS, STEPS, WORTHWHILE
+from .remedy import HELD_OUT, WORTHWHILE, Learned, Remedy
+from .search import ROUNDS, STEPS
 
 SHALLOW = 0.25  # of the sites; with no pooled feature, later ones learn to find only what home has
 STRANGERS = 3  # the most on one picture
@@ -31,7 +31,7 @@ class OutputSearch:
         self._network, self._learned, self._chain = network, learned, learned.chain
         self._random = np.random.default_rng(0)
         pictures = [each.picture for each in memories]
-        self._held_out = [*map(self._with_strangers, pictures[1::HELD_OUT])]
+        self._held_out = [*self._with_strangers(pictures[1::HELD_OUT])]
         self._training = [each for at, each in enumerate(pictures) if at % HELD_OUT != 1]
         self._feature_weight, self._least_loss = 0.0, np.inf
 
@@ -39,8 +39,9 @@ class OutputSearch:
         """As `Search.run`, but there is no pooled feature to test the chain by."""
         network, learned = self._network, self._learned
         moments = yield from self._measure_home()
-        trials = [*map(self._spoil, self._held_out)]
-        fitting = [*map(self._with_strangers, self._training[::HELD_OUT])]
+        # Not varied: a change of exposure moves outputs, and would count against every remedy.
+        trials = [self._chain.apply(picture, self._random) for picture in self._held_out]
+        fitting = [*self._with_strangers(self._training[::HELD_OUT])]
         restoration = fit_restoration(fitting, [*map(self._spoil, fitting)], self._chain.shading)
         restored = [*map(restoration.apply, trials)]
         yield len(trials)
@@ -63,8 +64,9 @@ class OutputSearch:
         for steps in rounds:
             if self._least_loss < WORTHWHILE:
                 return True
-            for at in np.resize(self._random.permutation(len(self._training)), steps):
-                target = network.forward(good := self._with_strangers(self._training[at]))
+            order = np.resize(self._random.permutation(len(self._training)), steps)
+            for good in self._with_strangers([self._training[at] for at in order]):
+                target = network.forward(good)
                 yield 1
                 picture = restoration.apply(self._spoil(good))
                 yield 2
@@ -80,8 +82,8 @@ class OutputSearch:
 
     def _measure_home(self) -> Generator[int, None, np.ndarray]:
         network, moments, examples = self._network, [], []
-        for picture in self._training[:: 2 * HELD_OUT - 1]:
-            examples.append(network.forward(self._with_strangers(picture)))
+        for picture in self._held_out[: STRANGERS + 1]:
+            examples.append(network.forward(picture))
             moments.append(network.moments())
             yield 1
         manifest = network.source.manifest
@@ -90,11 +92,12 @@ class OutputSearch:
             self._feature_weight = 1 / (np.var([e.feature for e in examples], axis=0).sum() + 1e-12)
         return np.asarray(np.mean(moments, axis=0))
 
-    def _with_strangers(self, picture: np.ndarray) -> np.ndarray:
+    def _with_strangers(self, pictures: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """Rehearsed on an empty scene alone, a model learns that nothing is ever there."""
-        for _ in range(self._random.integers(STRANGERS + 1)):
-            picture = with_stranger(picture, self._random)
-        return picture
+        for at, picture in enumerate(pictures):
+            for _ in range(at % (STRANGERS + 1)):
+                picture = with_stranger(picture, self._random)
+            yield picture
 
     def _spoil(self, picture: np.ndarray) -> np.ndarray:
         return self._chain.varied(self._random).apply(picture, self._random)

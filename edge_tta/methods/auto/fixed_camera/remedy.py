@@ -16,7 +16,9 @@ from ..pictures.signature import SIGNATURE_SHAPE
 from .home import Home
 from .network import Network
 
+HELD_OUT = 4  # one picture in so many of each class is never trained on
 FILLING = 0.45  # the share from which a class may be filling the stream
+WORTHWHILE = 0.03  # the gain in agreement that a remedy, or a further round, must bring
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,15 @@ class Learned(Saved):
         self.recognised = np.zeros(self._network.classes)  # the part of those that home confirmed
         self.answered = 0
 
+    @property
+    def by_classes(self) -> bool:
+        """Whether the check counts classes. It can't where nearly all of home shows one."""
+        return bool(self.classes.sum() - self.classes.max() >= HELD_OUT)
+
+    @property
+    def good_enough(self) -> bool:
+        return bool(self.agreements[0] > 1 - WORTHWHILE)
+
     def answer(self, picture: np.ndarray) -> Answer:
         network, remedy = self._network, self.remedy
         assert remedy
@@ -88,10 +99,20 @@ class Learned(Saved):
         classes = np.arange(len(self.shares))
         strange = (self.recognised > self.shares / 2) & (classes != known)
         protected = ((self.shares > FILLING) & ~strange) | (classes == known)
-        # Any frame that home doesn't know may show a class whose recall was never checked.
-        if len(classes) <= FEW_CLASSES and (strange[top] or 1 - self.recognised.sum() > FILLING):
-            protected |= ~strange & ((self.classes == 0) | (np.count_nonzero(self.classes) < 2))
+        # No check covers a class that home lacks. Of many classes, most such answers are noise.
+        lacking = (self.classes == 0) & (len(classes) <= FEW_CLASSES)
+        protected |= lacking & strange[top]
+        if not self._suits_any_class():
+            # It may miss such a class so often that the shares never show it.
+            may_fill = lacking & (1 - self.recognised.sum() > FILLING)
+            protected |= may_fill if self.by_classes else ~strange
         return np.asarray(protected & (classes != top))
+
+    def _suits_any_class(self) -> bool:
+        """It is all but exact, and was not fitted to home's classes."""
+        assert self.remedy
+        rehearsed = not np.array_equal(self.remedy.affine, self._network.frozen)
+        return self.good_enough and not (rehearsed and self.by_classes)
 
     def commit(self, answer: Answer) -> None:
         self.answered += 1

@@ -102,17 +102,15 @@ class Reviewer:
         if not found or (is_bolder(found.chain) and not home.given):
             self._refute()
             return None
-        new_class = ((home.counts > 0) & (learned.classes == 0)).any()
-        if found.chain is not learned.chain or new_class:
+        has_grown = (home.counts > 2 * learned.classes).any()  # in the pictures of some class
+        if found.chain is not learned.chain or has_grown:
             learned.clear()
             self._searching = None
         (learned.chain, learned.expected), learned.refuted = found, False
         if not (learned.settled or self._searching):
             learned.classes = home.counts
             given = self._network, home.memories, learned
-            # To answer with home's only class always would score perfectly by classes.
-            by_classes = np.count_nonzero(home.counts) > 1
-            search = Search(*given, live) if by_classes else OutputSearch(*given)
+            search = Search(*given, live) if learned.by_classes else OutputSearch(*given)
             self._searching = search.run()
         return None
 

@@ -12,11 +12,9 @@ from .check import Check, Grade, is_borne_out
 from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import ClassifierLoss, Rehearsal
-from .remedy import Learned, Remedy
+from .remedy import HELD_OUT, WORTHWHILE, Learned, Remedy
 
-HELD_OUT = 4  # one picture in so many of each class is never trained on
 STEPS, ROUNDS = 48, 4  # between checks, and the most checks
-WORTHWHILE = 0.03  # the gain in agreement that a remedy, or a further round, must bring
 
 
 class Search:
@@ -56,14 +54,14 @@ class Search:
 
         if not learned.remedy:  # or this carries on from a saved state
             learned.agreements[:] = check.frozen_agreement
-        if self._is_good_enough():
+        if self._learned.good_enough:
             return True
         if not is_borne_out([each.outputs for each in memories], spoiled, live):
             return False
         trials = [restoration.apply(picture) for picture in trials]
         restored = yield from self._scores(trials, None)
         self._consider(check, restoration, self._network.frozen, restored)
-        if not self._is_good_enough():
+        if not self._learned.good_enough:
             yield from self._rehearse(check, restoration, trials)
         return True
 
@@ -88,7 +86,7 @@ class Search:
             grade = self._consider(
                 check, restoration, affine, (yield from self._scores(trials, affine))
             )
-            if self._is_good_enough() or grade.agreement < reached + WORTHWHILE:
+            if self._learned.good_enough or grade.agreement < reached + WORTHWHILE:
                 return
             reached = grade.agreement
 
@@ -120,6 +118,3 @@ class Search:
             learned.remedy = Remedy(restoration, affine, grade.offset)
             learned.agreements[0] = grade.agreement
         return grade
-
-    def _is_good_enough(self) -> bool:
-        return bool(self._learned.agreements[0] > 1 - WORTHWHILE)

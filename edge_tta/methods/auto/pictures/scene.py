@@ -63,7 +63,7 @@ class Scenes(Saved):
         if view.blank:
             return
         if known:
-            self.new = max(self.new - frames / SPAN, ESTABLISHED)
+            self.stay(frames)
         elif self.frames:
             self.new = min(self.new + 1, VARIED + 1.0)
         if self.varied and self.new <= VARIED:
@@ -73,6 +73,10 @@ class Scenes(Saved):
         rate = moving_rate(self.frames, 1, 1 / SPAN)
         self.background = self.background + np.float32(rate) * (view.texture - self.background)
         self.colours, self.frames = view.colours, self.frames + 1
+
+    def stay(self, frames: int) -> None:
+        """That many frames have shown the scene."""
+        self.new = max(self.new - frames / SPAN, ESTABLISHED)
 
     def establish(self) -> None:
         """The user has said that the camera has a home."""

@@ -79,8 +79,8 @@ def light_of(picture: np.ndarray) -> float:
 
 def textured_tiles(known: np.ndarray) -> np.ndarray:
     """First those whose texture stays. Where it comes and goes, it belongs to passing subjects."""
-    details, texture = known[..., _FINE : SIGNATURE_SHAPE[1]], known[..., _BROAD].min(axis=0)
-    change = np.median(np.abs(details - np.median(details, axis=0)).max(axis=2), axis=0)
+    details, texture = known.T[_FINE : SIGNATURE_SHAPE[1]].copy(), known[..., _BROAD].min(axis=0)
+    change = _medians(np.abs(details - _medians(details)[..., None]).max(axis=0))
     return np.lexsort([texture, (change < LIMIT) & (texture > np.log(2 * GRAIN))])[-WATCHED:]
 
 
@@ -126,6 +126,12 @@ def recognise(picture: np.ndarray, layouts: np.ndarray, classes: np.ndarray) -> 
     nearest = int(apart.argmin())
     others = apart[classes != classes[nearest]].min(initial=UNSEEN)
     return nearest if apart[nearest] < DISTINCT * others else None
+
+
+def _medians(rows: np.ndarray) -> np.ndarray:
+    """For short rows, this takes a fifth of `np.median`'s time."""
+    rows, last = np.sort(rows), rows.shape[-1] - 1
+    return np.asarray(rows[..., last // 2] + rows[..., (last + 1) // 2]) / 2
 
 
 def _large_enough(picture: np.ndarray) -> np.ndarray:
