@@ -83,6 +83,15 @@ class ShiftDetector(Saved):
         """The squared distance beyond which two signatures are of different inputs."""
         return CHANGE * (self.scatter + LEAST_SCATTER)
 
+    @property
+    def sameness(self) -> float:
+        """From 0 for many scenes and classes, to 1 for a single one."""
+        # Fog shrinks the scatter between scenes. What one scene can give is left as it is.
+        fading = min(max(self._usual_contrast / max(self.contrast, 1), 1) ** 2, MOST_FADING)
+        scatter = self.scatter + (fading - 1) * max(self.scatter - LEAST_SCATTER, 0)
+        one_scene = max(1 - scatter / VARIED_SCATTER, 0) ** 2
+        return max(one_scene, rise(self.repeats_class, *REPEATS_FOR_ONE_CLASS))
+
     def signature(self) -> np.ndarray:
         """The slow average of x. On a GPU this waits, so it is not for every frame."""
         return self.history.read().reshape(4, -1)[-1]
@@ -151,12 +160,7 @@ class ShiftDetector(Saved):
 
     def _judge(self, distance: float) -> None:
         chance = 2 * self.scatter / min(self.frames, 2 * MIDDLING)
-        # Fog shrinks the scatter between scenes. What one scene can give is left as it is.
-        fading = min(max(self._usual_contrast / max(self.contrast, 1), 1) ** 2, MOST_FADING)
-        scatter = self.scatter + (fading - 1) * max(self.scatter - LEAST_SCATTER, 0)
-        one_scene = max(1 - scatter / VARIED_SCATTER, 0) ** 2
-        sameness = max(one_scene, rise(self.repeats_class, *REPEATS_FOR_ONE_CLASS))
-        self.drift = distance / (LIMIT + chance + sameness * (ONE_SCENE_LIMIT - LIMIT))
+        self.drift = distance / (LIMIT + chance + self.sameness * (ONE_SCENE_LIMIT - LIMIT))
         self.verdict = int(self.drift >= (RELEASE if self.verdict == 1 else 1))
 
 

@@ -17,9 +17,9 @@ from .levels import LevelsOn, is_flat_by_nature, stretcher
 from .mixer import FRAMES_FOR_STATISTICS
 from .tone import USUAL_TONE, StreamTone
 
-# Of the way to the stream's statistics, for a model that pools its picture into one feature. The
-# whole way erases what the frames have in common, which for such a model is often the subject.
-POOLED_SHARE = 0.5
+# Of the way to the stream's statistics. The whole way erases what the frames have in common, which
+# is often the subject.
+SHARE = 0.5
 
 
 class StatisticsGate(ShiftGate):
@@ -38,7 +38,7 @@ class StatisticsGate(ShiftGate):
             self._view = self.tone = StreamTone(usual, settings)
         elif levels:
             self._view = stretcher(settings.pad)
-        self.alert, self._share = Alert(), POOLED_SHARE if source.manifest.features else 1.0
+        self.alert = Alert()
         self.parts += [self.alert, *filter(None, (self.tone, levels and LevelsOn()))]
         self._parameters.set_share(0.0)
 
@@ -69,7 +69,9 @@ class StatisticsGate(ShiftGate):
         change = super().commit(frame, drift)
         if drift:
             self.alert.raised = drift.length > UNFAMILIAR or detector.drift > 0.5
-            parameters.set_share(self._share * rise(parameters.frames, *FRAMES_FOR_STATISTICS))
+            # Statistics of one scene describe that scene, and normalising by them erases it.
+            trust = rise(parameters.frames, *FRAMES_FOR_STATISTICS) * (1 - detector.sameness)
+            parameters.set_share(SHARE * trust)
         return change
 
 
