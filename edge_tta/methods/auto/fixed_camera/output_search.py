@@ -73,6 +73,8 @@ class OutputSearch:
                 rehearsal.step(picture, target)
                 yield 3
             before, affine = loss, rehearsal.affine
+            if not network.features:  # the whole way forgets how real subjects look
+                affine = (affine + network.frozen) / 2
             (loss,) = yield from self._losses(affine, restored)
             # Unlike a restoration, this was fitted to the loss, so a small gain proves nothing.
             if not loss < before - WORTHWHILE:
