@@ -15,7 +15,7 @@ import functools
 import itertools
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +45,12 @@ class Stream:
     frames: int
     every: int  # only one frame in so many is scored, which saves frozen passes
     spells: int
+    home: str = "all"  # the earlier footage that leads in, or "empty" for its frames of class 0
 
     @property
     def key(self) -> str:
-        return "-".join(str(value) for value in asdict(self).values()).replace(":", "_")
+        """Of the frames that are scored, whatever leads in."""
+        return "-".join(str(value) for value in astuple(self)[:-1]).replace(":", "_")
 
     @property
     def faulty(self) -> np.ndarray:
@@ -65,7 +67,7 @@ class Bench:
         self._model = functools.lru_cache(1)(self._load)
 
     def record(self, stream: Stream) -> dict[str, Any]:
-        return kept(self.results / f"{stream.key}.json", self._play, stream)
+        return kept(self.results / f"{stream.key}-{stream.home}.json", self._play, stream)
 
     def _play(self, stream: Stream) -> dict[str, Any]:
         adapter = self._settled_adapter(stream)
@@ -119,11 +121,12 @@ class Bench:
     def _settled_adapter(self, stream: Stream) -> Any:
         """One that has seen the lead-in, which every stream of a camera shares."""
         adapter = self._model(stream.model, stream.camera).adapter()
-        state = self.results / f"{stream.model}-{stream.camera}.state"
+        state = self.results / f"{stream.model}-{stream.camera}-{stream.home}.state"
         if not state.exists():
-            earlier = footage(stream.camera, "earlier", self.data, self.cache).frames
-            for number in np.linspace(0, len(earlier) - 1, LEAD_IN).astype(int):
-                adapter(shrink(earlier[number]))
+            earlier = footage(stream.camera, "earlier", self.data, self.cache)
+            shown = np.flatnonzero((earlier.labels == 0) | (stream.home == "all"))
+            for number in shown[np.linspace(0, len(shown) - 1, LEAD_IN).astype(int)]:
+                adapter(shrink(earlier.frames[number]))
             adapter.save(state)
         adapter.load(state)
         return adapter
@@ -177,6 +180,8 @@ def gains_suite() -> Iterator[Stream]:
         for case in sorted([*((*each, "natural") for each in natural), *one_class]):
             place = OUTDOORS.get(case[1], "picture")
             yield Stream(model, *case, place, frames=300, every=2, spells=1)
+        for camera, shift in zip(itertools.cycle([*VIDEOS, HELD_OUT_CAMERA]), TUNING_SHIFTS):
+            yield Stream(model, camera, shift, "natural", "picture", 300, 2, 1, home="empty")
 
 
 def health_suite() -> Iterator[Stream]:
@@ -213,12 +218,15 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=300, help="under the shift")
     parser.add_argument("--every", type=int, default=1, help="score one frame in so many")
     parser.add_argument("--spells", type=int, default=1, help="times that the shift comes")
+    parser.add_argument("--home", choices=("all", "empty"), default="all", help="what leads in")
     parser.add_argument("--suite", choices=SUITES, help="run a fixed list of streams instead")
     args = parser.parse_args()
 
     cv2.setNumThreads(1)
     choices = itertools.product(args.models, args.cameras, args.shifts, args.mixes, args.places)
-    streams = [Stream(*choice, args.frames, args.every, args.spells) for choice in choices]
+    streams = [
+        Stream(*choice, args.frames, args.every, args.spells, args.home) for choice in choices
+    ]
     summarise = report.each_stream
     if args.suite:
         suite, summarise = SUITES[args.suite]

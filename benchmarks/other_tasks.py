@@ -10,6 +10,7 @@ before the shift are the truth. Scores are AP50, or mean average precision for l
 
 import argparse
 import functools
+import itertools
 import json
 import zlib
 from collections.abc import Callable, Sequence
@@ -42,6 +43,7 @@ SURE = 0.3  # the score from which one of the frozen model's boxes counts as tru
 FEWEST_EXAMPLES = 6  # of a class in coco/train, for a head to have it
 LEAD_IN, SHIFTED, AFTER = 150, 600, 30  # a video's frames
 EVERY = 3  # of those, one in so many is scored
+STRANGERS = "unseen objects"  # a camera whose home holds none of its subjects
 
 
 class Bench:
@@ -77,10 +79,7 @@ class Bench:
         comes the count of clean answers that were changed after it.
         """
         width = self.model(name).source.manifest.preprocessing.width
-        earlier, later = (
-            footage(camera_name, part, self.data, self.cache).frames
-            for part in ("earlier", "later")
-        )
+        earlier, later = self._footage(camera_name)
 
         def shrunk(frame: np.ndarray) -> np.ndarray:
             size = width, round(width * len(frame) / frame.shape[1])
@@ -107,6 +106,22 @@ class Bench:
             figures += [ap50(truths, each) for each in answers]
         after = rows[SHIFTED // EVERY :]
         return [*figures, sum(row[2].scores.tolist() != row[3].scores.tolist() for row in after)]
+
+    def _footage(self, camera: str) -> list[Sequence[np.ndarray]]:
+        """Earlier and later frames. STRANGERS sees an empty road, and then photographs cross it."""
+        video = "cars" if camera == STRANGERS else camera
+        parts = [footage(video, part, self.data, self.cache) for part in ("earlier", "later")]
+        if camera != STRANGERS:
+            return [part.frames for part in parts]
+        earlier, roads = (part.frames[part.labels == 0] for part in parts)
+        random, later = np.random.default_rng(0), []
+        for road, image in zip(itertools.cycle(roads), self.validation[0][1::2]):
+            zoom = min(np.multiply(road.shape[:2], (0.8, 0.55)) / image.shape[:2])
+            height, width = (patch := cv2.resize(image, None, fx=zoom, fy=zoom)).shape[:2]
+            top, left = random.integers(np.subtract(road.shape[:2], (height, width)))
+            later.append(road.copy())
+            later[-1][top : top + height, left : left + width] = patch
+        return [earlier, [*later, roads[0]]]  # not a multiple of EVERY, so each gets scored
 
     def _adapter(self, name: str, method: str = "auto") -> edge_tta.Adapter:
         return self.model(name).adapter(
@@ -200,7 +215,9 @@ def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) ->
     rows = []
     for name in models:
         found = {camera: [measure(name, camera, shift) for shift in shifts] for camera in VIDEOS}
-        for title, streams in {**found, "both": np.vstack([*found.values()])}.items():
+        found["both"] = np.vstack([*found.values()])
+        found[STRANGERS] = [measure(name, STRANGERS, shift) for shift in shifts]
+        for title, streams in found.items():
             figures = np.array(streams)
             clean, frozen, adapted = figures[:, :6].mean(axis=0).reshape(2, 3).T
             shares = (f"{each:.0%}" for each in (adapted - frozen) / (clean - frozen))

@@ -29,6 +29,7 @@ GROUPS = (
     "Held-out shifts",
     "Mild shifts",
     "One class",
+    "Empty home",
 )
 HARM = 2  # points under the frozen model
 
@@ -137,6 +138,8 @@ def health(outcomes: list[Outcome]) -> str:
 
 
 def _group(record: dict[str, Any]) -> str:
+    if record["home"] == "empty":
+        return "Empty home"
     if record["mix"] != "natural":
         return "One class"
     if record["shift"] in OUTDOORS:

@@ -126,7 +126,8 @@ def test_a_shifted_state_that_never_counted_disagreement_answers_adapted(batch_m
 
 
 def test_the_first_clean_frames_after_a_shift_are_the_frozen_models(batch_model):
-    assert feed(camera := batch_model.adapter(), cast(frames(200)))[-1].adapted
+    camera = batch_model.adapter()
+    assert feed(camera, cast(frames(200)))[-1].adapted
     learned, results = camera.stats.learned_frames, feed(camera, frames(4, seed=9))
     assert answers_as_frozen(results) and not any(result.adapted for result in results)
     assert camera.stats.health.shifted and camera.stats.learned_frames == learned

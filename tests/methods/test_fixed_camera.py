@@ -255,6 +255,33 @@ def test_a_home_of_one_class_does_not_pull_the_others_towards_it(model):
     assert accuracy(feed(camera, NIGHT)[60:])[0] > 0.9
 
 
+def test_a_home_of_one_class_rehearses_on_strangers(model):
+    feed(camera := model.adapter(), footage(40, labels=[0])[0])
+    adapted, frozen = accuracy(feed(camera, spoiled(DAY * 2, "noise"))[120:])
+    assert camera.stats.updates and adapted > frozen + 0.25
+
+
+@pytest.mark.parametrize("home", [[0], [0, 1]])
+@pytest.mark.parametrize("wrong", [0, 1])
+def test_a_remedy_that_misses_a_class_which_home_lacks_loses_none_of_it(home, wrong, model):
+    """Noise collapses the frozen model onto class 2, which then fills the stream."""
+    feed(camera := model.adapter(), footage(40, labels=home)[0])
+    feed(camera, spoiled(footage(150, seed=4, labels=home)[0], "noise"))
+    learned = camera.loop.method.camera.learned
+    learned.remedy.offset[wrong] += 100
+    learned.agreements[0] = 0.9
+    stream, labels = footage(60, seed=2, labels=[2])
+    assert accuracy(feed(camera, spoiled(stream, "noise"))[30:], labels).tolist() == [1, 1]
+
+
+def test_a_remedy_is_sought_again_once_home_has_seen_more_of_a_class(model):
+    feed(camera := model.adapter(), footage(40, labels=[0] * 37 + [1, 2, 0])[0] + NIGHT[:70])
+    learned = camera.loop.method.camera.learned
+    assert learned.remedy and learned.classes.tolist() == [30, 1, 1]
+    feed(camera, DAY[:60] + NIGHT[:70])
+    assert learned.remedy and learned.classes.min() >= 10
+
+
 @pytest.mark.parametrize("fault", ["dusk", "noise", "covered", "lamp", "haze", "grey"])
 def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_path):
     """With an uncalibrated folded model, which has only its first frames for statistics."""

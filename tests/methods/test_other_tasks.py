@@ -14,6 +14,8 @@ from edge_tta import EdgeTTAError
 from edge_tta.budget import Budget, Effort
 from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
+from edge_tta.methods.auto.fixed_camera.output_search import OutputSearch
+from edge_tta.methods.auto.fixed_camera.rehearsal import Rehearsal
 from edge_tta.methods.auto.tone import StreamTone, tone_of
 from edge_tta.preprocessing import Preprocessing
 from fixed_cameras import pixels
@@ -81,6 +83,55 @@ def test_a_detector_rehearses_within_its_share_of_passes():
     stats = camera.stats
     assert stats.updates > 10 and stats.health.agreement > stats.health.frozen_agreement
     assert stats.forward_passes + stats.backward_passes < 2 * stats.frames
+
+
+def with_losses(monkeypatch, *losses):
+    """The check gives these in turn: frozen, restored, and after each round of rehearsal."""
+    remaining = iter(losses)
+
+    def measure(self, affine, *versions):
+        yield 1
+        return [next(remaining) for _ in versions]
+
+    monkeypatch.setattr(OutputSearch, "_losses", measure)
+
+
+def test_a_detector_answers_with_half_of_what_it_rehearsed(monkeypatch):
+    rehearsed, average = [], Rehearsal.affine.fget
+
+    def recorded(self):
+        rehearsed.append(average(self))
+        return rehearsed[-1]
+
+    monkeypatch.setattr(Rehearsal, "affine", property(recorded))
+    with_losses(monkeypatch, 0.9, 0.5, 0.01)
+    frames = fixed(200)[0]
+    (camera := load("yolox").adapter()).batch([*frames[:40], *dim(frames)])
+    source = camera.source.affine.read()
+    offset = camera.loop.method.camera.learned.remedy.affine - source
+    assert abs(offset).max() > 1e-3
+    np.testing.assert_allclose(2 * offset, rehearsed[-1] - source, atol=1e-5)
+
+
+@pytest.mark.parametrize("blurred", [False, True])
+def test_a_blur_is_not_sharpened_for_a_detector_that_has_not_rehearsed(blurred, monkeypatch):
+    with_losses(monkeypatch, 0.9, 0.1, 0.1)
+    frames = fixed(200)[0]
+    stream = [cv2.blur(frame, (13, 13)) for frame in frames] if blurred else dim(frames)
+    (camera := load("yolox").adapter()).batch([*frames[:40], *stream])
+    assert camera.stats.updates and camera.stats.health.active is not blurred
+
+
+def test_statistics_of_one_scene_are_not_used():
+    """The camera pans over one scene, so each view is new."""
+    random, shares = np.random.default_rng(0), []
+    scene = pixels(128 + cv2.resize(random.normal(0, 6, (40, 40, 3)), (800, 800)))
+    pan = [scene[y : y + 120, x : x + 160] for y, x in random.integers(600, size=(40, 2))]
+    for stream in (pan, varied(40)[0]):
+        (camera := load("yolox").adapter(always=True)).batch(stream)
+        assert camera.stats.learned_frames > 20
+        shares.append(camera.loop.parameters.share)
+    assert shares[0] < 0.05 and 0.3 < shares[1] <= 0.5
 
 
 def test_a_detector_rehearses_after_its_bundle_is_gone(tmp_path, caplog):

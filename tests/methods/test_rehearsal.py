@@ -10,6 +10,7 @@ from edge_tta.export.bake.baking import bake
 from edge_tta.methods.auto.fixed_camera import rehearsal
 from edge_tta.methods.auto.fixed_camera.check import Check, is_borne_out
 from edge_tta.methods.auto.fixed_camera.network import Network, Outputs
+from edge_tta.methods.auto.pictures.strangers import dead_leaves
 from edge_tta.methods.parts import Counters
 from fixed_cameras import pixels
 from support import export_module, flatten, frames, norm_layers, tensor_of, theta_tensors
@@ -89,6 +90,17 @@ def test_a_shift_is_borne_out_whatever_subject_is_in_view(real_share, borne_out,
         features = good, good + shift, [seen + real_share * shift] * 8
         outputs = ([Outputs(np.zeros(2), one) for one in each] for each in features)
         assert is_borne_out(*outputs) is borne_out
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_dead_leaves_have_a_photographs_spectrum(seed):
+    """Its power falls with about the square of frequency."""
+    grey = dead_leaves(np.random.default_rng(seed)).mean(axis=2)
+    power, steps = np.abs(np.fft.fft2(grey)) ** 2, np.fft.fftfreq(len(grey), 1 / len(grey))
+    rings = np.hypot(steps[:, None], steps).round()
+    radii = np.geomspace(4, 64, 12).round()
+    slope = np.polyfit(np.log(radii), [np.log(power[rings == r].mean()) for r in radii], 1)[0]
+    assert -3 < slope < -1.5
 
 
 def test_levels_leave_bars_alone_and_are_baked_so(batch_net, tmp_path):

@@ -17,14 +17,14 @@ SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
 
 def is_bolder(chain: Chain) -> bool:
     """Its pictures have more contrast than the good ones: that is glare, or a dim home."""
-    return bool(chain.gain.max() > 2 or np.cbrt(chain.gain.prod()) > 1.2)
+    return bool(_is_far_bolder(chain) or np.cbrt(chain.gain.prod()) > 1.2)
 
 
 def may_be_mended(
     forward: Chain | None, home: Sequence[np.ndarray], live: Sequence[np.ndarray]
 ) -> bool:
     """Not where the chain from home to the live frames, if there is one, plainly spoils them."""
-    if forward is None or forward.gain.max() > 2 or is_noisy(home):
+    if forward is None or _is_far_bolder(forward) or is_noisy(home):
         return True
     flicker_ended = cut_overlay(home) is not None and cut_overlay(live) is None
     return flicker_ended or (is_grey(home) and not is_grey(live))
@@ -66,6 +66,10 @@ def is_another_scene(home: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> 
 
 def is_noisy(pictures: Sequence[np.ndarray]) -> bool:
     return bool(np.median([noise_of(each) for each in pictures]) > POOR_CONTRAST / 2)
+
+
+def _is_far_bolder(chain: Chain) -> bool:
+    return bool(chain.gain.max() > 2)
 
 
 def _contrast(pictures: Sequence[np.ndarray]) -> np.ndarray:
