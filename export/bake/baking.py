@@ -66,7 +66,8 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
     branches = Branches(bundle, picture)
     workspace = Engine(bundle).borrow()
     # A baked file answers every frame alike, and this picture is no frame of the stream.
-    plan = Plan(idle=True) if fixed else loop.plan_for_varied(picture)._replace(veto=None)
+    plan = Plan(idle=True) if fixed else loop.plan_for_varied(picture)
+    plan, caveat = plan._replace(veto=None), ""
     if (plan.idle or plan.on_trial) and not adapted_only:
         logits = branches.add("frozen", parameters.source.affine)
         form = "the frozen model, which is what answers at this state"
@@ -74,7 +75,7 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
     else:
         logits = branches.add("adapted", parameters.affine, _mending(plan))
         form = "the adapted model"
-        form += ", which suits only this state's shift" * (not manifest.has_softmax)
+        caveat = " It suits only this state's shift." * bool(loop.method.gate)
     if loop.method.correct:
         form += ", without ROID's prior correction"
     if adapted_only:
@@ -92,7 +93,7 @@ def bake(bundle_path: Path, state_path: Path, path: Path, adapted_only: bool = F
     data = _checked(branches, logits, bundle, expected)
     with durable.sole_writer(path):
         durable.replace(path, data)
-    log.info("Wrote %s: %s; input %s.", path, form, manifest.preprocessing.describe())
+    log.info("Wrote %s: %s; input %s.%s", path, form, manifest.preprocessing.describe(), caveat)
 
 
 def _check_destination(path: Path, bundle: Bundle) -> None:

@@ -18,7 +18,7 @@ from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.signature import signature_of
-from fixed_cameras import ACROSS, LAMP, SIDE, fitted_net, footage, pixels, spoiled
+from fixed_cameras import ACROSS, LAMP, SIDE, backdrop, fitted_net, footage, pixels, spoiled
 from support import DATA, RAW_PIXELS, export_module, frames, needs_data, tensor_of, write_images
 
 DAY, LABELS = footage(120, seed=1)
@@ -253,6 +253,20 @@ def test_visitors_to_a_scene_that_is_mostly_empty_are_still_won_back(model, stat
 def test_a_home_of_one_class_does_not_pull_the_others_towards_it(model):
     feed(camera := model.adapter(), footage(40, labels=[0])[0])
     assert accuracy(feed(camera, NIGHT)[60:])[0] > 0.9
+
+
+def test_a_subject_that_the_dark_has_spared_is_left_to_the_frozen_model(model, states):
+    back = backdrop()
+    lit = [np.where(abs(f - back).max(2, keepdims=True) > 9, f, 0.15 * f).astype("u1") for f in DAY]
+    results = feed(resumed(model, states / "night"), NIGHT[:9] + lit[:30])[9:]
+    assert [result.adapted for result in results] == (LABELS[:30] == 0).tolist()
+
+
+def test_a_lamp_that_is_always_in_view_keeps_no_remedy_from_answering(model, states):
+    camera, stream = resumed(model, states / "night"), np.array(NIGHT[:30])
+    stream[:, :10, :10] = 255
+    feed(camera, DAY[:20])
+    assert np.mean([result.adapted for result in feed(camera, stream)[10:]]) > 0.6
 
 
 def test_a_home_of_one_class_rehearses_on_strangers(model):

@@ -37,7 +37,8 @@ class EntropyGate(ShiftGate):
         detector, parameters = self.detector, self._parameters
         idle = detector is not None and detector.idles
         # A view that is judged alone is answered without what it would be vetoed for.
-        veto = None if idle or parameters.suspended or thumbnail is None else self._veto
+        alone = parameters.suspended and not novel
+        veto = None if idle or alone or thumbnail is None else self._veto
         # Where no detector says that the input has shifted, the frozen model's confidence has to.
         stretches = detector or self.confidence.uncertainty > 0
         return Plan(
@@ -83,9 +84,7 @@ class EntropyGate(ShiftGate):
     def status(self) -> Status:
         if self._is_slight:
             return self._status(Cause.SLIGHT)
-        if self._parameters.share_in_use == 0:
-            return self._status(Cause.FEW_VIEWS)
-        return self._status()
+        return self._status(Cause.FEW_VIEWS if self._parameters.share_in_use == 0 else None)
 
     @property
     def _is_slight(self) -> bool:

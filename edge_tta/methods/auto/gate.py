@@ -38,10 +38,7 @@ class ShiftGate:
         changed = self.detector and drift and self.detector.commit(frame, drift)
         return Cause.CHANGE if changed else None
 
-    def status(self) -> Status:
-        return self._status()
-
-    def _status(self, limit: Cause | None = None) -> Status:
+    def _status(self, limit: Cause | None) -> Status:
         """`limit` is what would hold adapting back under a shift."""
         if (detector := self.detector) is None:
             return Status(limit or Cause.ALWAYS_ADAPTS)

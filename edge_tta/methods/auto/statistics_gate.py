@@ -74,6 +74,9 @@ class StatisticsGate(ShiftGate):
             parameters.set_share(SHARE * trust)
         return change
 
+    def status(self) -> Status:
+        return self._status(Cause.FEW_VIEWS if self.detector.sameness > 0.5 else None)
+
 
 class ClosedGate:
     """For a model with no statistics and no calibration, where nothing says what is usual."""

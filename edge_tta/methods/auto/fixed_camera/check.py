@@ -35,9 +35,6 @@ class Check:
         self._frozen = np.divide(*self._fit(frozen))
         self.frozen_agreement = _mean_recall(self._frozen)
 
-    def agreement(self, scores: np.ndarray) -> float:
-        return _mean_recall(np.divide(*self._fit(scores)))
-
     def grade(self, scores: np.ndarray) -> Grade:
         """Removes the mean error, then favours each class that does better when frozen."""
         offset = (self._members @ (self._targets - scores)).mean(axis=0)

@@ -36,7 +36,7 @@ class OutputSearch:
         self._feature_weight, self._least_loss = 0.0, np.inf
 
     def run(self) -> Generator[int, None, bool]:
-        """As `Search.run`, but there is no pooled feature to test the chain by."""
+        """As `Search.run`, but too few subjects are at home to test the chain by."""
         network, learned = self._network, self._learned
         moments = yield from self._measure_home()
         # Not varied: a change of exposure moves outputs, and would count against every remedy.
@@ -73,7 +73,8 @@ class OutputSearch:
                 rehearsal.step(picture, target)
                 yield 3
             before, affine = loss, rehearsal.affine
-            if not network.features:  # the whole way forgets how real subjects look
+            # The whole way forgets how real subjects look, and only a classifier's are protected.
+            if not network.has_softmax:
                 affine = (affine + network.frozen) / 2
             (loss,) = yield from self._losses(affine, restored)
             # Unlike a restoration, this was fitted to the loss, so a small gain proves nothing.

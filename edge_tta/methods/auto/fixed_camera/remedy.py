@@ -11,8 +11,8 @@ import numpy as np
 from ...parts import MIDDLING, Saved, checked, moving_rate
 from ..detector import FEW_CLASSES
 from ..pictures.imaging import Chain
-from ..pictures.restoration import BANDS, Restoration
-from ..pictures.signature import SIGNATURE_SHAPE
+from ..pictures.restoration import BANDS, CELLS, Restoration
+from ..pictures.signature import SIGNATURE_SHAPE, TILES
 from .home import Home
 from .network import Network
 
@@ -33,6 +33,7 @@ class Answer(NamedTuple):
     adapted: bool  # or they are the frozen model's
     top: int  # the remedy's own class
     recognised: bool  # home has a picture of that class that is just like it
+    blown_out: np.ndarray
 
 
 class Learned(Saved):
@@ -41,7 +42,7 @@ class Learned(Saved):
     name = "remedy"
     saved = (
         *("expected", "classes", "agreements", "settled", "refuted"),
-        *("shares", "recognised", "answered"),
+        *("shares", "recognised", "answered", "blown_out"),
     )
     growing = ("expected",)
     survives_change = True
@@ -65,6 +66,7 @@ class Learned(Saved):
         self.shares = np.full(self._network.classes, 0.5)  # any class may be filling the stream
         self.recognised = np.zeros(self._network.classes)  # the part of those that home confirmed
         self.answered = 0
+        self.blown_out = np.ones((CELLS, CELLS), np.float32)  # in every frame so far, as a lamp is
 
     @property
     def by_classes(self) -> bool:
@@ -78,16 +80,21 @@ class Learned(Saved):
     def answer(self, picture: np.ndarray) -> Answer:
         network, remedy = self._network, self.remedy
         assert remedy
+        blown_out = remedy.restoration.blown_out(picture)
+        # A subject in a torch's beam, or near in a haze, is better left as it is.
+        if (blown_out > self.blown_out).mean() > 1 / TILES**2:
+            frozen = network.scores(picture)
+            return Answer(frozen, False, network.top_class(frozen), False, blown_out)
         scores = network.scores(restored := remedy.restoration.apply(picture), remedy.affine)
         if not network.has_softmax:
-            return Answer(scores, True, 0, False)
+            return Answer(scores, True, 0, False, blown_out)
         scores = scores + remedy.offset
         top, known = network.top_class(scores), self._home.recognised_class(restored)
         if known != top and (protected := self._protected(top, known)).any():
             frozen = network.scores(picture)
             if protected[frozen.argmax()]:
-                return Answer(frozen, False, top, False)
-        return Answer(scores, True, top, known == top)
+                return Answer(frozen, False, top, False, blown_out)
+        return Answer(scores, True, top, known == top, blown_out)
 
     def _protected(self, top: int, known: int | None) -> np.ndarray:
         """The frozen model's answers that `top` may not overrule, in a frame that looks `known`.
@@ -116,6 +123,7 @@ class Learned(Saved):
 
     def commit(self, answer: Answer) -> None:
         self.answered += 1
+        self.blown_out *= answer.blown_out
         rate = moving_rate(self.answered + 3, 1, 1 / MIDDLING)  # the first shares last a few frames
         for shares, counts in ((self.shares, True), (self.recognised, answer.recognised)):
             shares *= 1 - rate

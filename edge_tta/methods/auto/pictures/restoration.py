@@ -9,11 +9,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from .imaging import to_pixels, tone_matrix
+from .imaging import change_tone, to_pixels, tone_matrix
 from .shading import MOST_GAIN, Shading
+from .signature import TILES, shrink
 
 BANDS = 48  # of spatial frequency, each with its own gain
 MOST_SHARPENING = 1.5  # more would magnify whatever the estimate got wrong
+OVERSHOOT = 64  # grey levels, more than a swing of exposure gives
+CELLS = 4 * TILES  # along each side
 
 # Brightness and two colour differences. Noise swamps the differences first.
 _OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
@@ -33,6 +36,12 @@ class Restoration:
         height, width = picture.shape[:2]
         values = cv2.transform(cv2.merge(spectra), _OPPONENT.T)[:height, :width]
         return to_pixels(self.shading.undo(values) if self.shading else values)
+
+    def blown_out(self, picture: np.ndarray) -> np.ndarray:
+        """The cells that it would take far past black or white, since the shift has spared them."""
+        values = change_tone(shrink(picture, CELLS), self.brightness, self.contrast)
+        values = self.shading.undo(values) if self.shading else values
+        return np.asarray(((values < -OVERSHOOT) | (values > 255 + OVERSHOOT)).any(axis=2))
 
 
 def fit_restoration(
