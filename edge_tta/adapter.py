@@ -183,6 +183,8 @@ class Adapter:
         workspace = self.engine.borrow(self.timed)
         try:
             plan, effort = self.loop.plan(picture, size), Effort.FULL
+            if self._frozen and self.manifest.has_softmax:  # it answers as its baked file does
+                plan = plan._replace(veto=None)
             if self._budget:
                 can_reuse = last is not None and not (with_frozen and last.frozen is None)
                 effort = self._budget.choose(picture, plan.wanted, can_reuse)

@@ -11,11 +11,10 @@ from edge_tta.kernels import Drift, DriftRule
 from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
-from ..parts import FAST, MIDDLING, RELEASE, SPANS, Frame, Saved, moving_rate, rise
+from ..parts import FAST, FEW_CLASSES, MIDDLING, RELEASE, SPANS, Frame, Saved, moving_rate, rise
 from .confidence import CONFIDENT
 from .levels import contrast
 
-FEW_CLASSES = 20  # up to this many, every class is a common one
 DEPTH = 0.65  # of the sites; the later ones follow the classes in view more than the shift
 
 # Squared distances, in channel deviations.

@@ -10,8 +10,8 @@ from edge_tta.kernels import ScoreRule
 from ..papers import eata
 from ..papers.asr import AdaptiveSelectiveReset
 from ..papers.tent import entropy_term
-from ..parts import BATCH, Method, Outliers, Setup
-from .detector import FEW_CLASSES, can_detect
+from ..parts import BATCH, FEW_CLASSES, Method, Outliers, Setup
+from .detector import can_detect
 from .entropy_gate import EntropyGate
 from .fixed_camera.camera import FixedCamera
 from .fixed_camera.home import REMEMBERED

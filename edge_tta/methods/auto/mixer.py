@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from edge_tta.kernels import Score, ScoreRule
 
-from ..parts import BATCH, FAST, SLOW, Parameters, Saved, Scorer, moving_rate, rise
+from ..parts import BATCH, FAST, FEW_CLASSES, SLOW, Parameters, Saved, Scorer, moving_rate, rise
 from .confidence import FrozenConfidence
-from .detector import FEW_CLASSES
 
 # Ranges over which trust rises from 0 to 1. Shuffled photographs have a variety of 13 to 40, eight
 # scenes about 7, and one street about 2.

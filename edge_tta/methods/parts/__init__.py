@@ -21,5 +21,5 @@ from .outliers import Outliers
 from .parameters import Parameters, StreamedModel
 from .saved import Saved, checked, state_of
 from .scorer import Scorer
-from .setup import Setup
+from .setup import FEW_CLASSES, Setup
 from .window import Closed, KeptPictures, Window

@@ -14,6 +14,8 @@ from .options import Options
 from .parameters import Parameters
 from .scorer import Scorer
 
+FEW_CLASSES = 20  # up to this many, every class is a common one
+
 
 class Setup:
     def __init__(self, source: SourceParameters, options: Options) -> None:

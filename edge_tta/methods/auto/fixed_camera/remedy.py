@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...parts import MIDDLING, Saved, checked, moving_rate
-from ..detector import FEW_CLASSES
+from ...parts import FEW_CLASSES, MIDDLING, Saved, checked, moving_rate
 from ..pictures.imaging import Chain
 from ..pictures.restoration import BANDS, CELLS, Restoration
 from ..pictures.signature import SIGNATURE_SHAPE, TILES
