@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from edge_tta.methods.auto.pictures.estimate import USUAL_QUALITY, estimate
+from edge_tta.methods.auto.pictures.imaging import Chain
+from edge_tta.methods.auto.pictures.optics import Backdrop, stacked
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
 from edge_tta.methods.auto.pictures.shading import fit_shading
 from fixed_cameras import FAULTS, SIDE, footage, pixels, spoiled
@@ -12,12 +14,15 @@ from fixed_cameras import FAULTS, SIDE, footage, pixels, spoiled
 GOOD, LATER = footage(16)[0], footage(8, seed=1)[0]
 
 
-def chain_for(live):
-    search = estimate(GOOD, live, None)
+def finished(search):
     with pytest.raises(StopIteration) as end:
         while True:
             next(search)
-    return end.value.value.chain
+    return end.value.value
+
+
+def chain_for(live, held=None, good=GOOD):
+    return finished(estimate(good, live, None, held)).chain
 
 
 def coded(frame, quality):
@@ -27,7 +32,6 @@ def coded(frame, quality):
 @pytest.mark.parametrize(
     ("fault", "setting", "truth"),
     [
-        (FAULTS["blur"], "softness", 2.3),
         (FAULTS["noise"], "noise", 45),
         (FAULTS["blocks"], "block", 4),
         (FAULTS["grey"], "grey", True),
@@ -39,7 +43,66 @@ def test_the_estimate_recovers_what_was_done_and_no_more(fault, setting, truth):
     random = np.random.default_rng(0)
     chain = chain_for([fault(frame, random) for frame in LATER])
     assert getattr(chain, setting) == pytest.approx(truth, rel=0.2)
-    assert chain.shading is None
+    assert chain.shading is None and chain.blurs is None
+
+
+def moments(kernel):
+    return np.cov(np.indices(kernel.shape).reshape(2, -1), aweights=kernel.ravel(), bias=True)
+
+
+def gaussian(down, across):
+    return cv2.getGaussianKernel(81, down) @ cv2.getGaussianKernel(81, across).T
+
+
+STREAKS = np.eye(7) / 7, np.eye(7)[::-1] / 7, np.ones((1, 9)) / 9, np.ones((9, 1)) / 9
+
+
+def shaken(frames):
+    return [cv2.filter2D(frame, -1, STREAKS[at % 4]) for at, frame in enumerate(frames)]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "zoom"),
+    [(gaussian(2.3, 2.3), 1), (gaussian(1, 2.5), 1), (STREAKS[0], 1), (gaussian(7, 7), 4)],
+    ids=["round", "oval", "streak", "wider than a fit reaches"],
+)
+def test_a_blur_is_measured_in_size_and_direction(kernel, zoom):
+    good, later = ([cv2.resize(f, None, fx=zoom, fy=zoom) for f in each] for each in (GOOD, LATER))
+    blurs = chain_for([cv2.filter2D(frame, -1, kernel) for frame in later], good=good).blurs
+    measured, truth = np.median([*map(moments, blurs)], axis=0), moments(kernel)
+    np.testing.assert_allclose(measured, truth, atol=0.25 * truth.max())
+
+
+def test_a_shaken_camera_gets_each_frames_blur_and_keeps_its_estimate():
+    chain = chain_for(shaken(LATER))
+    for streak in STREAKS:
+        assert min(np.abs(moments(each) - moments(streak)).max() for each in chain.blurs) < 1.5
+    later = [shaken(footage(8, seed)[0]) for seed in range(2, 6)]
+    assert all(chain_for(frames, held=chain) is chain for frames in later)
+
+
+def test_a_blur_that_deepens_replaces_its_estimate():
+    slight, deep = ([cv2.GaussianBlur(f, (0, 0), sigma) for f in LATER] for sigma in (1, 3))
+    assert chain_for(deep, held := chain_for(slight)) is not held
+
+
+@pytest.mark.parametrize(("radius", "deviation"), [(0, 2.3), (3, 0)])
+def test_a_blur_that_was_stored_as_a_size_opens_as_its_kernel(radius, deviation):
+    stored = {"chain": np.array([radius, deviation, 0, 1, 0, 0, 0, *[1.0] * 6])}
+    chain = Chain.from_arrays("remedy", Chain.from_arrays("remedy", stored).arrays())
+    variance = radius**2 / 4 + deviation**2
+    np.testing.assert_allclose(moments(*chain.blurs), variance * np.eye(2), atol=0.1 * variance)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(12))
+def test_a_blur_keeps_the_light_between_any_two_pictures(seed):
+    random = np.random.default_rng(seed)
+    size, gains = (*random.choice([1, 2, 9, 50], 2), 3), random.choice([0, 1, 100], 2)
+    good, live = ([pixels(random.normal(90, gain, size)) for _ in range(3)] for gain in gains)
+    blurs = Chain(stacked(finished(Backdrop(good).blurs_in(live)))).varied(random).blurs
+    chain = Chain.from_arrays("remedy", Chain(blurs).arrays())
+    assert (chain.apply(np.full(size, 90, np.uint8), random) == 90).all()
 
 
 @pytest.mark.parametrize("fault", ["lamp", "haze"])
@@ -47,7 +110,7 @@ def test_uneven_light_is_imitated_on_subjects_that_the_estimate_never_saw(fault)
     chain, unseen = chain_for(spoiled(LATER, fault)), footage(6, seed=2)[0]
     made = [chain.apply(frame, np.random.default_rng(0)) for frame in unseen]
     assert np.abs(np.subtract(made, spoiled(unseen, fault), dtype=float)).mean() < 2
-    assert not (chain.disc or chain.softness)
+    assert chain.blurs is None
 
 
 @pytest.mark.parametrize("seed", range(4))

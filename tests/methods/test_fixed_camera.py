@@ -339,7 +339,8 @@ def test_a_picture_one_pixel_high_is_corrected(net, tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("fault", "name"), [("lamp", "shading"), ("haze", "airlight"), ("rain", "overlay")]
+    ("fault", "name"),
+    [("lamp", "shading"), ("haze", "airlight"), ("rain", "overlay"), ("blur", "blurs")],
 )
 def test_an_estimate_with_impossible_values_is_refused(fault, name, model, states, tmp_path):
     feed(camera := resumed(model, states / "day"), spoiled(DAY[:50], fault))

@@ -54,7 +54,7 @@ class OutputSearch:
         if frozen < WORTHWHILE:
             return True
         # Until it is rehearsed, a sharpened blur loses more boxes than it finds.
-        if not (self._chain.disc or self._chain.softness):
+        if self._chain.blurs is None:
             self._consider(restoration, network.frozen, loss)
 
         rehearsal = Rehearsal(

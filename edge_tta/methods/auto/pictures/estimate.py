@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import cv2
 import numpy as np
 
 from .imaging import Chain
+from .optics import Backdrop, stacked
 from .shading import fit_shading
 from .signature import flat_colour, is_grey, signature_of, tile_means, tile_patches
 
@@ -17,7 +17,6 @@ PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
 # Coarse grids, even in the logarithm, and mildest first. The best stages then have their step
 # halved twice.
-RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
 BLOCKS = np.geomspace(1.5, 9, 6)
 QUALITIES = np.geomspace(40, 3, 9)
 USUAL_QUALITY = 50  # stands for a camera's own codec
@@ -36,11 +35,17 @@ class Fit:
 class _Pair:
     """A good picture and a live one, and the tiles in which they show the same thing."""
 
-    def __init__(self, good: np.ndarray, live: np.ndarray, tiles: np.ndarray) -> None:
-        self.good, self.live, self.tiles = good, live, tiles
+    def __init__(self, good: np.ndarray, live: np.ndarray, tiles: np.ndarray, rank: int) -> None:
+        self.good, self.live, self.tiles, self._rank = good, live, tiles, rank
         self.mean = np.array(cv2.mean(good)[:3])
         self.patches, self.power = self.patches_of(live), self.power_of(live)
         self.signature = signature_of(live, GRAIN)
+
+    def imitation(self, chain: Chain, random: np.random.Generator) -> np.ndarray:
+        """With the blur that was measured on this pair's live picture."""
+        if chain.blurs is not None:
+            chain = replace(chain, blurs=chain.blurs.take([self._rank], axis=0, mode="wrap"))
+        return chain.apply(self.good, random)
 
     def patches_of(self, picture: np.ndarray) -> np.ndarray:
         return tile_patches(picture, 4)[self.tiles].reshape(-1, 3)
@@ -51,11 +56,11 @@ class _Pair:
 
 
 class _Stage:
-    """The best value so far of one setting, such as the radius of a defocus."""
+    """The best value so far of one setting, such as a codec's quality."""
 
-    def __init__(self, start: Chain, tied: bool, setting: str, coarse: np.ndarray) -> None:
-        self._start, self._tied, self._setting, self.coarse = start, tied, setting, coarse
-        self.chain, self.value, self.cost = start, float(coarse[0]), np.inf
+    def __init__(self, chain_for: Callable[[float], Chain], tied: bool, coarse: np.ndarray) -> None:
+        self._chain_for, self._tied, self.coarse = chain_for, tied, coarse
+        self.chain, self.value, self.cost = Chain(), float(coarse[0]), np.inf
 
     def try_values(
         self, values: Iterable[float], pairs: Sequence[_Pair]
@@ -63,13 +68,7 @@ class _Stage:
         """Until two in a row are clearly worse than the best."""
         worse = 0
         for value in map(float, values):
-            if self._setting == "quality":
-                chain = replace(self._start, quality=round(value))
-            else:
-                setting: dict[str, Any] = {self._setting: value}
-                chain = _refined(replace(self._start, **setting), pairs, self._tied)
-            # On a faint background, any blur fits about as well as none.
-            cost = (_misfit(chain, pairs) + SAME_MISFIT / 2) / SIMPLER ** (1 if self._tied else 2)
+            cost = _cost(chain := self._chain_for(value), pairs, self._tied)
             if cost < self.cost:
                 self.chain, self.value, self.cost = chain, value, cost
             worse = worse + 1 if cost > self.cost + SAME_MISFIT else 0
@@ -90,7 +89,7 @@ def estimate(
     The chain that is `held` is returned unless another is clearly better. An `overlay` would hide
     the marks of pixelation and of a codec, so under one only tone and blur are sought.
     """
-    pairs, likeness = _pair_up(good, live)
+    pairs, unpaired, likeness = _pair_up(good, live)
     held_misfit = SIMPLER * _misfit(held, pairs) if held else np.inf
     if held and held_misfit <= SAME_MISFIT:  # not even a perfect fit would be clearly better
         return Fit(held, likeness)
@@ -103,54 +102,91 @@ def estimate(
     costs = {gain: _misfit(gain, pairs), haze: _misfit(haze, pairs) / SIMPLER}
     # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
-    stages = []
+    backdrop = Backdrop([*map(shading.apply, good)] if shading else good)
+    kernels = yield from backdrop.blurs_in(pair.live for pair in pairs)
     for tone, tied in tones:
-        stages += [_Stage(tone, tied, "disc", RADII), _Stage(tone, tied, "softness", RADII / 2)]
-        if overlay is None:
-            stages.append(_Stage(replace(tone, noise=0.0), tied, "block", BLOCKS))
-    # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
-    for tone, tied in ((plain, True), tones[-1]) if overlay is None else ():
-        for size in dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1])):
-            # It can take the colour from a drab scene by itself.
-            codec = replace(tone, coded_size=size, noise=0.0, grey=False)
-            stages.append(_Stage(codec, tied, "quality", QUALITIES))
+        blurred = _refined(replace(tone, blurs=stacked(kernels)), pairs, tied)
+        # Without its codec, a blur that came through one is taken for pixelation.
+        both = dict.fromkeys((blurred, _with_usual_codec(blurred, pairs, frame_size)))
+        costs |= {each: _cost(each, pairs, tied) for each in both}
+        yield 2
+    if overlay is None:
+        stages = [_pixelation(*tone, pairs) for tone in tones]
+        sizes = dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1]))
+        # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
+        stages += [_codec(*tone, size) for tone in ((plain, True), tones[-1]) for size in sizes]
+        costs |= yield from _search(stages, pairs, min(costs.values()))
+    best = rival = min(costs, key=costs.__getitem__)
+    if best.blurs is not None:
+        # A shaken camera blurs each frame differently. So more are measured, and against the held
+        # chain, this one does not get the pairs' own kernels either.
+        blurs = stacked([*kernels, *(yield from backdrop.blurs_in(unpaired[: len(good)]))])
+        best, rival = replace(best, blurs=blurs), replace(best, blurs=blurs[::-1])
+    if held and held_misfit <= _misfit(rival, pairs) + SAME_MISFIT:
+        best = held
+    return Fit(_with_usual_codec(best, pairs, frame_size), likeness)
+
+
+def _pixelation(tone: Chain, tied: bool, pairs: Sequence[_Pair]) -> _Stage:
+    quiet = replace(tone, noise=0.0)
+    return _Stage(lambda block: _refined(replace(quiet, block=block), pairs, tied), tied, BLOCKS)
+
+
+def _codec(tone: Chain, tied: bool, size: tuple[int, int]) -> _Stage:
+    """It can take the colour from a drab scene by itself."""
+    coded = replace(tone, coded_size=size, noise=0.0, grey=False)
+    return _Stage(lambda quality: replace(coded, quality=round(quality)), tied, QUALITIES)
+
+
+def _search(
+    stages: Sequence[_Stage], pairs: Sequence[_Pair], least: float
+) -> Generator[int, None, dict[Chain, float]]:
+    """Each stage's best chain and its cost. Those near the `least` cost are searched finely."""
     for stage in stages:
         yield from stage.try_values(stage.coarse, pairs)
-    least = min(*costs.values(), *(stage.cost for stage in stages))
+    least = min(least, *(stage.cost for stage in stages))
     for stage in (each for each in stages if SIMPLER**2 * each.cost < least):
         for halvings in (1, 2):
             ratio = (stage.coarse[1] / stage.coarse[0]) ** 0.5**halvings
             yield from stage.try_values([stage.value / ratio, stage.value * ratio], pairs)
-    costs |= {stage.chain: stage.cost for stage in stages}
-    best = min(costs, key=costs.__getitem__)
-    if held and held_misfit <= _misfit(best, pairs) + SAME_MISFIT:
-        best = held
-    if _lacks_codec(best, pairs):
-        best = replace(best, quality=USUAL_QUALITY, coded_size=frame_size)
-    return Fit(best, likeness)
+    return {stage.chain: stage.cost for stage in stages}
 
 
-def _lacks_codec(chain: Chain, pairs: Sequence[_Pair]) -> bool:
+def _with_usual_codec(chain: Chain, pairs: Sequence[_Pair], size: tuple[int, int] | None) -> Chain:
     """A camera's usual codec barely changes a faint picture, but restoring magnifies its errors.
 
     So no misfit shows it. Flat colour does.
     """
     if chain.quality or chain.block > 1 or chain.overlay is not None:
-        return False
+        return chain
     random = np.random.default_rng(0)
     live = [tile_means(flat_colour(pair.live)) for pair in pairs]
-    made = [tile_means(flat_colour(chain.apply(pair.good, random))) for pair in pairs]
-    return bool(np.median(np.subtract(live, made)) > 0.1)  # of the pixels
+    made = [tile_means(flat_colour(pair.imitation(chain, random))) for pair in pairs]
+    coded = np.median(np.subtract(live, made)) > 0.1  # of the pixels
+    return replace(chain, quality=USUAL_QUALITY, coded_size=size) if coded else chain
 
 
-def _pair_up(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> tuple[list[_Pair], float]:
-    """Correlation within a tile is blind to tone, so it can be taken before the tone is known."""
+def _pair_up(
+    good: Sequence[np.ndarray], live: Sequence[np.ndarray]
+) -> tuple[list[_Pair], list[np.ndarray], float]:
+    """The best pairs, the other live pictures, and the pairs' likeness.
+
+    Correlation within a tile is blind to tone, so it can be taken before the tone is known.
+    """
     correlations = np.einsum("ltp,gtp->lgt", _patterns(live), _patterns(good))
     tiles = np.argsort(-correlations)[..., :PAIRED_TILES]
     likeness = np.take_along_axis(correlations, tiles, axis=2).mean(axis=2)
-    chosen = [(at, likeness[at].argmax()) for at in np.argsort(-likeness.max(axis=1))[:PAIRS]]
-    pairs = [_Pair(good[match], live[at], tiles[at, match]) for at, match in chosen]
-    return pairs, float(np.mean([likeness[pair] for pair in chosen]))
+    order = np.argsort(-likeness.max(axis=1))
+    chosen = [(at, likeness[at].argmax()) for at in order[:PAIRS]]
+    pairs = [
+        _Pair(good[match], live[at], tiles[at, match], rank)
+        for rank, (at, match) in enumerate(chosen)
+    ]
+    return (
+        pairs,
+        [live[at] for at in order[PAIRS:]],
+        float(np.mean([likeness[pair] for pair in chosen])),
+    )
 
 
 def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:
@@ -168,7 +204,7 @@ def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
     random = np.random.default_rng(0)
     slopes, lifts, powers = [], [], []
     for pair in pairs:
-        made = chain.apply(pair.good, random)
+        made = pair.imitation(chain, random)
         good, patches = pair.patches_of(pair.good), pair.patches_of(made)
         # Each side is regressed on the good picture, whose values carry no noise.
         varying = good - good.mean(axis=0)
@@ -195,13 +231,17 @@ def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
     )
 
 
+def _cost(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> float:
+    """Of a chain with a further stage. On a faint background, any fits about as well as none."""
+    return (_misfit(chain, pairs) + SAME_MISFIT / 2) / SIMPLER ** (1 if tied else 2)
+
+
 def _misfit(chain: Chain, pairs: Sequence[_Pair]) -> float:
     random = np.random.default_rng(1)
     misfits = []
     for pair in pairs:
-        errors = np.abs(signature_of(chain.apply(pair.good, random), GRAIN) - pair.signature).mean(
-            axis=1
-        )
+        made = signature_of(pair.imitation(chain, random), GRAIN)
+        errors = np.abs(made - pair.signature).mean(axis=1)
         # A codec can flatten the unchanged tiles, which then do not correlate and are not paired.
         misfits += [np.median(errors[pair.tiles]), np.sort(errors)[: len(pair.tiles)].mean()]
     return float(np.mean(misfits))

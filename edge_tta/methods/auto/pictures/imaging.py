@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from ...parts import checked
+from .optics import round_blur, scaled
 from .overlay import scattered
 from .shading import KNOTS, Shading
 
@@ -21,8 +22,7 @@ _LARGEST = (64, 64, np.inf, 64, 100, 1 << 15, 1 << 15, *[np.inf] * 6)  # of a st
 class Chain:
     """Shading, optics, exposure, noise, colour, resolution, codec and overlay, in that order."""
 
-    disc: float = 0.0  # the radius of a defocus, in pixels
-    softness: float = 0.0  # the deviation of a Gaussian blur
+    blurs: np.ndarray | None = None  # kernels; a picture gets any one, since shaking differs
     # Gains for each colour's mean, and for what varies round it. Exposure follows each frame's
     # own mean, so a fixed offset would not hold from one frame to the next.
     brightness: np.ndarray = field(default_factory=lambda: np.ones(3))
@@ -38,7 +38,8 @@ class Chain:
     def apply(self, picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
         size = picture.shape[1::-1]
         values = self.shading.apply(picture) if self.shading else picture.astype(np.float32)
-        values = self._through_optics(values)
+        if self.blurs is not None:
+            values = cv2.filter2D(values, -1, random.choice(self.blurs))
         values = change_tone(values, self.brightness, self.contrast)
         if self.noise:
             values += self.noise * random.standard_normal(values.shape, np.float32)
@@ -69,8 +70,7 @@ class Chain:
         brightness, contrast = np.exp(SPREAD / 2 * random.standard_normal(2))
         return replace(
             self,
-            disc=self.disc * optics,
-            softness=self.softness * optics,
+            blurs=None if self.blurs is None else scaled(random.choice(self.blurs), optics)[None],
             brightness=self.brightness * brightness,
             contrast=self.contrast * contrast,
             noise=self.noise * noise,
@@ -78,7 +78,7 @@ class Chain:
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
-        settings = self.disc, self.softness, self.noise, self.block, self.quality
+        settings = 0, 0, self.noise, self.block, self.quality  # `blurs` stands for the first two
         size, tone = self.coded_size or (0, 0), (*self.brightness, *self.contrast)
         arrays = {"chain": np.array([*settings, *size, *tone]), "grey": np.array(int(self.grey))}
         if shading := self.shading:
@@ -86,7 +86,8 @@ class Chain:
                 "shading": shading.knots,
                 "airlight": np.array([shading.airlight, shading.level]),
             }
-        return arrays if self.overlay is None else {**arrays, "overlay": self.overlay}
+        measured = {"blurs": self.blurs, "overlay": self.overlay}
+        return arrays | {name: each for name, each in measured.items() if each is not None}
 
     @classmethod
     def from_arrays(cls, part: str, arrays: Mapping[str, np.ndarray]) -> Chain:
@@ -100,7 +101,13 @@ class Chain:
         array = take("chain", (len(_LARGEST),), 0, _LARGEST, np.float64)
         disc, softness, noise, block, quality, width, height = array[:7].tolist()
         size = (int(width), int(height)) if min(width, height) >= 1 else None
-        chain = cls(disc, softness, array[7:10], array[10:], noise, block, int(quality), size)
+        # A stored blur is either its kernels, or the size of a round one.
+        blurs = round_blur(disc, softness)[None] if disc or softness else None
+        if "blurs" in arrays:
+            blurs = take("blurs", (None, None, None), 0, 1, np.float32)
+            if not (blurs.size and np.allclose(blurs.sum(axis=(1, 2)), 1, atol=1e-3)):
+                raise ValueError(f"{part}.blurs is out of range")
+        chain = cls(blurs, array[7:10], array[10:], noise, block, int(quality), size)
         if "shading" in arrays:
             knots = take("shading", (KNOTS, KNOTS), -16, 16, np.float32)
             levels = take("airlight", (2,), 0, 255, np.float64).tolist()
@@ -109,13 +116,6 @@ class Chain:
             overlay = take("overlay", (None, None, None, 3), -510, 510, np.float32)
             chain = replace(chain, overlay=overlay)
         return replace(chain, grey="grey" in arrays and bool(take("grey", (), 0, 1, np.int64)))
-
-    def _through_optics(self, values: np.ndarray) -> np.ndarray:
-        if self.disc:
-            offsets = np.arange(-int(self.disc) - 1, int(self.disc) + 2)
-            kernel = np.clip(self.disc + 0.5 - np.hypot(offsets[:, None], offsets), 0, 1)
-            values = cv2.filter2D(values, -1, kernel / kernel.sum())
-        return cv2.GaussianBlur(values, (0, 0), self.softness) if self.softness else values
 
 
 def change_tone(values: np.ndarray, brightness: np.ndarray, contrast: np.ndarray) -> np.ndarray:

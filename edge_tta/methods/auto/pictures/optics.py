@@ -1,0 +1,97 @@
+"""The blur of a lens or of a shaking mount, measured against good pictures of the scene."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Generator, Iterable, Sequence
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+REACH = 11  # pixels to each side; a wider blur is measured on smaller pictures
+
+
+class Backdrop:
+    """The scene without its passing subjects: the median of good pictures."""
+
+    def __init__(self, good: Sequence[np.ndarray]) -> None:
+        self._at_zoom = functools.cache(
+            lambda zoom: np.median([_detail(each, zoom) for each in good], axis=0)
+        )
+
+    def blurs_in(self, live: Iterable[np.ndarray]) -> Generator[int, None, list[np.ndarray]]:
+        """For each picture, the kernel that blurs the backdrop into it."""
+        kernels = []
+        for picture in live:
+            for zoom in (1, 2, 4):
+                kernel = _fit_kernel(self._at_zoom(zoom), _detail(picture, zoom))
+                yield 2
+                if kernel[1:-1, 1:-1].sum() > 0.98 or min(picture.shape[:2]) < 4 * zoom * REACH:
+                    break
+            kernels.append(scaled(kernel, zoom))
+        return kernels
+
+
+def stacked(kernels: Sequence[np.ndarray]) -> np.ndarray:
+    side = max(map(len, kernels))
+    return np.array([np.pad(each, (side - len(each)) // 2) for each in kernels])
+
+
+def scaled(kernel: np.ndarray, zoom: float) -> np.ndarray:
+    """Round its centre of mass, since a camera that was nudged is not blurred by that."""
+    top, left = np.rint((np.indices(kernel.shape) * kernel).sum(axis=(1, 2)) / kernel.sum())
+    reach = round(zoom * np.abs(np.argwhere(kernel) - (top, left)).max()) + 1
+    moved = np.array([[zoom, 0, reach - zoom * left], [0, zoom, reach - zoom * top]])
+    kernel = cv2.warpAffine(kernel, moved, (2 * reach + 1,) * 2, flags=cv2.INTER_CUBIC).clip(0)
+    return np.asarray(kernel / kernel.sum())
+
+
+def round_blur(radius: float, deviation: float) -> np.ndarray:
+    """A disc, softened by a Gaussian."""
+    reach = int(radius + 4 * deviation) + 1
+    offsets = np.arange(-reach, reach + 1, dtype=np.float32)
+    kernel = np.clip(radius + 0.5 - np.hypot(offsets[:, None], offsets), 0, 1)
+    kernel = cv2.GaussianBlur(kernel, (0, 0), deviation) if deviation else kernel
+    return np.asarray(kernel / kernel.sum(), np.float32)
+
+
+def _detail(picture: np.ndarray, zoom: int) -> np.ndarray:
+    """Without the finest grain, which no two frames share, and without the light's slopes."""
+    grey = cv2.cvtColor(picture.astype(np.float32), cv2.COLOR_BGR2GRAY)
+    grey = cv2.resize(grey, None, fx=1 / zoom, fy=1 / zoom, interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 3))
+
+
+def _fit_kernel(good: np.ndarray, live: np.ndarray) -> np.ndarray:
+    """By least squares, in which no weight is negative, and a subject's pixels count for little."""
+    side = 2 * REACH + 1
+    count = min(6 * side**2, good.size)
+    at = np.unravel_index(np.random.default_rng(0).choice(good.size, count, False), good.shape)
+    windows = sliding_window_view(np.pad(good, REACH, "reflect"), (side, side))[at]
+    kernel = np.zeros((side, side), np.float32)
+    for _ in range(3):
+        errors = cv2.blur(np.square(cv2.filter2D(good, -1, kernel) - live), (side, side))[at]
+        weights = (np.abs(errors + np.quantile(errors, 0.1)) + 1e-6) ** -0.5
+        terms = windows.reshape(-1, side**2) * weights[:, None]
+        products, wanted = terms.T @ terms, terms.T @ (live[at] * weights)
+        products[np.diag_indices(side**2)] += 0.03 * products.diagonal().mean() + 1e-6
+        kernel = _descend(products, wanted, kernel, np.ones(kernel.shape, bool))
+    # Noise leaves specks all round the kernel, which together would weigh as much as it does.
+    smooth = cv2.GaussianBlur(kernel, (0, 0), 1)
+    patches = cv2.connectedComponents((smooth >= smooth.max() / 10).view(np.uint8))[1]
+    kernel = _descend(products, wanted, kernel, patches == patches.flat[smooth.argmax()])
+    kernel[REACH, REACH] += not kernel.any()
+    return np.asarray(kernel / kernel.sum())
+
+
+def _descend(
+    products: np.ndarray, wanted: np.ndarray, start: np.ndarray, allowed: np.ndarray
+) -> np.ndarray:
+    """Projected gradient descent with Nesterov's momentum."""
+    rate = 1 / np.abs(products).sum(axis=1).max()
+    values = ahead = start.ravel()
+    for step in range(60):
+        stepped = np.maximum(ahead - rate * (products @ ahead - wanted), 0) * allowed.ravel()
+        values, ahead = stepped, stepped + step / (step + 3) * (stepped - values)
+    return values.reshape(start.shape)
