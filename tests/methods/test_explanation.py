@@ -100,7 +100,7 @@ def test_a_blur_keeps_the_light_between_any_two_pictures(seed):
     random = np.random.default_rng(seed)
     size, gains = (*random.choice([1, 2, 9, 50], 2), 3), random.choice([0, 1, 100], 2)
     good, live = ([pixels(random.normal(90, gain, size)) for _ in range(3)] for gain in gains)
-    blurs = Chain(stacked(finished(Backdrop(good).blurs_in(live)))).varied(random).blurs
+    blurs = Chain(stacked(finished(Backdrop(good, None).blurs_in(live)))).varied(random).blurs
     chain = Chain.from_arrays("remedy", Chain(blurs).arrays())
     assert (chain.apply(np.full(size, 90, np.uint8), random) == 90).all()
 

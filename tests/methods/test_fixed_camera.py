@@ -296,7 +296,7 @@ def test_a_remedy_is_sought_again_once_home_has_seen_more_of_a_class(model):
     assert learned.remedy and learned.classes.min() >= 10
 
 
-@pytest.mark.parametrize("fault", ["dusk", "noise", "covered", "lamp", "haze", "grey"])
+@pytest.mark.parametrize("fault", ["dusk", "noise", "covered", "lamp", "haze", "grey", "blur"])
 def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_path):
     """With an uncalibrated folded model, which has only its first frames for statistics."""
     folded = to_onnx(net, tmp_path / "folded.onnx", tensor_of(DAY[0]))
@@ -305,6 +305,14 @@ def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_pa
     assert kinds(camera) == ["shifted", "clean", "reset"] and camera.stats.health.shifted is False
     feed(camera, NIGHT[:16])
     assert camera.stats.health.shifted
+
+
+def test_a_blurred_start_is_mended_while_a_large_subject_stands_still(model):
+    """The live frames' median then holds the subject, so it can't serve to measure the blur."""
+    still, subject = DAY[0].copy(), footage(1, scene=1)[0][0]
+    still[6:42, 8:44] = subject[:36, :36]
+    assert as_frozen(feed(camera := model.adapter(), spoiled(DAY[:40], "blur") + [still] * 80))
+    assert kinds(camera) == ["shifted", "clean", "reset"]
 
 
 def lit(stream, light):

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from .imaging import Chain
-from .optics import Backdrop, stacked
+from .optics import Backdrop, round_blur, stacked
 from .shading import fit_shading
 from .signature import flat_colour, is_grey, signature_of, tile_means, tile_patches
 
@@ -17,6 +17,7 @@ PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
 # Coarse grids, even in the logarithm, and mildest first. The best stages then have their step
 # halved twice.
+RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
 BLOCKS = np.geomspace(1.5, 9, 6)
 QUALITIES = np.geomspace(40, 3, 9)
 USUAL_QUALITY = 50  # stands for a camera's own codec
@@ -102,29 +103,38 @@ def estimate(
     costs = {gain: _misfit(gain, pairs), haze: _misfit(haze, pairs) / SIMPLER}
     # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
-    backdrop = Backdrop([*map(shading.apply, good)] if shading else good)
-    kernels = yield from backdrop.blurs_in(pair.live for pair in pairs)
-    for tone, tied in tones:
-        blurred = _refined(replace(tone, blurs=stacked(kernels)), pairs, tied)
-        # Without its codec, a blur that came through one is taken for pixelation.
-        both = dict.fromkeys((blurred, _with_usual_codec(blurred, pairs, frame_size)))
-        costs |= {each: _cost(each, pairs, tied) for each in both}
-        yield 2
+    stages = [_round_blur(*tone, soft, pairs) for tone in tones for soft in (False, True)]
     if overlay is None:
-        stages = [_pixelation(*tone, pairs) for tone in tones]
+        stages += [_pixelation(*tone, pairs) for tone in tones]
         sizes = dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1]))
         # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
         stages += [_codec(*tone, size) for tone in ((plain, True), tones[-1]) for size in sizes]
-        costs |= yield from _search(stages, pairs, min(costs.values()))
+    costs |= yield from _search(stages, pairs, min(costs.values()))
     best = rival = min(costs, key=costs.__getitem__)
-    if best.blurs is not None:
-        # A shaken camera blurs each frame differently. So more are measured, and against the held
-        # chain, this one does not get the pairs' own kernels either.
-        blurs = stacked([*kernels, *(yield from backdrop.blurs_in(unpaired[: len(good)]))])
-        best, rival = replace(best, blurs=blurs), replace(best, blurs=blurs[::-1])
+    if any(each.blurs is not None and SIMPLER**2 * costs[each] < costs[best] for each in costs):
+        # A faint backdrop gives a ragged kernel, so it must clearly beat the round ones.
+        backdrop = Backdrop(good, shading)
+        kernels = yield from backdrop.blurs_in(pair.live for pair in pairs)
+        for tone, tied in tones:
+            chain = _refined(replace(tone, blurs=stacked(kernels)), pairs, tied)
+            costs[chain] = _cost(chain, pairs, tied) / SIMPLER
+            yield 1
+        if (measured := min(costs, key=costs.__getitem__)) is not best:
+            # A shaken camera blurs each frame differently. So more are measured, and against the
+            # held chain, this one does not get the pairs' own kernels either.
+            blurs = stacked([*kernels, *(yield from backdrop.blurs_in(unpaired[: len(good)]))])
+            best, rival = replace(measured, blurs=blurs), replace(measured, blurs=blurs[::-1])
     if held and held_misfit <= _misfit(rival, pairs) + SAME_MISFIT:
         best = held
     return Fit(_with_usual_codec(best, pairs, frame_size), likeness)
+
+
+def _round_blur(tone: Chain, tied: bool, soft: bool, pairs: Sequence[_Pair]) -> _Stage:
+    def blurred(radius: float) -> Chain:
+        kernel = round_blur(0, radius / 2) if soft else round_blur(radius, 0)
+        return _refined(replace(tone, blurs=kernel[None]), pairs, tied)
+
+    return _Stage(blurred, tied, RADII)
 
 
 def _pixelation(tone: Chain, tied: bool, pairs: Sequence[_Pair]) -> _Stage:
