@@ -24,7 +24,7 @@ import numpy as np
 
 import edge_tta
 from cameras import report
-from cameras.faults import FAULTS, OUTDOORS
+from cameras.faults import BLURS, FAULTS, OUTDOORS
 from cameras.footage import CAMERAS, UNLABELLED, VIDEOS, bundle, footage
 from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
 from edge_tta.shifts import apply_shift
@@ -161,7 +161,7 @@ def gains_suite() -> Iterator[Stream]:
     natural = [
         *itertools.product(CAMERAS, TUNING_SHIFTS),
         *zip(itertools.cycle(tuning), HELD_OUT_SHIFTS),
-        *itertools.product(CAMERAS, OUTDOORS),
+        *itertools.product(CAMERAS, OUTDOORS | BLURS),
         *(("cars", "jpeg:3"), ("people", "low_light:2"), ("objects", "defocus_blur:2")),
     ]
     one_class = [
@@ -178,7 +178,7 @@ def gains_suite() -> Iterator[Stream]:
     ]
     for model in MODELS:
         for case in sorted([*((*each, "natural") for each in natural), *one_class]):
-            place = OUTDOORS.get(case[1], "picture")
+            place = (OUTDOORS | BLURS).get(case[1], "picture")
             yield Stream(model, *case, place, frames=300, every=2, spells=1)
         for camera, shift in zip(itertools.cycle([*VIDEOS, HELD_OUT_CAMERA]), TUNING_SHIFTS):
             yield Stream(model, camera, shift, "natural", "picture", 300, 2, 1, home="empty")

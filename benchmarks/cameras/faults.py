@@ -16,6 +16,11 @@ def places(frame: np.ndarray) -> np.ndarray:
     return np.mgrid[0 : 1 : frame.shape[0] * 1j, 0 : 1 : frame.shape[1] * 1j][..., None]
 
 
+def coded(frame: np.ndarray) -> np.ndarray:
+    """As a video's key frame is."""
+    return cv2.imdecode(cv2.imencode(".webp", frame, [cv2.IMWRITE_WEBP_QUALITY, 75])[1], 1)
+
+
 def lamp(frame: np.ndarray, random: Generator) -> np.ndarray:
     """One warm light, which falls off with the square of distance."""
     down, across = places(frame)
@@ -35,17 +40,30 @@ def rain(frame: np.ndarray, random: Generator) -> np.ndarray:
 
 
 def coded_night(frame: np.ndarray, random: Generator) -> np.ndarray:
-    """Dark and noisy, and then coded as a video's key frame is."""
-    dark = pixels(0.12 * frame + random.normal(0, 2, frame.shape))
-    return cv2.imdecode(cv2.imencode(".webp", dark, [cv2.IMWRITE_WEBP_QUALITY, 75])[1], 1)
+    return coded(pixels(0.12 * frame + random.normal(0, 2, frame.shape)))
+
+
+def shake(frame: np.ndarray, random: Generator) -> np.ndarray:
+    """Each frame is smeared along a line of its own, of 12 to 24 pixels."""
+    length, angle, canvas = random.uniform(12, 24), random.uniform(0, 180), np.zeros((248, 248))
+    cv2.ellipse(canvas, ((123.5, 123.5), (8 * length, 8), angle), 1, -1)
+    kernel = cv2.resize(canvas, (31, 31), interpolation=cv2.INTER_AREA)
+    return cv2.filter2D(frame, -1, kernel / kernel.sum())
+
+
+def coded_defocus(frame: np.ndarray, random: Generator) -> np.ndarray:
+    """Round on the sensor, and so oval in a picture that is stretched to a square."""
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (29, 29))
+    return coded(cv2.filter2D(frame, -1, disc / disc.sum()))
 
 
 # Each one, and whether it acts on the model's picture or on the sensor's.
 OUTDOORS = {"lamp": "picture", "haze": "picture", "rain": "picture", "coded_night": "sensor"}
+BLURS = {"shake": "picture", "coded_defocus": "sensor"}
 FAULTS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
     "clean": lambda frame, _: frame,
     "covered": lambda frame, random: random.integers(2, 7, frame.shape, np.uint8),
     "dusk": lambda frame, _: (0.15 * frame).astype(np.uint8),
     "soft": lambda frame, _: cv2.GaussianBlur(frame, (0, 0), 5),
-    **{fault.__name__: fault for fault in (lamp, haze, rain, coded_night)},
+    **{fault.__name__: fault for fault in (lamp, haze, rain, coded_night, shake, coded_defocus)},
 }

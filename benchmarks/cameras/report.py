@@ -8,7 +8,7 @@ import numpy as np
 
 from tables import table
 
-from .faults import OUTDOORS
+from .faults import BLURS, OUTDOORS
 from .footage import UNLABELLED
 
 TUNING_SHIFTS = (
@@ -26,6 +26,7 @@ GROUPS = (
     "Severe shifts",
     "Held-out camera",
     "Outdoor faults",
+    "Camera blurs",
     "Held-out shifts",
     "Mild shifts",
     "One class",
@@ -144,6 +145,8 @@ def _group(record: dict[str, Any]) -> str:
         return "One class"
     if record["shift"] in OUTDOORS:
         return "Outdoor faults"
+    if record["shift"] in BLURS:
+        return "Camera blurs"
     if record["shift"] not in TUNING_SHIFTS:
         return "Held-out shifts" if record["shift"] in HELD_OUT_SHIFTS else "Mild shifts"
     return "Held-out camera" if record["camera"] == HELD_OUT_CAMERA else "Severe shifts"
