@@ -55,8 +55,8 @@ def round_blur(radius: float, deviation: float) -> np.ndarray:
     """A disc, softened by a Gaussian."""
     reach = int(radius + 4 * deviation) + 1
     offsets = np.arange(-reach, reach + 1, dtype=np.float32)
-    kernel = np.clip(radius + 0.5 - np.hypot(offsets[:, None], offsets), 0, 1)
-    kernel = cv2.GaussianBlur(kernel, (0, 0), deviation) if deviation else kernel
+    disc = np.clip(radius + 0.5 - np.hypot(offsets[:, None], offsets), 0, 1)
+    kernel = cv2.GaussianBlur(disc, (0, 0), deviation) if deviation else disc
     return np.asarray(kernel / kernel.sum(), np.float32)
 
 
