@@ -9,7 +9,9 @@ Both use the camera over whose backdrop six classes pass. Scores are mean recall
 import argparse
 import itertools
 import mmap
+import multiprocessing
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +88,7 @@ def bad_start(model: str, form: str, shift: str, data: Path, cache: Path) -> lis
 
 def month(model: str, data: Path, cache: Path) -> dict[str, list[float]]:
     """Days take turns between the earlier and the later footage. All nights show the same."""
+    cv2.setNumThreads(1)
     camera = edge_tta.load(bundle(model, CAMERA, data, cache), "cpu", threads=1).adapter()
     parts = [footage(CAMERA, part, data, cache) for part in ("earlier", "later")]
     pictures = [[*map(shrink, part.frames)] for part in parts]
@@ -105,6 +108,15 @@ def month(model: str, data: Path, cache: Path) -> dict[str, list[float]]:
         figures["state"].append(len(camera.encode_state()) / 1e6)
         figures["memory"].append(resident_megabytes())
     return figures
+
+
+def month_alone(model: str, data: Path, cache: Path) -> dict[str, list[float]]:
+    """In a new process, whose memory holds neither an export nor another model's month."""
+    bundle(model, CAMERA, data, cache)
+    for part in ("earlier", "later"):
+        footage(CAMERA, part, data, cache)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(month, model, data, cache).result()
 
 
 def main() -> None:
@@ -129,7 +141,7 @@ def main() -> None:
         print(table("Model, Frozen, After darkness, After noise", rows))
         return
     for model in MODELS:
-        found = kept(results / f"{model}-month.json", month, model, *folders)
+        found = kept(results / f"{model}-month.json", month_alone, model, *folders)
         ends = (
             f"{found[key][1]:.1f}, {found[key][-1]:.1f}" for key in ("night", "state", "memory")
         )
