@@ -99,17 +99,18 @@ class FixedCamera:
             sight = self._measured(sight)
             if sight.from_home < NEAR / 2 and not routine:
                 return sight
-        known = self.scenes.knows(view := View(picture))
-        # One match after a new scene may be chance.
-        stays = known and bool(self.scenes.stayed or home.memories)
-        fixed = not self.scenes.varied and (stays or home.ready or home.given)
         busy = not home.ready or verdict.doubt or self._reviewer.busy
         wanted = bool(busy or routine or (verdict.shifted and self._reviewer.due))
-        sight = replace(sight, view=view, known=known, fixed=fixed, wanted=wanted)
-        if not (fixed and verdict.shifted and learned.chain and not learned.refuted):
-            return sight
-        # Judged for each frame, so the first clean one already has the frozen model's answer.
-        sight = self._measured(sight, learned.expected)
+        sight = replace(sight, wanted=wanted)
+        if verdict.shifted and learned.chain and not (learned.refuted or self.scenes.varied):
+            # Judged for each frame, so the first clean one already has the frozen model's answer.
+            sight = self._measured(sight, learned.expected)
+        if routine or not sight.explained:
+            known = self.scenes.knows(view := View(picture))
+            # One match after a new scene may be chance.
+            stays = known and bool(self.scenes.stayed or home.memories)
+            fixed = not self.scenes.varied and (stays or home.ready or home.given)
+            sight = replace(sight, view=view, known=known, fixed=fixed)
         if not (sight.explained and learned.remedy):
             return sight
         settings, reshaped = self._preprocessing, None

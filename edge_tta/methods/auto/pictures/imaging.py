@@ -127,4 +127,4 @@ def tone_matrix(picture: np.ndarray, brightness: np.ndarray, contrast: np.ndarra
 
 
 def to_pixels(values: np.ndarray) -> np.ndarray:
-    return cv2.convertScaleAbs(np.maximum(values, 0))
+    return cv2.addWeighted(values, 1, values, 0, 0, dtype=cv2.CV_8U)  # it rounds and clips

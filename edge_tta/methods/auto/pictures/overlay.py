@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .signature import GRAIN, TILES, UNCHANGED_SHARE, shrink
+from .signature import GRAIN, TILES, UNCHANGED_SHARE, medians, shrink
 
 
 def cut_overlay(live: Sequence[np.ndarray]) -> np.ndarray | None:
@@ -15,7 +15,7 @@ def cut_overlay(live: Sequence[np.ndarray]) -> np.ndarray | None:
     None where the flicker is faint, or so broad that it could be subjects.
     """
     frames = np.array(live[-8:], np.float32)  # enough for a median, in bounded memory
-    frames -= np.median(frames, axis=0)
+    frames -= medians(np.moveaxis(frames, 0, -1))
     frames -= np.median(frames[:, ::3, ::3], axis=(1, 2), keepdims=True)  # changes of exposure
     count, height, width, _ = frames.shape
     tall, wide = max(height // TILES, 1), max(width // TILES, 1)

@@ -11,11 +11,12 @@ import numpy as np
 
 from .imaging import change_tone, to_pixels, tone_matrix
 from .shading import MOST_GAIN, Shading
-from .signature import TILES, shrink
+from .signature import TILES, tile_means
 
 BANDS = 48  # of spatial frequency, each with its own gain
 MOST_SHARPENING = 1.5  # more would magnify whatever the estimate got wrong
 OVERSHOOT = 64  # grey levels, more than a swing of exposure gives
+MARGIN = 16  # mirrored pixels, since the Fourier transform joins opposite edges
 CELLS = 4 * TILES  # along each side
 
 # Brightness and two colour differences. Noise swamps the differences first.
@@ -26,20 +27,23 @@ _OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [
 class Restoration:
     brightness: np.ndarray
     contrast: np.ndarray
-    gains: np.ndarray  # for each opponent colour, in each band of its cosine transform
+    gains: np.ndarray  # for each opponent colour, in each band
     shading: Shading | None  # to undo
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
         spectra = _spectra(picture, tone_matrix(picture, self.brightness, self.contrast))
-        for plane, gains in zip(spectra, _gain_maps(self, *spectra[0].shape), strict=True):
-            cv2.idct(cv2.multiply(plane, gains, plane), plane)
         height, width = picture.shape[:2]
-        values = cv2.transform(cv2.merge(spectra), _OPPONENT.T)[:height, :width]
+        for plane, gains in zip(spectra, _gain_maps(self, height, width), strict=True):
+            cv2.idft(cv2.multiply(plane, gains, plane), plane, cv2.DFT_SCALE)
+        (top, _), (left, _) = _margins(height), _margins(width)
+        inner = [plane[top : top + height, left : left + width] for plane in spectra]
+        values = cv2.transform(cv2.merge(inner), _OPPONENT.T)
         return to_pixels(self.shading.undo(values) if self.shading else values)
 
     def blown_out(self, picture: np.ndarray) -> np.ndarray:
         """The cells that it would take far past black or white, since the shift has spared them."""
-        values = change_tone(shrink(picture, CELLS), self.brightness, self.contrast)
+        cells = tile_means(picture, CELLS).reshape(CELLS, CELLS, -1)
+        values = change_tone(cells, self.brightness, self.contrast)
         values = self.shading.undo(values) if self.shading else values
         return np.asarray(((values < -OVERSHOOT) | (values > 255 + OVERSHOOT)).any(axis=2))
 
@@ -54,7 +58,7 @@ def fit_restoration(
     cross, power = np.zeros((2, 3, BANDS))
     for target, picture in zip(good, spoiled, strict=True):
         spectra = _spectra(picture, tone_matrix(picture, brightness, contrast))
-        bands = _bands(*spectra[0].shape).ravel()
+        bands = _bands(*picture.shape[:2]).ravel()
         for total, other in ((cross, _spectra(target, np.eye(3))), (power, spectra)):
             products = map(np.multiply, spectra, other)
             total += [np.bincount(bands, each.ravel(), BANDS) for each in products]
@@ -72,20 +76,37 @@ def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _spectra(picture: np.ndarray, tone: np.ndarray) -> list[np.ndarray]:
-    height, width = picture.shape[:2]  # OpenCV's transform takes even sides only
-    if height % 2 or width % 2:
-        picture = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+    """Packed as OpenCV does. Its cosine transform needs no margin, but is five times slower."""
+    height, width = picture.shape[:2]
+    picture = cv2.copyMakeBorder(picture, *_margins(height), *_margins(width), cv2.BORDER_REFLECT)
     planes = cv2.split(cv2.transform(picture.astype(np.float32), _OPPONENT @ tone))
-    return [cv2.dct(plane) for plane in planes]
+    return [cv2.dft(plane, plane) for plane in planes]
 
 
+def _padded(side: int) -> int:
+    """A short side is mirrored whole, which leaves no seam at all."""
+    return 2 * (side if side <= 4 * MARGIN else cv2.getOptimalDFTSize((side + 1) // 2 + MARGIN))
+
+
+def _margins(side: int) -> tuple[int, int]:
+    spare = _padded(side) - side
+    return spare // 2, spare - spare // 2
+
+
+@functools.lru_cache(2)
 def _gain_maps(restoration: Restoration, height: int, width: int) -> list[np.ndarray]:
-    bands = _bands(height, width)
-    return [cv2.LUT(bands, np.resize(gains, 256)) for gains in restoration.gains]
+    return [gains[_bands(height, width)] for gains in restoration.gains]
 
 
 @functools.lru_cache(4)
 def _bands(height: int, width: int) -> np.ndarray:
-    """Narrower at low frequencies, where the spectrum changes fastest."""
-    radius = np.hypot(np.arange(height)[:, None] / height, np.arange(width) / width) / np.sqrt(2)
-    return np.asarray(BANDS * np.sqrt(radius)).astype(np.uint8)
+    """Of each entry in a picture's spectra. They are narrower where spectra change fastest."""
+    rows, columns = (np.arange(_padded(side)) for side in (height, width))
+    # A real and an imaginary part lie side by side, but in the outer columns one above the other.
+    down = np.tile(np.minimum(rows, len(rows) - rows)[:, None], len(columns))
+    down[:, [0, -1]] = (rows[:, None] + 1) // 2
+    shares = []
+    for cycles, side in ((down, height), ((columns + 1) // 2, width)):
+        even = side + side % 2  # stored gains are known only at whole half cycles of this
+        shares.append(np.rint(2 * even * cycles / _padded(side)).clip(0, even - 1) / even)
+    return np.asarray(BANDS * np.sqrt(np.hypot(*shares) / np.sqrt(2))).astype(np.uint8)

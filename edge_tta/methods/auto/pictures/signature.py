@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -80,7 +81,7 @@ def light_of(picture: np.ndarray) -> float:
 def textured_tiles(known: np.ndarray) -> np.ndarray:
     """First those whose texture stays. Where it comes and goes, it belongs to passing subjects."""
     details, texture = known.T[_FINE : SIGNATURE_SHAPE[1]].copy(), known[..., _BROAD].min(axis=0)
-    change = _medians(np.abs(details - _medians(details)[..., None]).max(axis=0))
+    change = medians(np.abs(details - medians(details)[..., None]).max(axis=0))
     return np.lexsort([texture, (change < LIMIT) & (texture > np.log(2 * GRAIN))])[-WATCHED:]
 
 
@@ -100,8 +101,22 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
     return max(float(np.interp(UNCHANGED_SHARE, shares, each)) for each in nearest)
 
 
-def tile_means(values: np.ndarray) -> np.ndarray:
-    return shrink(values, TILES).reshape(TILES * TILES, -1)
+def tile_means(values: np.ndarray, tiles: int = TILES) -> np.ndarray:
+    """As `shrink` would give, which is slow where tiles end within pixels."""
+    (rows, down), (columns, across) = (_tile_edges(side, tiles) for side in values.shape[:2])
+    depth = cv2.CV_32S if values.dtype == np.uint8 and values.size < 1 << 23 else cv2.CV_64F
+    sums = cv2.integral(values, sdepth=depth).take(rows, axis=0).take(columns, axis=1)
+    sums = (down @ sums.reshape(len(rows), -1)).reshape(tiles, len(columns), -1)
+    return np.asarray((across @ sums).reshape(tiles * tiles, -1), np.float32)
+
+
+@functools.lru_cache(8)
+def _tile_edges(pixels: int, tiles: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places round each edge, and the matrix that turns running sums there into means."""
+    edges = np.linspace(0, pixels, tiles + 1)
+    places = np.unique([np.floor(edges), np.ceil(edges)])
+    nearness = np.maximum(1 - np.abs(edges[:, None] - places), 0)
+    return places.astype(int), np.diff(nearness, axis=0) * tiles / pixels
 
 
 def shrink(values: np.ndarray, side: int) -> np.ndarray:
@@ -128,7 +143,7 @@ def recognise(picture: np.ndarray, layouts: np.ndarray, classes: np.ndarray) -> 
     return nearest if apart[nearest] < DISTINCT * others else None
 
 
-def _medians(rows: np.ndarray) -> np.ndarray:
+def medians(rows: np.ndarray) -> np.ndarray:
     """For short rows, this takes a fifth of `np.median`'s time."""
     rows, last = np.sort(rows), rows.shape[-1] - 1
     return np.asarray(rows[..., last // 2] + rows[..., (last + 1) // 2]) / 2

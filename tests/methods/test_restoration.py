@@ -1,0 +1,57 @@
+"""The quick arithmetic of a remedied frame, against slow and plain forms of it."""
+
+import cv2
+import numpy as np
+import pytest
+from scipy import fft
+
+from edge_tta.methods.auto.pictures.restoration import BANDS, Restoration, fit_restoration
+from edge_tta.methods.auto.pictures.signature import tile_means
+from fixed_cameras import footage, pixels
+
+SIZES = (234, 416), (224, 224), (90, 32), (28, 28)
+
+
+def scene(size, seed=0):
+    return cv2.resize(footage(2, seed)[0][1], size[::-1])
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_gains_filter_as_they_would_a_cosine_transform(size):
+    """Stored gains are 0 in the bands that such a transform has no term in."""
+    radii = np.hypot(*(np.indices(size) / np.reshape(size, (2, 1, 1)))) / np.sqrt(2)
+    bands = (BANDS * np.sqrt(radii)).astype(int)
+    gains = np.zeros(BANDS, np.float32)
+    gains[bands] = 1 / (1 + (bands / 24) ** 4)
+    picture = pixels(scene(size) + np.random.default_rng(0).normal(0, 10, (*size, 3)))
+    wanted = fft.idctn(fft.dctn(picture, axes=(0, 1)) * gains[bands, None], axes=(0, 1))
+    restored = Restoration(np.ones(3), np.ones(3), np.tile(gains, (3, 1)), None).apply(picture)
+    assert np.abs(restored - wanted).mean() < 0.5 < np.abs(picture - wanted).mean() / 2
+    assert np.abs(restored - wanted).max() < 2.5
+
+
+@pytest.mark.parametrize("size", [*SIZES, (57, 131), (1, 40)])
+def test_a_restoration_of_nothing_changes_nothing(size):
+    good = [scene(size, seed) for seed in range(4)]
+    restored = fit_restoration(good, good, None).apply(picture := scene(size, 4))
+    np.testing.assert_array_equal(restored, picture)
+
+
+def test_a_restoration_takes_noise_off_a_picture_that_it_was_not_fitted_on():
+    random, good = np.random.default_rng(0), [scene(SIZES[0], seed) for seed in range(5)]
+    noisy = [pixels(each + random.normal(0, 30, each.shape)) for each in good]
+    restored = fit_restoration(good[1:], noisy[1:], None).apply(noisy[0])
+    assert np.std(restored - good[0].astype(float)) < 30 / 4
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("shape", [(234, 416, 3), (168, 299), (224, 224, 3), (29, 31)])
+@pytest.mark.parametrize("tiles", [7, 28])
+def test_tile_means_are_those_of_an_area_resize(tiles, shape, dtype):
+    values = np.random.default_rng(0).uniform(0, 255, shape).astype(dtype)
+    wanted = cv2.resize(values.astype(np.float32), (tiles, tiles), interpolation=cv2.INTER_AREA)
+    np.testing.assert_allclose(tile_means(values, tiles), wanted.reshape(tiles**2, -1), atol=1e-3)
+
+
+def test_the_tile_means_of_a_huge_white_picture_do_not_overflow():
+    np.testing.assert_allclose(tile_means(np.full((3000, 3000), 255, np.uint8)), 255)
