@@ -10,7 +10,7 @@ from edge_tta.export.bake.baking import bake
 from edge_tta.methods.auto.fixed_camera import rehearsal
 from edge_tta.methods.auto.fixed_camera.check import Check, is_borne_out
 from edge_tta.methods.auto.fixed_camera.network import Network, Outputs
-from edge_tta.methods.auto.pictures.strangers import dead_leaves
+from edge_tta.methods.auto.pictures.strangers import with_stranger
 from edge_tta.methods.parts import Counters
 from fixed_cameras import pixels
 from support import export_module, flatten, frames, norm_layers, tensor_of, theta_tensors
@@ -93,14 +93,14 @@ def test_a_shift_is_borne_out_whatever_subject_is_in_view(real_share, borne_out,
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_dead_leaves_have_a_photographs_spectrum(seed):
-    """Its power falls with about the square of frequency."""
-    grey = dead_leaves(np.random.default_rng(seed)).mean(axis=2)
-    power, steps = np.abs(np.fft.fft2(grey)) ** 2, np.fft.fftfreq(len(grey), 1 / len(grey))
-    rings = np.hypot(steps[:, None], steps).round()
-    radii = np.geomspace(4, 64, 12).round()
-    slope = np.polyfit(np.log(radii), [np.log(power[rings == r].mean()) for r in radii], 1)[0]
-    assert -3 < slope < -1.5
+def test_a_stranger_covers_part_of_a_picture_of_any_size_and_is_never_the_same_twice(seed):
+    random = np.random.default_rng(seed)
+    for size in (1, 1), (1, 300), (7, 3), (234, 416):
+        empty = np.zeros((*size, 3), np.uint8)
+        pictures = [with_stranger(empty, random) for _ in range(20)]
+        assert not empty.any() and all(each.shape == empty.shape for each in pictures)
+    assert all(0.02 < each.any(axis=2).mean() < 0.55 for each in pictures)
+    assert len({tuple(each[each.any(axis=2)].mean(axis=0).round()) for each in pictures}) == 20
 
 
 def test_levels_leave_bars_alone_and_are_baked_so(batch_net, tmp_path):
