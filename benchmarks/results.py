@@ -48,7 +48,8 @@ SEVERE_SHIFTS = "gaussian_noise contrast defocus_blur pixelate jpeg low_light co
 TIMED = "Nothing: it measures time, not accuracy."
 CAMERAS_KEPT_OUT = (
     "The camera `animals`, the second half of the ImageNet images, and the shifts fog, "
-    "motion_blur, dirty_lens, snow and infrared. shot_noise is in their row, but led to one rule."
+    "motion_blur, dirty_lens and snow. shot_noise and infrared share their row, but each led to "
+    "one rule."
 )
 IMAGES_KEPT_OUT = (
     "The fixed camera's constants never saw these images. Those for varied streams were chosen "

@@ -108,6 +108,16 @@ def test_it_wins_back_uneven_light_and_rain_and_keeps_that_over_a_restart(
     assert as_frozen(feed(camera, DAY[:20])) and kinds(camera) == ["shifted", "clean"]
 
 
+@pytest.mark.parametrize(("home_light", "explained"), [(1, True), (0.5, False)])
+def test_a_night_mode_may_add_some_contrast_but_is_never_made_like_a_dim_home(
+    home_light, explained, model
+):
+    stream = lit(DAY[:48], home_light) + lit(spoiled(DAY[:60], "grey"), 2.3)
+    feed(camera := model.adapter(), stream)
+    chain = camera.loop.method.camera.learned.chain
+    assert bool(chain and chain.grey and chain.gain.mean() > 1.2) is explained
+
+
 def test_no_remedy_answers_for_an_estimate_that_the_model_belies(model, states, monkeypatch):
     """The pixels are said to fit a darkness that is far deeper than the real one."""
     stream, deep = [pixels(0.5 * frame) for frame in DAY], np.full(3, 0.05)

@@ -16,8 +16,11 @@ SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
 
 
 def is_bolder(chain: Chain) -> bool:
-    """Its pictures have more contrast than the good ones: that is glare, or a dim home."""
-    return bool(_is_far_bolder(chain) or np.cbrt(chain.gain.prod()) > 1.2)
+    """Its pictures have more contrast than the good ones: that is glare, or a dim home.
+
+    A night mode's lamp adds some too, but that does not make up for the colours.
+    """
+    return _is_far_bolder(chain) or bool(np.cbrt(chain.gain.prod()) > 1.2 and not chain.grey)
 
 
 def may_be_mended(
