@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from edge_tta.methods.auto.pictures.estimate import USUAL_QUALITY, estimate
+from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.optics import Backdrop, stacked
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
@@ -151,3 +152,14 @@ def test_shading_stays_finite_between_any_two_pictures(seed):
     )
     shading = fit_shading(good, live)
     assert shading is None or np.isfinite(shading.undo(shading.apply(good[0]))).all()
+
+
+@pytest.mark.parametrize(("covered", "explained"), [(5, True), (7, False)])
+def test_a_shift_is_explained_though_a_subject_hides_the_watched_tiles_in_most_frames(
+    covered, explained
+):
+    live, watched = [each.copy() for each in LATER], np.arange(12)
+    for frame in live[:covered]:
+        frame[: SIDE // 3] = (40, 200, 90)
+    found = finished(explain(GOOD, spoiled(live, "blur"), None, watched))
+    assert bool(found) is explained

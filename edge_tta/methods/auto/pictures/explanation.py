@@ -50,4 +50,5 @@ def _if_it_fits(
     random = np.random.default_rng(0)
     expected = np.array([signature_of(at_usual_size(chain.apply(p, random))) for p in good])
     apart = [distance(signature_of(at_usual_size(each)), expected, tiles) for each in live]
-    return Explanation(chain, expected) if np.median(apart) < NEAR else None
+    # A large subject only ever raises a frame's misfit, so the frames that fit best decide.
+    return Explanation(chain, expected) if np.quantile(apart, 0.25) < NEAR else None
