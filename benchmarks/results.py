@@ -152,7 +152,7 @@ def source_digest(folders: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for folder in folders:
         for file in sorted(folder.rglob("*")):
-            if file.suffix in (".py", ".c", ".h"):
+            if file.suffix in (".py", ".c", ".h", ".jpg"):
                 digest.update(file.read_bytes())
     return digest.hexdigest()[:12]
 

@@ -19,7 +19,7 @@ from edge_tta.model import Model
 Software = dict[str, str]
 """A version or a name for each thing."""
 
-_SOURCES = ".py", ".c", ".h"
+_SOURCES = ".py", ".c", ".h", ".jpg"
 _LIBRARIES = {
     "cpu": "av|pillow",
     "webgpu": "av|pillow|onnxruntime-ep-webgpu",

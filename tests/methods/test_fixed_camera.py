@@ -552,3 +552,18 @@ def test_a_dusk_that_deepens_is_estimated_again_soon(model, states):
     feed(camera, [pixels(0.3 * frame) for frame in DAY[:50]])
     feed(camera, [pixels(0.12 * frame) for frame in DAY[:70]])
     assert camera.loop.method.camera.learned.chain.contrast == pytest.approx([0.12] * 3, abs=0.02)
+
+
+@pytest.mark.parametrize(("one_in", "reviewed"), [(3, False), (8, True)])
+def test_an_estimate_is_held_while_as_many_frames_fit_as_it_was_accepted_on(
+    one_in, reviewed, model, states
+):
+    feed(camera := resumed(model, states / "night"), NIGHT[:40])
+    fixed = camera.loop.method.camera
+    reviewer = review.Reviewer(fixed.network, fixed.home, fixed.learned)
+    reviewer.recent.extend(NIGHT[:8])
+    reviewer.advance(1000, None)
+    for number in range(100):
+        reviewer.note_fit(number % one_in == 0)
+    reviewer.advance(0, None)
+    assert reviewer.busy is reviewed

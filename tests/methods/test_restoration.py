@@ -55,3 +55,10 @@ def test_tile_means_are_those_of_an_area_resize(tiles, shape, dtype):
 
 def test_the_tile_means_of_a_huge_white_picture_do_not_overflow():
     np.testing.assert_allclose(tile_means(np.full((3000, 3000), 255, np.uint8)), 255)
+
+
+def test_a_slope_of_light_passes_the_band_that_a_cosine_transform_has_it_in():
+    slope = pixels(np.broadcast_to(np.linspace(40, 220, 224)[:, None, None], (224, 224, 3)))
+    gains = np.tile(np.isin(np.arange(BANDS), (0, 2, 4)), (3, 1)).astype(np.float32)
+    restored = Restoration(np.ones(3), np.ones(3), gains, None).apply(slope)
+    assert np.abs(restored - slope.astype(float)).mean() < slope.std() / 3

@@ -8,7 +8,7 @@ from collections.abc import Generator
 import numpy as np
 
 from ...parts import Cause
-from ..pictures.explanation import explain
+from ..pictures.explanation import FITTING, explain
 from ..pictures.mending import (
     home_was_spoiled,
     is_another_scene,
@@ -38,7 +38,7 @@ class Reviewer:
         self.recent: deque[np.ndarray] = deque(maxlen=PATIENCE)  # frames that were far from home
         self._searching: Generator[int, None, bool] | None = None
         self._credit = 0.0  # passes; below 0 after a step that took more than its frame had
-        self._unexplained = 0
+        self._unexplained = 0.0
         self.await_shift()
 
     def await_shift(self) -> None:
@@ -57,7 +57,7 @@ class Reviewer:
 
     def note_fit(self, fits: bool) -> None:
         """Frames that the estimate no longer fits, as when dusk deepens, bring a review forward."""
-        self._unexplained = max(self._unexplained + (-1 if fits else 1), 0)
+        self._unexplained = max(self._unexplained + 1 - fits / FITTING, 0)
 
     def advance(self, passes: float, frame_size: tuple[int, int] | None) -> Cause | None:
         """Spends one frame's passes. Returns why home must be replaced, if it must."""

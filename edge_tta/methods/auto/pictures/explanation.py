@@ -14,6 +14,7 @@ from .overlay import cut_overlay
 from .signature import NEAR, at_usual_size, distance, signature_of
 
 SAME_SCENE = 0.45  # the least likeness; noise reaches about 0.25 by chance
+FITTING = 0.25  # the share of frames that must fit, since a large subject spoils the others
 
 
 class Explanation(NamedTuple):
@@ -50,5 +51,4 @@ def _if_it_fits(
     random = np.random.default_rng(0)
     expected = np.array([signature_of(at_usual_size(chain.apply(p, random))) for p in good])
     apart = [distance(signature_of(at_usual_size(each)), expected, tiles) for each in live]
-    # A large subject only ever raises a frame's misfit, so the frames that fit best decide.
-    return Explanation(chain, expected) if np.quantile(apart, 0.25) < NEAR else None
+    return Explanation(chain, expected) if np.quantile(apart, FITTING) < NEAR else None

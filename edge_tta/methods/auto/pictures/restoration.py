@@ -108,5 +108,6 @@ def _bands(height: int, width: int) -> np.ndarray:
     shares = []
     for cycles, side in ((down, height), ((columns + 1) // 2, width)):
         even = side + side % 2  # stored gains are known only at whole half cycles of this
-        shares.append(np.rint(2 * even * cycles / _padded(side)).clip(0, even - 1) / even)
+        # Rounded down, so that the longest wave, which holds a slope of light, is the first.
+        shares.append(np.minimum(2 * even * cycles // _padded(side), even - 1) / even)
     return np.asarray(BANDS * np.sqrt(np.hypot(*shares) / np.sqrt(2))).astype(np.uint8)

@@ -102,7 +102,7 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
 
 
 def tile_means(values: np.ndarray, tiles: int = TILES) -> np.ndarray:
-    """As `shrink` would give, which is slow where tiles end within pixels."""
+    """Exact means of areas. `shrink` is slow where tiles end within pixels."""
     (rows, down), (columns, across) = (_tile_edges(side, tiles) for side in values.shape[:2])
     depth = cv2.CV_32S if values.dtype == np.uint8 and values.size < 1 << 23 else cv2.CV_64F
     sums = cv2.integral(values, sdepth=depth).take(rows, axis=0).take(columns, axis=1)
