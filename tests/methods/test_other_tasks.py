@@ -113,6 +113,20 @@ def test_a_detector_answers_with_half_of_what_it_rehearsed(monkeypatch):
     np.testing.assert_allclose(2 * offset, rehearsed[-1] - source, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("losses", "steps", "agreement"),
+    [((0.48, 0.3, 0.29), 96, 0.7), ((0.48, 0.475), 48, 0.5), ((0.495,), 16, 0.5)],
+)
+def test_a_short_round_need_gain_less_to_go_on_but_not_to_answer(
+    losses, steps, agreement, monkeypatch
+):
+    with_losses(monkeypatch, 0.9, 0.5, *losses)
+    frames = fixed(200)[0]
+    (camera := load("yolox").adapter()).batch([*frames[:40], *dim(frames) * 4])
+    assert camera.stats.updates == steps
+    assert camera.stats.health.agreement == pytest.approx(agreement)
+
+
 @pytest.mark.parametrize("blurred", [False, True])
 def test_a_blur_is_not_sharpened_for_a_detector_that_has_not_rehearsed(blurred, monkeypatch):
     with_losses(monkeypatch, 0.9, 0.1, 0.1)

@@ -61,6 +61,7 @@ class OutputSearch:
             network, moments, self._gradient, DEPTH if network.features else SHALLOW
         )
         rounds = np.minimum(STEPS // 3 << np.arange(ROUNDS + 1), STEPS)  # early gains are large
+        unrehearsed = loss
         for steps in rounds:
             if self._least_loss < WORTHWHILE:
                 return True
@@ -77,10 +78,11 @@ class OutputSearch:
             if not network.has_softmax:
                 affine = (affine + network.frozen) / 2
             (loss,) = yield from self._losses(affine, restored)
-            # Unlike a restoration, this was fitted to the loss, so a small gain proves nothing.
-            if not loss < before - WORTHWHILE:
+            if not loss < before - WORTHWHILE * steps / STEPS:  # a short round gains less
                 return True
-            self._consider(restoration, affine, loss)
+            # Unlike a restoration, this was fitted to the loss, so a small gain proves nothing.
+            if loss < unrehearsed - WORTHWHILE:
+                self._consider(restoration, affine, loss)
         return True
 
     def _measure_home(self) -> Generator[int, None, np.ndarray]:
