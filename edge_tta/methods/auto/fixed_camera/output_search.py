@@ -30,7 +30,7 @@ class OutputSearch:
         assert learned.chain
         self._network, self._learned, self._chain = network, learned, learned.chain
         self._random = np.random.default_rng(0)
-        pictures = [each.picture for each in memories]
+        self._good = pictures = [each.picture for each in memories]
         self._held_out = [*self._with_strangers(pictures[1::HELD_OUT])]
         self._training = [each for at, each in enumerate(pictures) if at % HELD_OUT != 1]
         self._feature_weight, self._least_loss = 0.0, np.inf
@@ -43,6 +43,7 @@ class OutputSearch:
         trials = [self._chain.apply(picture, self._random) for picture in self._held_out]
         fitting = [*self._with_strangers(self._training[::HELD_OUT])]
         restoration = fit_restoration(fitting, [*map(self._spoil, fitting)], self._chain.shading)
+        restoration = yield from restoration.with_backdrop(self._good, self._chain)
         restored = [*map(restoration.apply, trials)]
         yield len(trials)
         frozen, loss = yield from self._losses(None, trials, restored)
@@ -53,15 +54,12 @@ class OutputSearch:
             self._least_loss, learned.agreements[0] = frozen, _agreement(frozen)
         if frozen < WORTHWHILE:
             return True
-        # Until it is rehearsed, a sharpened blur loses more boxes than it finds.
-        if self._chain.blurs is None:
-            self._consider(restoration, network.frozen, loss)
+        self._consider(restoration, network.frozen, loss)
 
         rehearsal = Rehearsal(
             network, moments, self._gradient, DEPTH if network.features else SHALLOW
         )
         rounds = np.minimum(STEPS // 3 << np.arange(ROUNDS + 1), STEPS)  # early gains are large
-        unrehearsed = loss
         for steps in rounds:
             if self._least_loss < WORTHWHILE:
                 return True
@@ -78,11 +76,9 @@ class OutputSearch:
             if not network.has_softmax:
                 affine = (affine + network.frozen) / 2
             (loss,) = yield from self._losses(affine, restored)
-            if not loss < before - WORTHWHILE * steps / STEPS:  # a short round gains less
+            if not loss < before * (1 - WORTHWHILE * steps / STEPS):  # a short round gains less
                 return True
-            # Unlike a restoration, this was fitted to the loss, so a small gain proves nothing.
-            if loss < unrehearsed - WORTHWHILE:
-                self._consider(restoration, affine, loss)
+            self._consider(restoration, affine, loss)
         return True
 
     def _measure_home(self) -> Generator[int, None, np.ndarray]:

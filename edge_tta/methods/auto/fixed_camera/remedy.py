@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ...parts import FEW_CLASSES, MIDDLING, Saved, checked, moving_rate
+from ..pictures.backdrop import Backdrop
 from ..pictures.imaging import Chain
 from ..pictures.restoration import BANDS, CELLS, Restoration
 from ..pictures.signature import SIGNATURE_SHAPE, TILES
@@ -120,6 +121,12 @@ class Learned(Saved):
         rehearsed = not np.array_equal(self.remedy.affine, self._network.frozen)
         return self.good_enough and not (rehearsed and self.by_classes)
 
+    def renew_backdrop(self) -> Generator[int, None, None]:
+        """Home follows slow change between two spells, and the remedy lasts for many."""
+        if self.chain and (remedy := self.remedy) and remedy.restoration.backdrop:
+            renewed = yield from remedy.restoration.with_backdrop(self._home.pictures, self.chain)
+            self.remedy = replace(remedy, restoration=renewed)
+
     def commit(self, answer: Answer) -> None:
         self.answered += 1
         self.blown_out *= answer.blown_out
@@ -140,6 +147,7 @@ class Learned(Saved):
                 "gains": tone.gains,
             }
             arrays |= {"affine": remedy.affine, "offset": remedy.offset}
+            arrays |= tone.backdrop.arrays() if tone.backdrop else {}
         return arrays
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -156,8 +164,11 @@ class Learned(Saved):
         self.chain = Chain.from_arrays(self.name, arrays)
         if "affine" in arrays:
             tone = take("brightness", 3), take("contrast", 3), take("gains", 3, BANDS)
+            backdrop = None
+            if "backdrop" in arrays:
+                backdrop = Backdrop.from_arrays(self.name, arrays, self._home.pictures[0].shape)
             self.remedy = Remedy(
-                Restoration(*tone, self.chain.shading),
+                Restoration(*tone, self.chain.shading, backdrop),
                 take("affine", self._network.frozen.size),
                 take("offset", self._network.classes),
             )

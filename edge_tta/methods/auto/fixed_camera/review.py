@@ -46,6 +46,7 @@ class Reviewer:
         self._reviewing: Generator[int, None, Cause | None] | None = None
         self._wait, self._retry = 0, FIRST_RETRY  # frames until the next review
         self._moved = False  # at the last review
+        self._renewed = False  # the remedy's backdrop, in this spell
 
     @property
     def busy(self) -> bool:
@@ -107,6 +108,9 @@ class Reviewer:
             learned.clear()
             self._searching = None
         (learned.chain, learned.expected), learned.refuted = found, False
+        if not self._renewed:
+            yield from learned.renew_backdrop()
+            self._renewed = True
         if not (learned.settled or self._searching):
             learned.classes = home.counts
             given = self._network, home.memories, learned

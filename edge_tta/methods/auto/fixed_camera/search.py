@@ -30,6 +30,7 @@ class Search:
         assert learned.chain
         self._network, self._learned, self._chain = network, learned, learned.chain
         self._memories, self._live = sorted(memories, key=lambda each: each.answer), list(live)
+        self._good = [each.picture for each in memories]
         self._held_out = np.arange(len(memories)) % HELD_OUT == 1
         self._random = np.random.default_rng(0)
 
@@ -58,6 +59,7 @@ class Search:
             return True
         if not is_borne_out([each.outputs for each in memories], spoiled, live):
             return False
+        restoration = yield from restoration.with_backdrop(self._good, self._chain)
         trials = [restoration.apply(picture) for picture in trials]
         restored = yield from self._scores(trials, None)
         self._consider(check, restoration, self._network.frozen, restored)

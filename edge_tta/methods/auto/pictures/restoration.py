@@ -1,15 +1,16 @@
-"""Undoes, before the network, as much of a shift as a tone curve and a linear filter can."""
+"""Undoes what it can of a shift before the network: by a tone curve, a filter and the backdrop."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from .imaging import change_tone, to_pixels, tone_matrix
+from .backdrop import Backdrop, fit_backdrop
+from .imaging import Chain, change_tone, to_pixels, tone_matrix
 from .shading import MOST_GAIN, Shading
 from .signature import TILES, tile_means
 
@@ -29,6 +30,7 @@ class Restoration:
     contrast: np.ndarray
     gains: np.ndarray  # for each opponent colour, in each band
     shading: Shading | None  # to undo
+    backdrop: Backdrop | None = None
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
         spectra = _spectra(picture, tone_matrix(picture, self.brightness, self.contrast))
@@ -38,7 +40,17 @@ class Restoration:
         (top, _), (left, _) = _margins(height), _margins(width)
         inner = [plane[top : top + height, left : left + width] for plane in spectra]
         values = cv2.transform(cv2.merge(inner), _OPPONENT.T)
-        return to_pixels(self.shading.undo(values) if self.shading else values)
+        restored = to_pixels(self.shading.undo(values) if self.shading else values)
+        return self.backdrop.paste(restored) if self.backdrop else restored
+
+    def with_backdrop(
+        self, good: Sequence[np.ndarray], chain: Chain
+    ) -> Generator[int, None, Restoration]:
+        plain, random = replace(self, backdrop=None), np.random.default_rng(0)
+        backdrop = yield from fit_backdrop(
+            good, lambda picture: plain.apply(chain.varied(random).apply(picture, random))
+        )
+        return replace(self, backdrop=backdrop)
 
     def blown_out(self, picture: np.ndarray) -> np.ndarray:
         """The cells that it would take far past black or white, since the shift has spared them."""
