@@ -61,6 +61,14 @@ def spoiled(stream, fault):
     return [FAULTS[fault](frame, random) for frame in stream]
 
 
+def finished(work):
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return end.value
+
+
 def fitted_net():
     """Random filters under a least-squares head."""
     torch = pytorch()

@@ -10,16 +10,9 @@ from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.optics import Backdrop, stacked
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
 from edge_tta.methods.auto.pictures.shading import fit_shading
-from fixed_cameras import FAULTS, SIDE, footage, pixels, spoiled
+from fixed_cameras import FAULTS, SIDE, finished, footage, pixels, spoiled
 
 GOOD, LATER = footage(16)[0], footage(8, seed=1)[0]
-
-
-def finished(search):
-    with pytest.raises(StopIteration) as end:
-        while True:
-            next(search)
-    return end.value.value
 
 
 def chain_for(live, held=None, good=GOOD):

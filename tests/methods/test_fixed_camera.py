@@ -481,7 +481,9 @@ def test_a_restart_during_the_search_takes_it_up_again(model, states, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "key", ["home.pictures", "home.scores", "home.features", "remedy.chain", "remedy.affine"]
+    "key",
+    [f"home.{name}" for name in ("pictures", "scores", "features")]
+    + [f"remedy.{name}" for name in ("chain", "affine", "backdrop", "pasting")],
 )
 @pytest.mark.parametrize("damage", [lambda a: a[:-1], lambda a: np.full(a.shape, np.nan, "f4")])
 def test_a_damaged_home_or_remedy_is_refused(key, damage, model, states, tmp_path):
@@ -501,6 +503,18 @@ def test_days_and_nights_leave_the_answers_as_good_and_the_state_as_large(model,
         scores.append(accuracy(feed(camera, spoiled(stream, "dusk"))[15:])[0])
         sizes.append(len(camera.encode_state()))
     assert min(scores) > 0.95 and np.ptp(sizes) < 32 * 16  # only the log of events grows
+
+
+def test_a_kept_remedy_gets_the_backdrop_that_home_has_come_to_show(model, states):
+    camera, later = resumed(model, states / "night"), footage(300, seed=5)[0]
+    for frame in later:
+        frame[:8, :8] = 200  # a poster has been put up
+    remedy = camera.loop.method.camera.learned.remedy
+    feed(camera, [*later, *spoiled(later[:40], "dusk")])
+    renewed = camera.loop.method.camera.learned.remedy
+    assert renewed.affine is remedy.affine
+    assert remedy.restoration.backdrop.scene[:6, :6].mean() < 170
+    assert renewed.restoration.backdrop.scene[:6, :6].mean() == pytest.approx(200, abs=3)
 
 
 def test_freeze_keeps_the_remedy_and_reset_forgets_it(model, states):

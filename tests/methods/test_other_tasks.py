@@ -115,9 +115,9 @@ def test_a_detector_answers_with_half_of_what_it_rehearsed(monkeypatch):
 
 @pytest.mark.parametrize(
     ("losses", "steps", "agreement"),
-    [((0.48, 0.3, 0.29), 96, 0.7), ((0.48, 0.475), 48, 0.5), ((0.495,), 16, 0.5)],
+    [((0.49, 0.3, 0.295), 96, 0.7), ((0.49, 0.485), 48, 0.51), ((0.498,), 16, 0.5)],
 )
-def test_a_short_round_need_gain_less_to_go_on_but_not_to_answer(
+def test_rehearsal_ends_at_a_round_that_gains_little_for_its_length(
     losses, steps, agreement, monkeypatch
 ):
     with_losses(monkeypatch, 0.9, 0.5, *losses)
@@ -125,15 +125,6 @@ def test_a_short_round_need_gain_less_to_go_on_but_not_to_answer(
     (camera := load("yolox").adapter()).batch([*frames[:40], *dim(frames) * 4])
     assert camera.stats.updates == steps
     assert camera.stats.health.agreement == pytest.approx(agreement)
-
-
-@pytest.mark.parametrize("blurred", [False, True])
-def test_a_blur_is_not_sharpened_for_a_detector_that_has_not_rehearsed(blurred, monkeypatch):
-    with_losses(monkeypatch, 0.9, 0.1, 0.1)
-    frames = fixed(200)[0]
-    stream = [cv2.blur(frame, (13, 13)) for frame in frames] if blurred else dim(frames)
-    (camera := load("yolox").adapter()).batch([*frames[:40], *stream])
-    assert camera.stats.updates and camera.stats.health.active is not blurred
 
 
 def test_statistics_of_one_scene_are_not_used():

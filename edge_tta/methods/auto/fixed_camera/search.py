@@ -40,7 +40,7 @@ class Search:
         trials = [self._spoil(each) for each in memories]
         spoiled, live = (yield from self._outputs(trials)), (yield from self._outputs(self._live))
         good = [each.picture for each in memories[::2]]
-        restoration = fit_restoration(good, trials[::2], self._chain.shading)
+        restoration = fit_restoration(good, trials[::2], self._chain)
 
         # Live frames that show what a home picture does test a remedy on real pixels.
         known = np.array([*map(layout_of, trials)]), np.array([each.answer for each in memories])

@@ -12,7 +12,7 @@ from ...parts import checked
 from .imaging import to_pixels
 from .signature import TILES, medians
 
-TOLERANCE = 4  # times the usual squared error, at which a place is half backdrop and half frame
+TOLERANCE = 3  # times the usual squared error, at which a place is half backdrop and half frame
 BLACK = 8  # grey levels, added so that ratios mean something in the dark
 
 
@@ -29,7 +29,7 @@ class Backdrop:
         if restored.shape != self.scene.shape:
             return restored
         errors, gains = _compare(restored, self.seen)
-        shares = to_pixels(255 * self.shares * _falling(errors / self.tolerances))
+        shares = to_pixels(255 * self.shares * _falling(np.square(errors / self.tolerances)))
         shares = cv2.cvtColor(cv2.resize(shares, restored.shape[1::-1]), cv2.COLOR_GRAY2BGR)
         pasted = cv2.multiply(_lit(self.scene, gains), shares, scale=1 / 255)
         return cv2.add(pasted, cv2.multiply(restored, ~shares, scale=1 / 255))
@@ -41,7 +41,9 @@ class Backdrop:
         }
 
     @classmethod
-    def from_arrays(cls, part: str, arrays: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> Backdrop:
+    def from_arrays(
+        cls, part: str, arrays: Mapping[str, np.ndarray], shape: tuple[int, ...]
+    ) -> Backdrop:
         pictures = checked(part, arrays, "backdrop", (2, *shape), np.uint8)
         tolerances, shares = checked(part, arrays, "pasting", (2, *_pooled(pictures[0]).shape))
         if tolerances.min() <= 0 or shares.min() < 0 or shares.max() > 1:
@@ -59,7 +61,7 @@ def fit_backdrop(
     yield 1
     # A real scene is never quite still, and an edge is imitated less well than a wall.
     usual = np.median([_compare(through(each), seen)[0] for each in some])
-    local = _pooled(np.var(draws, axis=0, ddof=1, dtype=np.float32))
+    local = np.sum([_compare(each, seen)[0] for each in draws], axis=0) / (len(draws) - 1)
     yield 1
     # Where the restoration loses less than the scene changes by itself, the frame knows best.
     lost = np.mean([_compare(each, scene)[0] for each in draws], axis=0)

@@ -45,7 +45,7 @@ class Chain:
             values += self.noise * random.standard_normal(values.shape, np.float32)
         result = to_pixels(values)
         if self.grey:
-            result = cv2.cvtColor(cv2.cvtColor(result, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+            result = without_colour(result)
         if self.block > 1:
             small = [max(1, round(side / self.block)) for side in size]
             result = cv2.resize(result, small, interpolation=cv2.INTER_AREA)
@@ -124,6 +124,10 @@ def change_tone(values: np.ndarray, brightness: np.ndarray, contrast: np.ndarray
 
 def tone_matrix(picture: np.ndarray, brightness: np.ndarray, contrast: np.ndarray) -> np.ndarray:
     return np.column_stack([np.diag(contrast), (brightness - contrast) * cv2.mean(picture)[:3]])
+
+
+def without_colour(picture: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
 
 
 def to_pixels(values: np.ndarray) -> np.ndarray:

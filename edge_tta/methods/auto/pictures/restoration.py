@@ -1,4 +1,4 @@
-"""Undoes what it can of a shift before the network: by a tone curve, a filter and the backdrop."""
+"""Undoes a shift before the network, as far as a tone curve, a filter and the backdrop can."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from .backdrop import Backdrop, fit_backdrop
-from .imaging import Chain, change_tone, to_pixels, tone_matrix
+from .imaging import Chain, change_tone, to_pixels, tone_matrix, without_colour
 from .shading import MOST_GAIN, Shading
 from .signature import TILES, tile_means
 
@@ -61,20 +61,30 @@ class Restoration:
 
 
 def fit_restoration(
-    good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray], shading: Shading | None
+    good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray], chain: Chain
 ) -> Restoration:
-    """The tone that matches their means and broad contrast, and then their Wiener filter."""
+    """The tone that matches their means and broad contrast, and then a cautious Wiener filter."""
+    shading = chain.shading
+    if chain.grey:  # no filter brings colour back, and one that tries leaves tinted haloes
+        good = [*map(without_colour, good)]
     good = [*map(shading.apply, good)] if shading else good
     wanted, got = broad_tone(good), broad_tone(spoiled)
     brightness, contrast = np.minimum(wanted / np.maximum(got, 1e-3), MOST_GAIN)
-    cross, power = np.zeros((2, 3, BANDS))
+    cross, power, unspoiled = np.zeros((3, 3, BANDS))
     for target, picture in zip(good, spoiled, strict=True):
-        spectra = _spectra(picture, tone_matrix(picture, brightness, contrast))
-        bands = _bands(*picture.shape[:2]).ravel()
-        for total, other in ((cross, _spectra(target, np.eye(3))), (power, spectra)):
-            products = map(np.multiply, spectra, other)
-            total += [np.bincount(bands, each.ravel(), BANDS) for each in products]
+        ours = _spectra(picture, tone_matrix(picture, brightness, contrast))
+        theirs, bands = _spectra(target, np.eye(3)), _bands(*picture.shape[:2]).ravel()
+        for total, *pair in (
+            (cross, ours, theirs),
+            (power, ours, ours),
+            (unspoiled, theirs, theirs),
+        ):
+            total += [np.bincount(bands, each.ravel(), BANDS) for each in map(np.multiply, *pair)]
+    # The estimate may be too harsh, so the filter must suit one unspoiled picture in ten too.
+    cross, power = (each + unspoiled / 10 for each in (cross, power))
     gains = np.clip(cross / np.maximum(power, 1e-3), 0, MOST_SHARPENING)
+    # The root keeps each band's usual power. The least error would smooth small subjects away.
+    gains = np.maximum(gains, np.sqrt(gains))
     tone = brightness.astype(np.float32), contrast.astype(np.float32)
     return Restoration(*tone, gains.astype(np.float32), shading)
 
