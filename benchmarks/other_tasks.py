@@ -21,7 +21,7 @@ import cv2
 import numpy as np
 
 import edge_tta
-from cameras.footage import VIDEOS, footage
+from cameras.footage import VIDEOS, decode, footage
 from cameras.report import TUNING_SHIFTS
 from edge_tta.evaluation.coco_scores import LEAST_SCORE, average_precision
 from edge_tta.evaluation.data.truth import Truth
@@ -44,6 +44,8 @@ FEWEST_EXAMPLES = 6  # of a class in coco/train, for a head to have it
 LEAD_IN, SHIFTED, AFTER = 150, 600, 30  # a video's frames
 EVERY = 3  # of those, one in so many is scored
 STRANGERS = "unseen objects"  # a camera whose home holds none of its subjects
+HELD_OUT = "held-out camera"  # a person signs, and never leaves the view
+MODERATE = 3  # a severity at which the frozen model still has something to lose
 
 
 class Bench:
@@ -109,6 +111,9 @@ class Bench:
 
     def _footage(self, camera: str) -> list[Sequence[np.ndarray]]:
         """Earlier and later frames. STRANGERS sees an empty road, and then photographs cross it."""
+        if camera == HELD_OUT:
+            frames = [frame for _, frame in decode(self.data / "videos" / "book.mkv")]
+            return [frames[: len(frames) // 2], frames[len(frames) // 2 :]]
         video = "cars" if camera == STRANGERS else camera
         parts = [footage(video, part, self.data, self.cache) for part in ("earlier", "later")]
         if camera != STRANGERS:
@@ -216,7 +221,12 @@ def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) ->
     for name in models:
         found = {camera: [measure(name, camera, shift) for shift in shifts] for camera in VIDEOS}
         found["both"] = np.vstack([*found.values()])
-        found[STRANGERS] = [measure(name, STRANGERS, shift) for shift in shifts]
+        milder = [f"{shift.partition(':')[0]}:{MODERATE}" for shift in shifts]
+        found[f"both at severity {MODERATE}"] = [
+            measure(name, camera, shift) for camera in VIDEOS for shift in milder
+        ]
+        for camera in (STRANGERS, HELD_OUT):
+            found[camera] = [measure(name, camera, shift) for shift in shifts]
         for title, streams in found.items():
             figures = np.array(streams)
             clean, frozen, adapted = figures[:, :6].mean(axis=0).reshape(2, 3).T

@@ -107,7 +107,7 @@ TABLES = {
         "other_tasks.py videos DATA CACHE --name NAME",
         "A video plays clean, and then 600 later frames under a shift. The frozen model's boxes on "
         "those frames without the shift are the truth. Scores are AP50.",
-        "The photographs that stand for unseen objects.",
+        "One camera, and the photographs that stand for unseen objects.",
     ),
     "detector_speed": Table(
         "detector_speed.py DATA CACHE",

@@ -72,7 +72,7 @@ def bundle(model: str, camera: str, data: Path, cache: Path) -> Path:
     return cached_bundle(path, lambda: classifier(model, camera, data, cache))
 
 
-def _decode(path: Path) -> Iterator[tuple[float, np.ndarray]]:
+def decode(path: Path) -> Iterator[tuple[float, np.ndarray]]:
     capture = cv2.VideoCapture(str(path))
     rate, number = capture.get(cv2.CAP_PROP_FPS), 0
     while (frame := capture.read()[1]) is not None:
@@ -87,7 +87,7 @@ def _video(camera: str, part: str, data: Path) -> Iterator[tuple[np.ndarray, int
             (float(row["start"]), float(row["end"]), int(row["label"] != "empty"))
             for row in csv.DictReader(table)
         ]
-    for number, (time, frame) in enumerate(_decode(data / "videos" / f"{name}.mp4")):
+    for number, (time, frame) in enumerate(decode(data / "videos" / f"{name}.mp4")):
         if number % step == 0 and (time < split) == (part == "earlier"):
             yield frame, next((c for start, end, c in spans if start <= time <= end), UNLABELLED)
 
@@ -95,7 +95,7 @@ def _video(camera: str, part: str, data: Path) -> Iterator[tuple[np.ndarray, int
 def _objects(camera: str, part: str, data: Path) -> Iterator[tuple[np.ndarray, int]]:
     """Photographs cross a real backdrop. Class 0 is the backdrop alone."""
     video, half, groups = OBJECTS[camera]
-    backdrops = [frame for time, frame in _decode(data / "videos" / video) if time < 3.6]
+    backdrops = [frame for time, frame in decode(data / "videos" / video) if time < 3.6]
     backdrops = np.array_split(np.array(backdrops), 2)[part == "later"]
     lines = (data / "imagenet-classes.txt").read_text(encoding="utf-8").splitlines()
     index = {line.split()[0]: number for number, line in enumerate(lines)}

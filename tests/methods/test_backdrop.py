@@ -75,6 +75,13 @@ def test_a_subject_that_has_left_is_not_put_back(shift):
     assert np.abs(pasted - plain)[SPOT].mean() < 2
 
 
+def test_a_night_mode_is_not_given_the_colour_of_a_subject_that_may_have_left():
+    parked = SCENE.copy()
+    parked[SPOT] += 0, -30, 59  # as bright as the ground
+    pasted = restored(SCENE, Chain(grey=True, noise=12), home(parked))[1]
+    assert np.ptp(pasted, axis=2).max() <= 2
+
+
 @pytest.mark.parametrize("chain", [Chain(noise=6), Chain(round_blur(0, 0.8)[None])])
 @pytest.mark.parametrize("colour", [(50, 50, 50), (90, 0, 0)])
 def test_a_thin_line_survives_a_mild_shift(colour, chain):

@@ -505,16 +505,19 @@ def test_days_and_nights_leave_the_answers_as_good_and_the_state_as_large(model,
     assert min(scores) > 0.95 and np.ptp(sizes) < 32 * 16  # only the log of events grows
 
 
-def test_a_kept_remedy_gets_the_backdrop_that_home_has_come_to_show(model, states):
-    camera, later = resumed(model, states / "night"), footage(300, seed=5)[0]
+@pytest.mark.parametrize(("fault", "settled"), [("dusk", True), ("blur", False)])
+def test_a_kept_remedy_gets_the_backdrop_that_home_has_come_to_show(fault, settled, model, states):
+    camera, later = resumed(model, states / "day"), footage(300, seed=5)[0]
+    learned, first = camera.loop.method.camera.learned, iter(spoiled(DAY, fault))
+    while not (learned.remedy and learned.settled is settled):
+        camera(next(first))
     for frame in later:
         frame[:8, :8] = 200  # a poster has been put up
-    remedy = camera.loop.method.camera.learned.remedy
-    feed(camera, [*later, *spoiled(later[:40], "dusk")])
-    renewed = camera.loop.method.camera.learned.remedy
-    assert renewed.affine is remedy.affine
-    assert remedy.restoration.backdrop.scene[:6, :6].mean() < 170
-    assert renewed.restoration.backdrop.scene[:6, :6].mean() == pytest.approx(200, abs=3)
+    assert learned.remedy.restoration.backdrop.scene[:6, :6].mean() < 170
+    chain = learned.chain
+    feed(camera, [*later, *spoiled(later[:150], fault)])
+    assert learned.chain is chain and learned.settled
+    assert learned.remedy.restoration.backdrop.scene[:6, :6].mean() == pytest.approx(200, abs=3)
 
 
 def test_freeze_keeps_the_remedy_and_reset_forgets_it(model, states):

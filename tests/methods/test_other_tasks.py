@@ -115,9 +115,9 @@ def test_a_detector_answers_with_half_of_what_it_rehearsed(monkeypatch):
 
 @pytest.mark.parametrize(
     ("losses", "steps", "agreement"),
-    [((0.49, 0.3, 0.295), 96, 0.7), ((0.49, 0.485), 48, 0.51), ((0.498,), 16, 0.5)],
+    [((0.52, 0.3, 0.295), 96, 0.705), ((0.49, 0.485), 48, 0.515), ((0.52, 0.53), 48, 0.5)],
 )
-def test_rehearsal_ends_at_a_round_that_gains_little_for_its_length(
+def test_rehearsal_ends_at_a_round_that_gains_little_unless_it_is_the_first(
     losses, steps, agreement, monkeypatch
 ):
     with_losses(monkeypatch, 0.9, 0.5, *losses)

@@ -76,9 +76,9 @@ class OutputSearch:
             if not network.has_softmax:
                 affine = (affine + network.frozen) / 2
             (loss,) = yield from self._losses(affine, restored)
-            if not loss < before * (1 - WORTHWHILE * steps / STEPS):  # a short round gains less
-                return True
             self._consider(restoration, affine, loss)
+            if steps > rounds[0] and not loss < before * (1 - WORTHWHILE):  # the first is too short
+                return True
         return True
 
     def _measure_home(self) -> Generator[int, None, np.ndarray]:

@@ -76,6 +76,8 @@ class Reviewer:
                 cause: Cause | None = end.value
                 return cause
             self._searching, self._learned.settled = None, True
+            if not self._renewed:
+                self._wait = 0
             if not end.value:
                 self._learned.clear()
                 self._refute()
@@ -110,7 +112,7 @@ class Reviewer:
         (learned.chain, learned.expected), learned.refuted = found, False
         if not self._renewed:
             yield from learned.renew_backdrop()
-            self._renewed = True
+            self._renewed = not self._searching  # one from an earlier spell has the old backdrop
         if not (learned.settled or self._searching):
             learned.classes = home.counts
             given = self._network, home.memories, learned

@@ -60,9 +60,12 @@ class Search:
         if not is_borne_out([each.outputs for each in memories], spoiled, live):
             return False
         restoration = yield from restoration.with_backdrop(self._good, self._chain)
-        trials = [restoration.apply(picture) for picture in trials]
-        restored = yield from self._scores(trials, None)
-        self._consider(check, restoration, self._network.frozen, restored)
+        restored = []
+        for at, picture in enumerate(trials):
+            trials[at] = restoration.apply(picture)
+            restored.append(self._network.scores(trials[at]))
+            yield 1
+        self._consider(check, restoration, self._network.frozen, np.array(restored))
         if not self._learned.good_enough:
             yield from self._rehearse(check, restoration, trials)
         return True
@@ -105,7 +108,7 @@ class Search:
         return outputs
 
     def _scores(
-        self, pictures: Sequence[np.ndarray], affine: np.ndarray | None
+        self, pictures: Sequence[np.ndarray], affine: np.ndarray
     ) -> Generator[int, None, np.ndarray]:
         return np.array([each.scores for each in (yield from self._outputs(pictures, affine))])
 

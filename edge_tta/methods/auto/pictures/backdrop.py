@@ -32,7 +32,7 @@ class Backdrop:
         shares = to_pixels(255 * self.shares * _falling(np.square(errors / self.tolerances)))
         shares = cv2.cvtColor(cv2.resize(shares, restored.shape[1::-1]), cv2.COLOR_GRAY2BGR)
         pasted = cv2.multiply(_lit(self.scene, gains), shares, scale=1 / 255)
-        return cv2.add(pasted, cv2.multiply(restored, ~shares, scale=1 / 255))
+        return cv2.add(pasted, cv2.multiply(restored, cv2.bitwise_not(shares), scale=1 / 255))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {
@@ -56,13 +56,14 @@ def fit_backdrop(
 ) -> Generator[int, None, Backdrop]:
     """`through` spoils a picture at random, and restores it. Yields about the passes it took."""
     scene, some = (yield from empty_scene(good)), good[:: len(good) // 4 + 1]
-    draws = [through(scene) for _ in range(4)]
-    seen = to_pixels(np.mean(draws, axis=0))
-    yield 1
-    # A real scene is never quite still, and an edge is imitated less well than a wall.
-    usual = np.median([_compare(through(each), seen)[0] for each in some])
-    local = np.sum([_compare(each, seen)[0] for each in draws], axis=0) / (len(draws) - 1)
-    yield 1
+    restored = []
+    for picture in [scene] * 4 + [*some]:
+        restored.append(through(picture))
+        yield 1
+    seen = to_pixels(np.mean(draws := restored[:4], axis=0))
+    errors = [_compare(each, seen)[0] for each in restored]
+    # An edge is imitated less well than a wall, and a real scene is never quite still.
+    local, usual = np.sum(errors[:4], axis=0) / 3, np.median(errors[4:])
     # Where the restoration loses less than the scene changes by itself, the frame knows best.
     lost = np.mean([_compare(each, scene)[0] for each in draws], axis=0)
     change = np.median([_compare(each, scene)[0] for each in some]) + 1

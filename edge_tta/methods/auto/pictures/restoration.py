@@ -46,6 +46,10 @@ class Restoration:
     def with_backdrop(
         self, good: Sequence[np.ndarray], chain: Chain
     ) -> Generator[int, None, Restoration]:
+        if (
+            chain.grey
+        ):  # in colour, it would put back a parked subject that grey can't show has left
+            good = [*map(without_colour, good)]
         plain, random = replace(self, backdrop=None), np.random.default_rng(0)
         backdrop = yield from fit_backdrop(
             good, lambda picture: plain.apply(chain.varied(random).apply(picture, random))
