@@ -4,10 +4,11 @@ import cv2
 import numpy as np
 import pytest
 
+from edge_tta.methods.auto.pictures.backdrop import empty_scene
 from edge_tta.methods.auto.pictures.estimate import USUAL_QUALITY, estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
-from edge_tta.methods.auto.pictures.optics import Backdrop, stacked
+from edge_tta.methods.auto.pictures.optics import blurs_in, stacked
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
 from edge_tta.methods.auto.pictures.shading import fit_shading
 from fixed_cameras import FAULTS, SIDE, finished, footage, pixels, spoiled
@@ -94,7 +95,8 @@ def test_a_blur_keeps_the_light_between_any_two_pictures(seed):
     random = np.random.default_rng(seed)
     size, gains = (*random.choice([1, 2, 9, 50], 2), 3), random.choice([0, 1, 100], 2)
     good, live = ([pixels(random.normal(90, gain, size)) for _ in range(3)] for gain in gains)
-    blurs = Chain(stacked(finished(Backdrop(good, None).blurs_in(live)))).varied(random).blurs
+    scene = finished(empty_scene(good))
+    blurs = Chain(stacked(finished(blurs_in(scene, live)))).varied(random).blurs
     chain = Chain.from_arrays("remedy", Chain(blurs).arrays())
     assert (chain.apply(np.full(size, 90, np.uint8), random) == 90).all()
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from .backdrop import empty_scene
 from .imaging import Chain
-from .optics import Backdrop, round_blur, stacked
+from .optics import blurs_in, round_blur, stacked
 from .shading import fit_shading
 from .signature import flat_colour, is_grey, signature_of, tile_means, tile_patches
 
@@ -113,8 +114,9 @@ def estimate(
     best = rival = min(costs, key=costs.__getitem__)
     if any(each.blurs is not None and SIMPLER**2 * costs[each] < costs[best] for each in costs):
         # A faint backdrop gives a ragged kernel, so it must clearly beat the round ones.
-        backdrop = Backdrop(good, shading)
-        kernels = yield from backdrop.blurs_in(pair.live for pair in pairs)
+        scene = yield from empty_scene(good)
+        scene = shading.apply(scene) if shading else scene
+        kernels = yield from blurs_in(scene, [pair.live for pair in pairs])
         for tone, tied in tones:
             chain = _refined(replace(tone, blurs=stacked(kernels)), pairs, tied)
             costs[chain] = _cost(chain, pairs, tied) / SIMPLER
@@ -122,7 +124,7 @@ def estimate(
         if (measured := min(costs, key=costs.__getitem__)) is not best:
             # A shaken camera blurs each frame differently. So more are measured, and against the
             # held chain, this one does not get the pairs' own kernels either.
-            blurs = stacked([*kernels, *(yield from backdrop.blurs_in(unpaired[: len(good)]))])
+            blurs = stacked([*kernels, *(yield from blurs_in(scene, unpaired[: len(good)]))])
             best, rival = replace(measured, blurs=blurs), replace(measured, blurs=blurs[::-1])
     if held and held_misfit <= _misfit(rival, pairs) + SAME_MISFIT:
         best = held

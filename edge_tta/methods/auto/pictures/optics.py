@@ -9,32 +9,22 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .shading import Shading
-
 REACH = 11  # pixels to each side; a wider blur is measured on smaller pictures
 
 
-class Backdrop:
-    """The scene without its passing subjects: the median of good pictures."""
-
-    def __init__(self, good: Sequence[np.ndarray], shading: Shading | None) -> None:
-        some = good[:: len(good) // 16 + 1]  # more would only take time and memory
-        greys = [_grey(shading.apply(each) if shading else each) for each in some]
-        self._at_zoom = functools.cache(
-            lambda zoom: np.median([_detail(each, zoom) for each in greys], axis=0)
-        )
-
-    def blurs_in(self, live: Iterable[np.ndarray]) -> Generator[int, None, list[np.ndarray]]:
-        """For each picture, the kernel that blurs the backdrop into it."""
-        kernels = []
-        for picture in live:
-            for zoom in (1, 2, 4):
-                kernel = _fit_kernel(self._at_zoom(zoom), _detail(_grey(picture), zoom))
-                yield 2
-                if kernel[1:-1, 1:-1].sum() > 0.98 or min(picture.shape[:2]) < 4 * zoom * REACH:
-                    break
-            kernels.append(scaled(kernel, zoom))
-        return kernels
+def blurs_in(
+    scene: np.ndarray, live: Iterable[np.ndarray]
+) -> Generator[int, None, list[np.ndarray]]:
+    """For each picture, the kernel that blurs the empty scene into it."""
+    kernels, at_zoom = [], functools.cache(lambda zoom: _detail(scene, zoom))
+    for picture in live:
+        for zoom in (1, 2, 4):
+            kernel = _fit_kernel(at_zoom(zoom), _detail(picture, zoom))
+            yield 2
+            if kernel[1:-1, 1:-1].sum() > 0.98 or min(picture.shape[:2]) < 4 * zoom * REACH:
+                break
+        kernels.append(scaled(kernel, zoom))
+    return kernels
 
 
 def stacked(kernels: Sequence[np.ndarray]) -> np.ndarray:
@@ -60,12 +50,9 @@ def round_blur(radius: float, deviation: float) -> np.ndarray:
     return np.asarray(kernel / kernel.sum(), np.float32)
 
 
-def _grey(picture: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(picture.astype(np.float32), cv2.COLOR_BGR2GRAY)
-
-
-def _detail(grey: np.ndarray, zoom: int) -> np.ndarray:
+def _detail(picture: np.ndarray, zoom: int) -> np.ndarray:
     """Without the finest grain, which no two frames share, and without the light's slopes."""
+    grey = cv2.cvtColor(picture.astype(np.float32), cv2.COLOR_BGR2GRAY)
     grey = cv2.resize(grey, None, fx=1 / zoom, fy=1 / zoom, interpolation=cv2.INTER_AREA)
     return np.asarray(cv2.GaussianBlur(grey, (0, 0), 0.8) - cv2.GaussianBlur(grey, (0, 0), 3))
 

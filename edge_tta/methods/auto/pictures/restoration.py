@@ -46,9 +46,7 @@ class Restoration:
     def with_backdrop(
         self, good: Sequence[np.ndarray], chain: Chain
     ) -> Generator[int, None, Restoration]:
-        if (
-            chain.grey
-        ):  # in colour, it would put back a parked subject that grey can't show has left
+        if chain.grey:  # colour would put back a parked subject that has left unseen in grey
             good = [*map(without_colour, good)]
         plain, random = replace(self, backdrop=None), np.random.default_rng(0)
         backdrop = yield from fit_backdrop(
@@ -78,11 +76,8 @@ def fit_restoration(
     for target, picture in zip(good, spoiled, strict=True):
         ours = _spectra(picture, tone_matrix(picture, brightness, contrast))
         theirs, bands = _spectra(target, np.eye(3)), _bands(*picture.shape[:2]).ravel()
-        for total, *pair in (
-            (cross, ours, theirs),
-            (power, ours, ours),
-            (unspoiled, theirs, theirs),
-        ):
+        pairs = (ours, theirs), (ours, ours), (theirs, theirs)
+        for total, pair in zip((cross, power, unspoiled), pairs, strict=True):
             total += [np.bincount(bands, each.ravel(), BANDS) for each in map(np.multiply, *pair)]
     # The estimate may be too harsh, so the filter must suit one unspoiled picture in ten too.
     cross, power = (each + unspoiled / 10 for each in (cross, power))
@@ -105,7 +100,8 @@ def _spectra(picture: np.ndarray, tone: np.ndarray) -> list[np.ndarray]:
     """Packed as OpenCV does. Its cosine transform needs no margin, but is five times slower."""
     height, width = picture.shape[:2]
     picture = cv2.copyMakeBorder(picture, *_margins(height), *_margins(width), cv2.BORDER_REFLECT)
-    planes = cv2.split(cv2.transform(picture.astype(np.float32), _OPPONENT @ tone))
+    values = picture.astype(np.float32)
+    planes = [cv2.transform(values, row[None]) for row in _OPPONENT @ tone]  # a split is slower
     return [cv2.dft(plane, plane) for plane in planes]
 
 
