@@ -23,12 +23,13 @@ import numpy as np
 import edge_tta
 from cameras.footage import VIDEOS, decode, footage
 from cameras.report import TUNING_SHIFTS
-from edge_tta.evaluation.coco_scores import LEAST_SCORE, average_precision
+from edge_tta.evaluation.coco_scores import LEAST_SCORE, average_precision, match
 from edge_tta.evaluation.data.truth import Truth
 from edge_tta.export import export
 from edge_tta.methods.parts.scorer import plain_score
 from edge_tta.shifts import apply_shift
 from edge_tta.tasks import task_of
+from edge_tta.tasks.detect import Detect
 from heads import MODELS, cached_bundle, fitted
 from tables import add_folders, kept, table
 
@@ -78,7 +79,7 @@ class Bench:
 
     def video(self, name: str, camera_name: str, shift: str) -> list[float]:
         """Scores when clean, frozen and adapted: over the shift, then over its first half. Last
-        comes the count of clean answers that were changed after it.
+        come the gain in F1, and the count of clean answers that were changed after it.
         """
         width = self.model(name).source.manifest.preprocessing.width
         earlier, later = self._footage(camera_name)
@@ -106,6 +107,8 @@ class Bench:
         for count in (SHIFTED // EVERY, SHIFTED // EVERY // 2):
             truths, *answers = zip(*rows[:count], strict=True)
             figures += [ap50(truths, each) for each in answers]
+        truths, _, *answers = zip(*rows[: SHIFTED // EVERY], strict=True)
+        figures.append(f1(truths, answers[1]) - f1(truths, answers[0]))
         after = rows[SHIFTED // EVERY :]
         return [*figures, sum(row[2].scores.tolist() != row[3].scores.tolist() for row in after)]
 
@@ -203,6 +206,13 @@ def ap50(truths: Sequence[Truth], results: Sequence[edge_tta.Result]) -> float:
     return average_precision(truths, results).ap50
 
 
+def f1(truths: Sequence[Truth], results: Sequence[edge_tta.Result]) -> float:
+    """Over all boxes that pass the default threshold, whatever their class."""
+    guesses = map(match, truths, results)
+    hits = np.concatenate([e.hits[e.scores >= Detect.default_threshold] & 1 for e in guesses])
+    return 200 * float(hits.sum()) / (len(hits) + sum(len(truth.indices) for truth in truths))
+
+
 def photographs(measure: Callable[..., Any], models: list[str], shifts: list[str]) -> str:
     columns = [{shift: measure(name, shift) for shift in shifts} for name in models]
     rows = [
@@ -233,8 +243,10 @@ def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) ->
             shares = (f"{each:.0%}" for each in (adapted - frozen) / (clean - frozen))
             worst, changed = (figures[:, 2] - figures[:, 1]).min(), figures[:, -1].sum()
             scores = f"{frozen[0]:.1f}", f"{adapted[0]:.1f}", *shares, f"{worst:+.1f}"
-            rows.append([f"{TITLES[name]}, {title}", *scores, f"{changed:.0f}"])
-    return table("Camera, Frozen, Adapted, Won back, In the first half, Worst, Changed after", rows)
+            gains = f"{figures[:, -2].mean():+.1f}", f"{figures[:, -2].min():+.1f}"
+            rows.append([f"{TITLES[name]}, {title}", *scores, *gains, f"{changed:.0f}"])
+    heads = "Camera, Frozen, Adapted, Won back, In the first half, Worst, F1, Worst F1"
+    return table(f"{heads}, Changed after", rows)
 
 
 def main() -> None:
