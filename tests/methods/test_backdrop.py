@@ -67,6 +67,17 @@ def test_a_subject_keeps_its_own_pixels(shift):
     assert np.abs(pasted - plain)[SPOT].mean() < 1 < np.abs(pasted - plain).mean()
 
 
+def test_a_busy_home_does_not_have_its_scene_pasted_over_a_subject():
+    random, busy = np.random.default_rng(0), home()
+    for picture in busy[1:]:
+        left = random.integers(60)
+        picture[:, left : left + 108] = pixels(picture + random.normal(0, 20, 3))[:, left:][:, :108]
+    picture = SCENE.copy()
+    picture[SPOT] = SCENE.mean(axis=(0, 1))
+    plain, pasted = restored(picture, CHAINS["blur"], busy)
+    assert np.abs(pasted - plain)[SPOT].mean() < 1
+
+
 @pytest.mark.parametrize("shift", CHAINS)
 def test_a_subject_that_has_left_is_not_put_back(shift):
     parked = SCENE.copy()

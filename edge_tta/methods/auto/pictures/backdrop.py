@@ -55,19 +55,17 @@ def fit_backdrop(
     good: Sequence[np.ndarray], through: Callable[[np.ndarray], np.ndarray]
 ) -> Generator[int, None, Backdrop]:
     """`through` spoils a picture at random, and restores it. Yields about the passes it took."""
-    scene, some = (yield from empty_scene(good)), good[:: len(good) // 4 + 1]
-    restored = []
-    for picture in [scene] * 4 + [*some]:
-        restored.append(through(picture))
+    scene, draws = (yield from empty_scene(good)), []
+    for _ in range(4):
+        draws.append(through(scene))
         yield 1
-    seen = to_pixels(np.mean(draws := restored[:4], axis=0))
-    errors = [_compare(each, seen)[0] for each in restored]
-    # An edge is imitated less well than a wall, and a real scene is never quite still.
-    local, usual = np.sum(errors[:4], axis=0) / 3, np.median(errors[4:])
+    seen = to_pixels(np.mean(draws, axis=0))
+    # From the shift alone: the subjects of a busy home would widen it until it covered new ones.
+    usual = np.sum([_compare(each, seen)[0] for each in draws], axis=0) / (len(draws) - 1)
+    tolerances = TOLERANCE * (np.maximum(usual, usual.mean()) + 1)
     # Where the restoration loses less than the scene changes by itself, the frame knows best.
     lost = np.mean([_compare(each, scene)[0] for each in draws], axis=0)
-    change = np.median([_compare(each, scene)[0] for each in some]) + 1
-    tolerances = TOLERANCE * (np.maximum(local, usual) + 1)
+    change = np.median([_compare(each, scene)[0] for each in good[:: len(good) // 4 + 1]]) + 1
     return Backdrop(scene, seen, tolerances, 1 - _falling(lost / change))
 
 
