@@ -70,10 +70,10 @@ def test_a_subject_keeps_its_own_pixels(shift):
 def test_a_busy_home_does_not_have_its_scene_pasted_over_a_subject():
     random, busy = np.random.default_rng(0), home()
     for picture in busy[1:]:
-        left = random.integers(60)
-        picture[:, left : left + 108] = pixels(picture + random.normal(0, 20, 3))[:, left:][:, :108]
+        crowd = cv2.resize(random.normal(0, 20, (7, 10, 3)), SCENE.shape[1::-1])
+        picture[:] = pixels(picture + crowd)
     picture = SCENE.copy()
-    picture[SPOT] = SCENE.mean(axis=(0, 1))
+    picture[SPOT] += 20
     plain, pasted = restored(picture, CHAINS["blur"], busy)
     assert np.abs(pasted - plain)[SPOT].mean() < 1
 
