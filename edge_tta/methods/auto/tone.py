@@ -11,7 +11,7 @@ from edge_tta.preprocessing import Preprocessing
 
 from ..parts import MIDDLING, Saved, moving_rate
 from .fixed_camera.camera import CALM_PERIOD
-from .pictures.imaging import change_tone, to_pixels
+from .pictures.imaging import change_tone, mean_of_colours, to_pixels
 from .pictures.restoration import broad_tone
 from .pictures.shading import MOST_GAIN
 from .pictures.signature import noise_of
@@ -34,9 +34,9 @@ class Correction(NamedTuple):
     def apply(self, picture: np.ndarray) -> np.ndarray:
         values = change_tone(picture.astype(np.float32), self.brightness, self.contrast)
         if self.blur:
-            sharp = _blurred(_grey(values), self.blur)
+            sharp = _blurred(mean_of_colours(values), self.blur)
             values = _blurred(values, COLOUR_BLUR * self.blur)
-            values += cv2.cvtColor(sharp - _grey(values), cv2.COLOR_GRAY2BGR)
+            values += cv2.cvtColor(sharp - mean_of_colours(values), cv2.COLOR_GRAY2BGR)
         return to_pixels(values)
 
 
@@ -81,7 +81,3 @@ def gaussian(deviation: float) -> np.ndarray:
 def _blurred(values: np.ndarray, deviation: float) -> np.ndarray:
     kernel = gaussian(deviation)
     return cv2.sepFilter2D(values, -1, kernel, kernel, borderType=cv2.BORDER_REPLICATE)
-
-
-def _grey(values: np.ndarray) -> np.ndarray:
-    return cv2.transform(values, np.full((1, 3), 1 / 3))

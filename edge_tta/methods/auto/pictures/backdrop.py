@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from ...parts import checked
-from .imaging import to_pixels
+from .imaging import mean_of_colours, to_pixels
 from .signature import TILES, medians
 
 TOLERANCE = 3  # times the usual squared error, at which a place is half backdrop and half frame
@@ -82,7 +82,9 @@ def empty_scene(good: Sequence[np.ndarray]) -> Generator[int, None, np.ndarray]:
     yield 1
     spreads = []
     for own in levels:
-        apart = np.dstack([cv2.blur(_grey(cv2.absdiff(own, each)), (9, 9)) for each in levels])
+        apart = np.dstack(
+            [cv2.blur(mean_of_colours(cv2.absdiff(own, each)), (9, 9)) for each in levels]
+        )
         spreads.append(np.sort(apart)[..., :4].sum(axis=2) + 3e-3)
     yield 1
     weights, scene = (np.min(spreads, axis=0) / spreads) ** 8, np.zeros(good[0].shape, np.float32)
@@ -107,12 +109,7 @@ def _lit(picture: np.ndarray, gains: np.ndarray) -> np.ndarray:
 
 def _pooled(values: np.ndarray) -> np.ndarray:
     """Over the colours, and over about a dozen pixels each way."""
-    return cv2.blur(cv2.pyrDown(cv2.pyrDown(_grey(values))), (3, 3))
-
-
-def _grey(values: np.ndarray) -> np.ndarray:
-    """Not brightness, which would all but miss a blue subject."""
-    return cv2.transform(values, np.full((1, 3), 1 / 3))
+    return cv2.blur(cv2.pyrDown(cv2.pyrDown(mean_of_colours(values))), (3, 3))
 
 
 def _falling(ratios: np.ndarray) -> np.ndarray:

@@ -126,6 +126,11 @@ def tone_matrix(picture: np.ndarray, brightness: np.ndarray, contrast: np.ndarra
     return np.column_stack([np.diag(contrast), (brightness - contrast) * cv2.mean(picture)[:3]])
 
 
+def mean_of_colours(values: np.ndarray) -> np.ndarray:
+    """Not brightness, which would all but miss a blue subject."""
+    return cv2.transform(values, np.full((1, 3), 1 / 3))
+
+
 def without_colour(picture: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
 
