@@ -43,7 +43,7 @@ def test_a_restoration_takes_noise_off_a_picture_that_it_was_not_fitted_on():
     random, good = np.random.default_rng(0), [scene(SIZES[0], seed) for seed in range(5)]
     noisy = [pixels(each + random.normal(0, 30, each.shape)) for each in good]
     restored = fit_restoration(good[1:], noisy[1:], Chain(noise=30)).apply(noisy[0])
-    assert np.std(restored - good[0].astype(float)) < 30 / 3
+    assert np.std(restored - good[0].astype(float)) < 30 / 4
 
 
 def fitted_for(chain):
