@@ -40,12 +40,17 @@ def test_a_stored_fixed_camera_opens_whole_and_answers_a_night_and_a_day_as_it_d
     loaded = safetensors.numpy.load(camera.encode_state())
     stored = safetensors.numpy.load_file(path)
     del stored["doubt.recent_share"]  # of a gate that `auto` no longer has
+    del stored["remedy.gains"]  # which becomes `filter`, and so the search resumes
+    stored["remedy.settled"] = 0
     for key, array in stored.items():
         np.testing.assert_array_equal(loaded[key], array)
     following = safetensors.numpy.load_file(path.with_name("next.safetensors"))
     results = camera.batch(following["frames"])
     assert [result.adapted for result in results] == [True] * 6 + [False] * 2
-    np.testing.assert_allclose([each.logits for each in results], following["logits"], atol=0.02)
+    logits, wanted = np.array([each.logits for each in results]), following["logits"]
+    np.testing.assert_array_equal(logits.argmax(axis=1), wanted.argmax(axis=1))
+    np.testing.assert_allclose(logits[:6], wanted[:6], atol=0.3)  # the filter is only near its own
+    np.testing.assert_allclose(logits[6:], wanted[6:], atol=0.02)
 
 
 def test_a_stored_bundle_of_format_2_pads_and_picks_the_nearest_pixels():

@@ -32,7 +32,7 @@ def home(scene=SCENE, unrest=1):
 def restored(picture, chain, good=None):
     """Without the backdrop, and with it."""
     random, good = np.random.default_rng(1), good or home()
-    plain = fit_restoration(good, [chain.apply(each, random) for each in good], chain)
+    plain = finished(fit_restoration(good, [chain.apply(each, random) for each in good], chain))
     frame = chain.apply(pixels(picture), random)
     return [
         e.apply(frame).astype(float) for e in (plain, finished(plain.with_backdrop(good, chain)))
@@ -119,7 +119,8 @@ def test_a_camera_that_was_nudged_is_not_shown_its_old_view():
 def test_pictures_of_any_size_are_pasted_and_stored(size):
     good = [cv2.resize(each, size[::-1]) for each in home()]
     chain = CHAINS["noise"]
-    ours = finished(fit_restoration(good, good, chain).with_backdrop(good, chain)).backdrop
+    plain = finished(fit_restoration(good, good, chain))
+    ours = finished(plain.with_backdrop(good, chain)).backdrop
     again = Backdrop.from_arrays("remedy", ours.arrays(), good[0].shape)
     np.testing.assert_array_equal(again.paste(good[0]), ours.paste(good[0]))
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from edge_tta.methods.auto.pictures.backdrop import empty_scene
-from edge_tta.methods.auto.pictures.estimate import USUAL_QUALITY, estimate
+from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.optics import blurs_in, stacked
@@ -133,7 +133,13 @@ def test_flicker_as_broad_as_a_subject_gives_no_overlay():
 def test_a_dark_picture_is_rehearsed_with_a_codec_only_if_it_came_through_one():
     dark = [pixels(0.08 * frame) for frame in LATER]
     assert not chain_for(dark).quality
-    assert chain_for([coded(frame, 80) for frame in dark]).quality == USUAL_QUALITY
+    assert chain_for([coded(frame, 80) for frame in dark]).quality
+
+
+@pytest.mark.parametrize("quality", [70, 90])
+def test_the_usual_codec_is_imitated_no_more_harshly_than_it_is(quality):
+    """Or the filter would smooth away detail that the frames still have."""
+    assert chain_for([coded(pixels(0.08 * frame), quality) for frame in LATER]).quality == quality
 
 
 @pytest.mark.filterwarnings("error")

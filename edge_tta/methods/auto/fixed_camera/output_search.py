@@ -42,7 +42,7 @@ class OutputSearch:
         # Not varied: a change of exposure moves outputs, and would count against every remedy.
         trials = [self._chain.apply(picture, self._random) for picture in self._held_out]
         fitting = [*self._with_strangers(self._training[::HELD_OUT])]
-        restoration = fit_restoration(fitting, [*map(self._spoil, fitting)], self._chain)
+        restoration = yield from fit_restoration(fitting, [*map(self._spoil, fitting)], self._chain)
         restoration = yield from restoration.with_backdrop(self._good, self._chain)
         restored = [*map(restoration.apply, trials)]
         yield len(trials)

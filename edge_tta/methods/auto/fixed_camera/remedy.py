@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...parts import FEW_CLASSES, MIDDLING, Saved, checked, moving_rate
-from ..pictures.backdrop import Backdrop
 from ..pictures.imaging import Chain
-from ..pictures.restoration import BANDS, CELLS, Restoration
+from ..pictures.restoration import CELLS, Restoration
 from ..pictures.signature import SIGNATURE_SHAPE, TILES
 from .home import Home
 from .network import Network
@@ -140,14 +139,8 @@ class Learned(Saved):
         if self.chain:
             arrays |= self.chain.arrays()
         if remedy := self.remedy:
-            tone = remedy.restoration
-            arrays |= {
-                "brightness": tone.brightness,
-                "contrast": tone.contrast,
-                "gains": tone.gains,
-            }
+            arrays |= remedy.restoration.arrays()
             arrays |= {"affine": remedy.affine, "offset": remedy.offset}
-            arrays |= tone.backdrop.arrays() if tone.backdrop else {}
         return arrays
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -157,18 +150,11 @@ class Learned(Saved):
             return
         if not (self._home.ready and len(self.expected)):
             raise ValueError(f"{self.name}.chain has no home")
-
-        def take(name: str, *shape: int) -> np.ndarray:
-            return checked(self.name, arrays, name, shape)
-
         self.chain = Chain.from_arrays(self.name, arrays)
         if "affine" in arrays:
-            tone = take("brightness", 3), take("contrast", 3), take("gains", 3, BANDS)
-            backdrop = None
-            if "backdrop" in arrays:
-                backdrop = Backdrop.from_arrays(self.name, arrays, self._home.pictures[0].shape)
             self.remedy = Remedy(
-                Restoration(*tone, self.chain.shading, backdrop),
-                take("affine", self._network.frozen.size),
-                take("offset", self._network.classes),
+                Restoration.from_arrays(self.name, arrays, self._home.pictures, self.chain),
+                checked(self.name, arrays, "affine", self._network.frozen.shape),
+                checked(self.name, arrays, "offset", (self._network.classes,)),
             )
+            self.settled &= "filter" in arrays  # a migrated one only serves until a better is found

@@ -39,8 +39,6 @@ class Search:
         memories, learned = self._memories, self._learned
         trials = [self._spoil(each) for each in memories]
         spoiled, live = (yield from self._outputs(trials)), (yield from self._outputs(self._live))
-        good = [each.picture for each in memories[::2]]
-        restoration = fit_restoration(good, trials[::2], self._chain)
 
         # Live frames that show what a home picture does test a remedy on real pixels.
         known = np.array([*map(layout_of, trials)]), np.array([each.answer for each in memories])
@@ -59,6 +57,8 @@ class Search:
             return True
         if not is_borne_out([each.outputs for each in memories], spoiled, live):
             return False
+        good = [each.picture for each in memories[::2]]
+        restoration = yield from fit_restoration(good, trials[: len(memories) : 2], self._chain)
         restoration = yield from restoration.with_backdrop(self._good, self._chain)
         restored = []
         for at, picture in enumerate(trials):

@@ -21,7 +21,7 @@ GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdic
 RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
 BLOCKS = np.geomspace(1.5, 9, 6)
 QUALITIES = np.geomspace(40, 3, 9)
-USUAL_QUALITY = 50  # stands for a camera's own codec
+USUAL_QUALITIES = 50, 70, 90  # stand for a camera's own codec
 SIMPLER = 0.8  # a further stage must bring the misfit under this share of what it was
 SAME_MISFIT = 0.02  # what two estimates of one shift differ by
 
@@ -173,9 +173,15 @@ def _with_usual_codec(chain: Chain, pairs: Sequence[_Pair], size: tuple[int, int
         return chain
     random = np.random.default_rng(0)
     live = [tile_means(flat_colour(pair.live)) for pair in pairs]
-    made = [tile_means(flat_colour(pair.imitation(chain, random))) for pair in pairs]
-    coded = np.median(np.subtract(live, made)) > 0.1  # of the pixels
-    return replace(chain, quality=USUAL_QUALITY, coded_size=size) if coded else chain
+
+    def lacking(candidate: Chain) -> float:
+        made = [tile_means(flat_colour(pair.imitation(candidate, random))) for pair in pairs]
+        return float(np.median(np.subtract(live, made)))
+
+    if lacking(chain) <= 0.1:  # of the pixels
+        return chain
+    coded = (replace(chain, quality=quality, coded_size=size) for quality in USUAL_QUALITIES)
+    return min(coded, key=lambda each: abs(lacking(each)))
 
 
 def _pair_up(

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
+from ...parts import checked
 from .backdrop import Backdrop, fit_backdrop
+from .band_gains import BAND_GAINS_SHAPE, from_band_gains
+from .detail import GAINS_SHAPE, GainsFit, filtered
 from .imaging import Chain, change_tone, to_pixels, tone_matrix, without_colour
 from .shading import MOST_GAIN, Shading
 from .signature import TILES, tile_means
 
-BANDS = 48  # of spatial frequency, each with its own gain
-MOST_SHARPENING = 1.5  # more would magnify whatever the estimate got wrong
 OVERSHOOT = 64  # grey levels, more than a swing of exposure gives
-MARGIN = 16  # mirrored pixels, since the Fourier transform joins opposite edges
 CELLS = 4 * TILES  # along each side
 
 # Brightness and two colour differences. Noise swamps the differences first.
@@ -28,29 +27,23 @@ _OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [
 class Restoration:
     brightness: np.ndarray
     contrast: np.ndarray
-    gains: np.ndarray  # for each opponent colour, in each band
+    gains: np.ndarray  # the filter's
     shading: Shading | None  # to undo
     backdrop: Backdrop | None = None
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
-        spectra = _spectra(picture, tone_matrix(picture, self.brightness, self.contrast))
-        height, width = picture.shape[:2]
-        for plane, gains in zip(spectra, _gain_maps(self, height, width), strict=True):
-            cv2.idft(cv2.multiply(plane, gains, plane), plane, cv2.DFT_SCALE)
-        (top, _), (left, _) = _margins(height), _margins(width)
-        inner = [plane[top : top + height, left : left + width] for plane in spectra]
-        values = cv2.transform(cv2.merge(inner), _OPPONENT.T)
+        planes = _planes(picture, self.brightness, self.contrast)
+        values = cv2.transform(cv2.merge(filtered(planes, self.gains)), _OPPONENT.T)
         restored = to_pixels(self.shading.undo(values) if self.shading else values)
         return self.backdrop.paste(restored) if self.backdrop else restored
 
     def with_backdrop(
         self, good: Sequence[np.ndarray], chain: Chain
     ) -> Generator[int, None, Restoration]:
-        if chain.grey:  # colour would put back a parked subject that has left unseen in grey
-            good = [*map(without_colour, good)]
         plain, random = replace(self, backdrop=None), np.random.default_rng(0)
         backdrop = yield from fit_backdrop(
-            good, lambda picture: plain.apply(chain.varied(random).apply(picture, random))
+            _restorable(good, chain),
+            lambda picture: plain.apply(chain.varied(random).apply(picture, random)),
         )
         return replace(self, backdrop=backdrop)
 
@@ -61,31 +54,42 @@ class Restoration:
         values = self.shading.undo(values) if self.shading else values
         return np.asarray(((values < -OVERSHOOT) | (values > 255 + OVERSHOOT)).any(axis=2))
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = {"brightness": self.brightness, "contrast": self.contrast, "filter": self.gains}
+        return arrays | (self.backdrop.arrays() if self.backdrop else {})
+
+    @classmethod
+    def from_arrays(
+        cls, part: str, arrays: Mapping[str, np.ndarray], good: Sequence[np.ndarray], chain: Chain
+    ) -> Restoration:
+        brightness, contrast = (checked(part, arrays, n, (3,)) for n in ("brightness", "contrast"))
+        if "gains" in arrays:
+            random = np.random.default_rng(0)
+            examples = (_planes(chain.apply(p, random), brightness, contrast) for p in good[-8:])
+            gains = from_band_gains(checked(part, arrays, "gains", BAND_GAINS_SHAPE), examples)
+        else:
+            gains = checked(part, arrays, "filter", GAINS_SHAPE)
+        backdrop = None
+        if "backdrop" in arrays:
+            backdrop = Backdrop.from_arrays(part, arrays, good[0].shape)
+        return cls(brightness, contrast, gains, chain.shading, backdrop)
+
 
 def fit_restoration(
     good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray], chain: Chain
-) -> Restoration:
-    """The tone that matches their means and broad contrast, and then a cautious Wiener filter."""
-    shading = chain.shading
-    if chain.grey:  # no filter brings colour back, and one that tries leaves tinted haloes
-        good = [*map(without_colour, good)]
+) -> Generator[int, None, Restoration]:
+    """The tone that matches their means and broad contrast, and then the filter.
+
+    Yields about the passes that it took.
+    """
+    good, shading, fit = _restorable(good, chain), chain.shading, GainsFit()
     good = [*map(shading.apply, good)] if shading else good
-    wanted, got = broad_tone(good), broad_tone(spoiled)
-    brightness, contrast = np.minimum(wanted / np.maximum(got, 1e-3), MOST_GAIN)
-    cross, power, unspoiled = np.zeros((3, 3, BANDS))
+    ratios = broad_tone(good) / np.maximum(broad_tone(spoiled), 1e-3)
+    brightness, contrast = np.minimum(ratios, MOST_GAIN).astype(np.float32)
     for target, picture in zip(good, spoiled, strict=True):
-        ours = _spectra(picture, tone_matrix(picture, brightness, contrast))
-        theirs, bands = _spectra(target, np.eye(3)), _bands(*picture.shape[:2]).ravel()
-        pairs = (ours, theirs), (ours, ours), (theirs, theirs)
-        for total, pair in zip((cross, power, unspoiled), pairs, strict=True):
-            total += [np.bincount(bands, each.ravel(), BANDS) for each in map(np.multiply, *pair)]
-    # The estimate may be too harsh, so the filter must suit one unspoiled picture in ten too.
-    cross, power = (each + unspoiled / 10 for each in (cross, power))
-    gains = np.clip(cross / np.maximum(power, 1e-3), 0, MOST_SHARPENING)
-    # The root keeps each band's usual power. The least error would smooth small subjects away.
-    gains = np.maximum(gains, np.sqrt(gains))
-    tone = brightness.astype(np.float32), contrast.astype(np.float32)
-    return Restoration(*tone, gains.astype(np.float32), shading)
+        fit.add(_planes(picture, brightness, contrast), _planes(target, np.ones(3), np.ones(3)))
+        yield 1
+    return Restoration(brightness, contrast, fit.solve(), shading)
 
 
 def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
@@ -96,40 +100,14 @@ def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([small.mean(axis=(0, 1, 2)), small.std(axis=(1, 2)).mean(axis=0)])
 
 
-def _spectra(picture: np.ndarray, tone: np.ndarray) -> list[np.ndarray]:
-    """Packed as OpenCV does. Its cosine transform needs no margin, but is five times slower."""
-    height, width = picture.shape[:2]
-    picture = cv2.copyMakeBorder(picture, *_margins(height), *_margins(width), cv2.BORDER_REFLECT)
-    values = picture.astype(np.float32)
-    planes = [cv2.transform(values, row[None]) for row in _OPPONENT @ tone]  # a split is slower
-    return [cv2.dft(plane, plane) for plane in planes]
+def _restorable(good: Sequence[np.ndarray], chain: Chain) -> Sequence[np.ndarray]:
+    """A night mode's frames stay grey. A filter for colour would leave tinted haloes, and a
+    backdrop in colour would put back a parked subject that has left unseen in grey.
+    """
+    return [*map(without_colour, good)] if chain.grey else good
 
 
-def _padded(side: int) -> int:
-    """A short side is mirrored whole, which leaves no seam at all."""
-    return 2 * (side if side <= 4 * MARGIN else cv2.getOptimalDFTSize((side + 1) // 2 + MARGIN))
-
-
-def _margins(side: int) -> tuple[int, int]:
-    spare = _padded(side) - side
-    return spare // 2, spare - spare // 2
-
-
-@functools.lru_cache(2)
-def _gain_maps(restoration: Restoration, height: int, width: int) -> list[np.ndarray]:
-    return [gains[_bands(height, width)] for gains in restoration.gains]
-
-
-@functools.lru_cache(4)
-def _bands(height: int, width: int) -> np.ndarray:
-    """Of each entry in a picture's spectra. They are narrower where spectra change fastest."""
-    rows, columns = (np.arange(_padded(side)) for side in (height, width))
-    # A real and an imaginary part lie side by side, but in the outer columns one above the other.
-    down = np.tile(np.minimum(rows, len(rows) - rows)[:, None], len(columns))
-    down[:, [0, -1]] = (rows[:, None] + 1) // 2
-    shares = []
-    for cycles, side in ((down, height), ((columns + 1) // 2, width)):
-        even = side + side % 2  # stored gains are known only at whole half cycles of this
-        # Rounded down, so that the longest wave, which holds a slope of light, is the first.
-        shares.append(np.minimum(2 * even * cycles // _padded(side), even - 1) / even)
-    return np.asarray(BANDS * np.sqrt(np.hypot(*shares) / np.sqrt(2))).astype(np.uint8)
+def _planes(picture: np.ndarray, brightness: np.ndarray, contrast: np.ndarray) -> list[np.ndarray]:
+    """The opponent colours, after that change of tone."""
+    values, rows = picture.astype(np.float32), tone_matrix(picture, brightness, contrast)
+    return [cv2.transform(values, row[None]) for row in _OPPONENT @ rows]  # a split is slower
