@@ -27,6 +27,7 @@ from cameras import report
 from cameras.faults import BLURS, FAULTS, OUTDOORS
 from cameras.footage import CAMERAS, UNLABELLED, VIDEOS, bundle, footage
 from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
+from cameras.video_codec import CODED_SHIFTS, SUFFIX, VideoCodec
 from edge_tta.shifts import apply_shift
 from heads import MODELS, shrink
 from tables import add_folders, kept
@@ -111,8 +112,9 @@ class Bench:
 
     def frames(self, stream: Stream) -> Iterator[np.ndarray]:
         later = footage(stream.camera, "later", self.data, self.cache).frames
+        codec = VideoCodec() if stream.shift.endswith(SUFFIX) else np.asarray
         for number, (at, faulty) in enumerate(zip(self.order(stream), stream.faulty, strict=True)):
-            yield _damaged(later[at], stream, number) if faulty else shrink(later[at])
+            yield codec(_damaged(later[at], stream, number)) if faulty else shrink(later[at])
 
     def _load(self, model: str, camera: str) -> Any:
         path = bundle(model, camera, self.data, self.cache)
@@ -139,15 +141,16 @@ class Bench:
         clean = kept(path, lambda: [frozen(shrink(frame)).index for frame in later])
         scored = list(enumerate(self.order(stream).tolist()))[:: stream.every]
         faulty = stream.faulty & (stream.shift != "clean")
+        frames = itertools.islice(self.frames(stream), 0, None, stream.every)
         answers = [
-            frozen(_damaged(later[at], stream, number)).index if faulty[number] else clean[at]
-            for number, at in scored
+            frozen(frame).index if faulty[number] else clean[at]
+            for (number, at), frame in zip(scored, frames, strict=True)
         ]
         return {"frozen": answers, "clean": [clean[at] for _, at in scored]}
 
 
 def _damaged(frame: np.ndarray, stream: Stream, number: int) -> np.ndarray:
-    name, _, severity = stream.shift.partition(":")
+    name, _, severity = stream.shift.removesuffix(SUFFIX).partition(":")
     random = np.random.default_rng([zlib.crc32(name.encode()), number])
     if stream.place == "picture":
         frame = shrink(frame)
@@ -161,7 +164,7 @@ def gains_suite() -> Iterator[Stream]:
     natural = [
         *itertools.product(CAMERAS, TUNING_SHIFTS),
         *zip(itertools.cycle(tuning), HELD_OUT_SHIFTS),
-        *itertools.product(CAMERAS, OUTDOORS | BLURS),
+        *itertools.product(CAMERAS, [*OUTDOORS, *BLURS, *CODED_SHIFTS]),
         *(("cars", "jpeg:3"), ("people", "low_light:2"), ("objects", "defocus_blur:2")),
     ]
     one_class = [
@@ -176,9 +179,10 @@ def gains_suite() -> Iterator[Stream]:
         (HELD_OUT_CAMERA, "defocus_blur", "1:100"),
         (HELD_OUT_CAMERA, "jpeg", "2:90"),
     ]
+    places = OUTDOORS | BLURS | dict.fromkeys(CODED_SHIFTS, "sensor")
     for model in MODELS:
         for case in sorted([*((*each, "natural") for each in natural), *one_class]):
-            place = (OUTDOORS | BLURS).get(case[1], "picture")
+            place = places.get(case[1], "picture")
             yield Stream(model, *case, place, frames=300, every=2, spells=1)
         for camera, shift in zip(itertools.cycle([*VIDEOS, HELD_OUT_CAMERA]), TUNING_SHIFTS):
             yield Stream(model, camera, shift, "natural", "picture", 300, 2, 1, home="empty")
@@ -206,7 +210,7 @@ def main() -> None:
         "--shifts",
         nargs="+",
         default=[*TUNING_SHIFTS, *HELD_OUT_SHIFTS],
-        help=f"NAME[:SEVERITY], or one of {', '.join(FAULTS)}",
+        help=f"NAME[:SEVERITY][{SUFFIX}], or one of {', '.join(FAULTS)}",
     )
     parser.add_argument(
         "--mixes",

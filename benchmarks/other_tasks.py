@@ -23,6 +23,7 @@ import numpy as np
 import edge_tta
 from cameras.footage import VIDEOS, decode, footage
 from cameras.report import TUNING_SHIFTS
+from cameras.video_codec import CODED_SHIFTS, SUFFIX, VideoCodec
 from edge_tta.evaluation.coco_scores import LEAST_SCORE, average_precision, match
 from edge_tta.evaluation.data.truth import Truth
 from edge_tta.export import export
@@ -94,10 +95,10 @@ class Bench:
         read = self._boxes_of if name == "yolox-raw" else lambda result, _: result
         frames = [*map(shrunk, later)]
         clean = functools.cache(lambda at: read(frozen(frames[at]), frames[at]))
-        rows = []
+        rows, codec = [], VideoCodec() if shift.endswith(SUFFIX) else np.asarray
         for number in range(SHIFTED + AFTER):
             at, scored = number % len(frames), number % EVERY == 0
-            frame = damaged(frames[at], shift if number < SHIFTED else "clean", number)
+            frame = codec(damaged(frames[at], shift, number)) if number < SHIFTED else frames[at]
             result = camera(frame, with_frozen=scored)
             if scored:
                 sure = clean(at).scores >= SURE
@@ -197,7 +198,7 @@ class Bench:
 
 
 def damaged(frame: np.ndarray, shift: str, number: int) -> np.ndarray:
-    name, _, severity = shift.partition(":")
+    name, _, severity = shift.removesuffix(SUFFIX).partition(":")
     random = np.random.default_rng([zlib.crc32(name.encode()), number])
     return frame if name == "clean" else apply_shift(frame, name, float(severity or 5), random)
 
@@ -237,6 +238,11 @@ def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) ->
         ]
         for camera in (STRANGERS, HELD_OUT):
             found[camera] = [measure(name, camera, shift) for shift in shifts]
+        found["all four in H.264"] = [
+            measure(name, camera, shift)
+            for camera in (*VIDEOS, STRANGERS, HELD_OUT)
+            for shift in CODED_SHIFTS
+        ]
         for title, streams in found.items():
             figures = np.array(streams)
             clean, frozen, adapted = figures[:, :6].mean(axis=0).reshape(2, 3).T

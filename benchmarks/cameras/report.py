@@ -10,6 +10,7 @@ from tables import table
 
 from .faults import BLURS, OUTDOORS
 from .footage import UNLABELLED
+from .video_codec import CODED_SHIFTS
 
 TUNING_SHIFTS = (
     "gaussian_noise",
@@ -27,6 +28,7 @@ GROUPS = (
     "Held-out camera",
     "Outdoor faults",
     "Camera blurs",
+    "H.264 video",
     "Held-out shifts",
     "Mild shifts",
     "One class",
@@ -147,6 +149,8 @@ def _group(record: dict[str, Any]) -> str:
         return "Outdoor faults"
     if record["shift"] in BLURS:
         return "Camera blurs"
+    if record["shift"] in CODED_SHIFTS:
+        return "H.264 video"
     if record["shift"] not in TUNING_SHIFTS:
         return "Held-out shifts" if record["shift"] in HELD_OUT_SHIFTS else "Mild shifts"
     return "Held-out camera" if record["camera"] == HELD_OUT_CAMERA else "Severe shifts"

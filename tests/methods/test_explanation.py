@@ -1,5 +1,8 @@
 """What a fixed camera makes of a fault, against the fault that the test applied."""
 
+import io
+
+import av
 import cv2
 import numpy as np
 import pytest
@@ -136,10 +139,36 @@ def test_a_dark_picture_is_rehearsed_with_a_codec_only_if_it_came_through_one():
     assert chain_for([coded(frame, 80) for frame in dark]).quality
 
 
-@pytest.mark.parametrize("quality", [70, 90])
-def test_the_usual_codec_is_imitated_no_more_harshly_than_it_is(quality):
-    """Or the filter would smooth away detail that the frames still have."""
-    assert chain_for([coded(pixels(0.08 * frame), quality) for frame in LATER]).quality == quality
+def through_h264(frames):
+    stream = io.BytesIO()
+    with av.open(stream, "w", format="h264") as file:
+        video = file.add_stream("libx264", 10, {"crf": "26", "tune": "zerolatency", "threads": "1"})
+        video.height, video.width = frames[0].shape[:2]
+        for frame in frames:
+            file.mux(video.encode(av.VideoFrame.from_ndarray(frame, "bgr24")))
+    with av.open(io.BytesIO(stream.getvalue()), format="h264") as file:
+        return [each.to_ndarray(format="bgr24") for each in file.decode(video=0)]
+
+
+@pytest.mark.parametrize("codec", ["none", "fine", "coarse", "h264"])
+def test_a_night_is_imitated_with_errors_as_large_as_its_codec_leaves(codec):
+    """Restoring magnifies those that it leaves out, and smooths away detail for those it adds."""
+    random = np.random.default_rng(0)
+    dark = [pixels(0.08 * frame + 0.5) for frame in LATER]
+    live = {
+        "none": lambda: dark,
+        "fine": lambda: [coded(frame, 90) for frame in dark],
+        "coarse": lambda: [coded(frame, 50) for frame in dark],
+        "h264": lambda: through_h264([pixels(e + random.normal(0, 2.5, e.shape)) for e in dark]),
+    }[codec]()
+    chain = chain_for(live)
+
+    def error(frames):
+        greys = np.array([*frames], float).mean(axis=3) - 0.08 * np.mean(LATER, axis=3)
+        return np.mean([cv2.blur(each, (3, 3)).std() for each in greys])
+
+    made = error(chain.apply(frame, random) for frame in LATER)
+    assert made == pytest.approx(error(live), rel=0.3)
 
 
 @pytest.mark.filterwarnings("error")

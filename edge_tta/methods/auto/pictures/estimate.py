@@ -12,7 +12,7 @@ from .backdrop import empty_scene
 from .imaging import Chain
 from .optics import blurs_in, round_blur, stacked
 from .shading import fit_shading
-from .signature import flat_colour, is_grey, signature_of, tile_means, tile_patches
+from .signature import is_grey, signature_of, tile_means, tile_patches
 
 PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
@@ -21,7 +21,9 @@ GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdic
 RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
 BLOCKS = np.geomspace(1.5, 9, 6)
 QUALITIES = np.geomspace(40, 3, 9)
-USUAL_QUALITIES = 50, 70, 90  # stand for a camera's own codec
+# A video codec, as a JPEG's quality and the noise that it smears into blotches. Harsher ones
+# would match some blotches too, but take more from a subject than H.264 does.
+CODINGS = (90, 0.0), (70, 0.0), (50, 0.0), (70, 2.0), (70, 2.7), (70, 3.6), (50, 3.6)
 SIMPLER = 0.8  # a further stage must bring the misfit under this share of what it was
 SAME_MISFIT = 0.02  # what two estimates of one shift differ by
 
@@ -51,6 +53,11 @@ class _Pair:
 
     def patches_of(self, picture: np.ndarray) -> np.ndarray:
         return tile_patches(picture, 4)[self.tiles].reshape(-1, 3)
+
+    def error_of(self, picture: np.ndarray, gain: float) -> float:
+        """How far its tiles are from the good picture's, in that one's grey levels."""
+        ours, good = (tile_patches(each, 8)[self.tiles] for each in (picture, self.good))
+        return float(np.median((ours / gain - good).mean(axis=2).std(axis=1)))
 
     def power_of(self, picture: np.ndarray) -> np.ndarray:
         finest = cv2.filter2D(picture, cv2.CV_32F, _CHEQUER)
@@ -92,8 +99,7 @@ def estimate(
     the marks of pixelation and of a codec, so under one only tone and blur are sought.
     """
     pairs, unpaired, likeness = _pair_up(good, live)
-    held_misfit = SIMPLER * _misfit(held, pairs) if held else np.inf
-    if held and held_misfit <= SAME_MISFIT:  # not even a perfect fit would be clearly better
+    if held and SIMPLER * _misfit(held, pairs) <= SAME_MISFIT:  # no fit would be clearly better
         return Fit(held, likeness)
     shading, grey = fit_shading(good, live), is_grey(live) and not is_grey(good)
     gain = haze = plain = Chain(shading=shading, grey=grey, overlay=overlay)
@@ -126,9 +132,12 @@ def estimate(
             # held chain, this one does not get the pairs' own kernels either.
             blurs = stacked([*kernels, *(yield from blurs_in(scene, unpaired[: len(good)]))])
             best, rival = replace(measured, blurs=blurs), replace(measured, blurs=blurs[::-1])
-    if held and held_misfit <= _misfit(rival, pairs) + SAME_MISFIT:
+    if overlay is None and (coded := (yield from _with_video_codec(best, tones[-1][0], pairs))):
+        best = coded
+        rival = coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
+    if held and SIMPLER * _full_misfit(held, pairs) <= _full_misfit(rival, pairs) + SAME_MISFIT:
         best = held
-    return Fit(_with_usual_codec(best, pairs, frame_size), likeness)
+    return Fit(best, likeness)
 
 
 def _round_blur(tone: Chain, tied: bool, soft: bool, pairs: Sequence[_Pair]) -> _Stage:
@@ -164,24 +173,26 @@ def _search(
     return {stage.chain: stage.cost for stage in stages}
 
 
-def _with_usual_codec(chain: Chain, pairs: Sequence[_Pair], size: tuple[int, int] | None) -> Chain:
-    """A camera's usual codec barely changes a faint picture, but restoring magnifies its errors.
+def _with_video_codec(
+    chain: Chain, tone: Chain, pairs: Sequence[_Pair]
+) -> Generator[int, None, Chain | None]:
+    """The chain or its `tone` alone, through a codec. None where neither does better than it.
 
-    So no misfit shows it. Flat colour does.
+    A codec's blotches stand in for the detail that it drops, so no signature need show it. Yet
+    restoring a faint picture magnifies them. Where it flattens a scene, it also passes for a blur.
     """
-    if chain.quality or chain.block > 1 or chain.overlay is not None:
-        return chain
-    random = np.random.default_rng(0)
-    live = [tile_means(flat_colour(pair.live)) for pair in pairs]
-
-    def lacking(candidate: Chain) -> float:
-        made = [tile_means(flat_colour(pair.imitation(candidate, random))) for pair in pairs]
-        return float(np.median(np.subtract(live, made)))
-
-    if lacking(chain) <= 0.1:  # of the pixels
-        return chain
-    coded = (replace(chain, quality=quality, coded_size=size) for quality in USUAL_QUALITIES)
-    return min(coded, key=lambda each: abs(lacking(each)))
+    staged = bool(chain.blurs is not None or chain.block > 1 or chain.quality)
+    best, least = None, _full_misfit(chain, pairs)
+    for base in [chain] * (not chain.quality and chain.block == 1) + [tone] * staged:
+        if _missing_error(base, pairs) <= SAME_MISFIT / 2 or _misfit(base, pairs) > 3 * least:
+            continue
+        for quality, noise in CODINGS:
+            coded = replace(base, quality=quality, noise=noise or base.noise)
+            cost = _full_misfit(coded, pairs) * (SIMPLER if staged and base is tone else 1)
+            if cost < least:
+                best, least = coded, cost
+            yield 1
+    return best
 
 
 def _pair_up(
@@ -252,6 +263,21 @@ def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
 def _cost(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> float:
     """Of a chain with a further stage. On a faint background, any fits about as well as none."""
     return (_misfit(chain, pairs) + SAME_MISFIT / 2) / SIMPLER ** (1 if tied else 2)
+
+
+def _full_misfit(chain: Chain, pairs: Sequence[_Pair]) -> float:
+    return _misfit(chain, pairs) + abs(_missing_error(chain, pairs))
+
+
+def _missing_error(chain: Chain, pairs: Sequence[_Pair]) -> float:
+    """How much further from the good pictures the live ones are than the chain's, as a misfit."""
+    random, gain = np.random.default_rng(1), float(chain.gain.mean())
+    errors = [
+        [pair.error_of(each, gain) for each in (pair.live, pair.imitation(chain, random))]
+        for pair in pairs
+    ]
+    live, made = np.median(errors, axis=0) + 4  # grey levels, as a scene changes by itself
+    return float(np.log(live / made)) / 10
 
 
 def _misfit(chain: Chain, pairs: Sequence[_Pair]) -> float:
