@@ -44,6 +44,8 @@ def test_a_stored_fixed_camera_opens_whole_and_answers_a_night_and_a_day_as_it_d
     stored["remedy.settled"] = 0
     for key, array in stored.items():
         np.testing.assert_array_equal(loaded[key], array)
+    finest = loaded["remedy.filter"][:, 0].min(axis=1)  # the old gains took fine colour out
+    assert finest[0] > 0.8 > finest[1:].max()
     following = safetensors.numpy.load_file(path.with_name("next.safetensors"))
     results = camera.batch(following["frames"])
     assert [result.adapted for result in results] == [True] * 6 + [False] * 2

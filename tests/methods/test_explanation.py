@@ -171,6 +171,28 @@ def test_a_night_is_imitated_with_errors_as_large_as_its_codec_leaves(codec):
     assert made == pytest.approx(error(live), rel=0.3)
 
 
+def textured_home():
+    random = np.random.default_rng(0)
+    scene = cv2.resize(LATER[0], (192, 192)).astype(float)
+    scene += 3 * cv2.GaussianBlur(random.normal(0, 30, (192, 192)), (0, 0), 1.2)[..., None]
+    return [pixels(scene + random.normal(0, 1, scene.shape)) for _ in range(8)]
+
+
+@pytest.mark.parametrize("nudge", [(0, 0), (0, 1), (2, -1)])
+def test_a_nudged_camera_is_not_taken_for_a_coded_one(nudge):
+    good = textured_home()
+    live = [pixels(0.3 * np.roll(each, nudge, (0, 1))) for each in good]
+    assert not finished(estimate(good, live, None)).chain.quality
+
+
+def test_a_held_estimate_gives_way_when_a_codec_comes():
+    good = textured_home()
+    dark = [pixels(0.2 * each) for each in good]
+    held = finished(estimate(good, dark, None)).chain
+    assert finished(estimate(good, dark, None, held)).chain is held
+    assert finished(estimate(good, [coded(each, 80) for each in dark], None, held)).chain.quality
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(8))
 def test_shading_stays_finite_between_any_two_pictures(seed):

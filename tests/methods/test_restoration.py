@@ -125,12 +125,11 @@ def test_a_night_mode_is_given_no_tint():
     assert np.ptp(fitted_for(chain).apply(picture), axis=2).max() <= 1
 
 
-def test_a_blur_that_was_overrated_empties_no_band_of_a_sharp_picture():
-    """A disc wipes out some bands, and a filter that trusted it would keep 0.1 of those."""
-    restoration = fitted_for(Chain(round_blur(12, 0)[None]))
-    sharp = scene(SIZES[0], 4)
-    bands = [np.abs(fft.dctn(e.mean(axis=2)))[:40, :70] for e in (restoration.apply(sharp), sharp)]
-    assert np.quantile(np.divide(*bands), 0.05) > 0.4
+def test_a_blur_is_sharpened_within_bounds():
+    chain, sharp = Chain(round_blur(4, 0)[None]), scene(SIZES[0], 4).astype(float)
+    restoration, blurred = fitted_for(chain), chain.apply(pixels(sharp), np.random.default_rng(0))
+    assert np.std(restoration.apply(blurred) - sharp) < 0.7 * np.std(blurred - sharp)
+    assert 0 <= restoration.gains.min() < restoration.gains.max() == MOST_SHARPENING
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])

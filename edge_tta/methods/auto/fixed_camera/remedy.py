@@ -157,4 +157,4 @@ class Learned(Saved):
                 checked(self.name, arrays, "affine", self._network.frozen.shape),
                 checked(self.name, arrays, "offset", (self._network.classes,)),
             )
-            self.settled &= "filter" in arrays  # a migrated one only serves until a better is found
+            self.settled &= "filter" in arrays  # a search may improve on a migrated one

@@ -11,11 +11,10 @@ import numpy as np
 from .backdrop import empty_scene
 from .imaging import Chain
 from .optics import blurs_in, round_blur, stacked
+from .pairs import Pair, full_misfit, misfit, missing_error, pair_up
 from .shading import fit_shading
-from .signature import is_grey, signature_of, tile_means, tile_patches
+from .signature import is_grey
 
-PAIRS, PAIRED_TILES = 3, 15
-GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
 # Coarse grids, even in the logarithm, and mildest first. The best stages then have their step
 # halved twice.
 RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
@@ -24,44 +23,15 @@ QUALITIES = np.geomspace(40, 3, 9)
 # A video codec, as a JPEG's quality and the noise that it smears into blotches. Harsher ones
 # would match some blotches too, but take more from a subject than H.264 does.
 CODINGS = (90, 0.0), (70, 0.0), (50, 0.0), (70, 2.0), (70, 2.7), (70, 3.6), (50, 3.6)
+USUAL_QUALITY = min(CODINGS)[0]  # from which a codec is the camera's own, and no fault
 SIMPLER = 0.8  # a further stage must bring the misfit under this share of what it was
 SAME_MISFIT = 0.02  # what two estimates of one shift differ by
-
-_CHEQUER = np.array([[1, -1], [-1, 1]], np.float32) / 2  # keeps the power of white noise
 
 
 @dataclass(frozen=True)
 class Fit:
     chain: Chain
     likeness: float  # the correlation of the paired tiles, whatever the chain
-
-
-class _Pair:
-    """A good picture and a live one, and the tiles in which they show the same thing."""
-
-    def __init__(self, good: np.ndarray, live: np.ndarray, tiles: np.ndarray, rank: int) -> None:
-        self.good, self.live, self.tiles, self._rank = good, live, tiles, rank
-        self.mean = np.array(cv2.mean(good)[:3])
-        self.patches, self.power = self.patches_of(live), self.power_of(live)
-        self.signature = signature_of(live, GRAIN)
-
-    def imitation(self, chain: Chain, random: np.random.Generator) -> np.ndarray:
-        """With the blur that was measured on this pair's live picture."""
-        if chain.blurs is not None:
-            chain = replace(chain, blurs=chain.blurs.take([self._rank], axis=0, mode="wrap"))
-        return chain.apply(self.good, random)
-
-    def patches_of(self, picture: np.ndarray) -> np.ndarray:
-        return tile_patches(picture, 4)[self.tiles].reshape(-1, 3)
-
-    def error_of(self, picture: np.ndarray, gain: float) -> float:
-        """How far its tiles are from the good picture's, in that one's grey levels."""
-        ours, good = (tile_patches(each, 8)[self.tiles] for each in (picture, self.good))
-        return float(np.median((ours / gain - good).mean(axis=2).std(axis=1)))
-
-    def power_of(self, picture: np.ndarray) -> np.ndarray:
-        finest = cv2.filter2D(picture, cv2.CV_32F, _CHEQUER)
-        return tile_means(finest * finest)[self.tiles].mean(axis=1)
 
 
 class _Stage:
@@ -72,7 +42,7 @@ class _Stage:
         self.chain, self.value, self.cost = Chain(), float(coarse[0]), np.inf
 
     def try_values(
-        self, values: Iterable[float], pairs: Sequence[_Pair]
+        self, values: Iterable[float], pairs: Sequence[Pair]
     ) -> Generator[int, None, None]:
         """Until two in a row are clearly worse than the best."""
         worse = 0
@@ -98,8 +68,9 @@ def estimate(
     The chain that is `held` is returned unless another is clearly better. An `overlay` would hide
     the marks of pixelation and of a codec, so under one only tone and blur are sought.
     """
-    pairs, unpaired, likeness = _pair_up(good, live)
-    if held and SIMPLER * _misfit(held, pairs) <= SAME_MISFIT:  # no fit would be clearly better
+    pairs, unpaired, likeness = pair_up(good, live)
+    close = held and SIMPLER * misfit(held, pairs) <= SAME_MISFIT  # no fit would be clearly better
+    if held and close and abs(missing_error(held, pairs)) <= 3 * SAME_MISFIT:
         return Fit(held, likeness)
     shading, grey = fit_shading(good, live), is_grey(live) and not is_grey(good)
     gain = haze = plain = Chain(shading=shading, grey=grey, overlay=overlay)
@@ -107,7 +78,7 @@ def estimate(
     for _ in range(4):  # clipping hides part of each correction
         gain, haze = _refined(gain, pairs, tied=True), _refined(haze, pairs, tied=False)
         yield 2
-    costs = {gain: _misfit(gain, pairs), haze: _misfit(haze, pairs) / SIMPLER}
+    costs = {gain: misfit(gain, pairs), haze: misfit(haze, pairs) / SIMPLER}
     # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
     stages = [_round_blur(*tone, soft, pairs) for tone in tones for soft in (False, True)]
@@ -135,12 +106,12 @@ def estimate(
     if overlay is None and (coded := (yield from _with_video_codec(best, tones[-1][0], pairs))):
         best = coded
         rival = coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
-    if held and SIMPLER * _full_misfit(held, pairs) <= _full_misfit(rival, pairs) + SAME_MISFIT:
+    if held and SIMPLER * full_misfit(held, pairs) <= full_misfit(rival, pairs) + SAME_MISFIT:
         best = held
     return Fit(best, likeness)
 
 
-def _round_blur(tone: Chain, tied: bool, soft: bool, pairs: Sequence[_Pair]) -> _Stage:
+def _round_blur(tone: Chain, tied: bool, soft: bool, pairs: Sequence[Pair]) -> _Stage:
     def blurred(radius: float) -> Chain:
         kernel = round_blur(0, radius / 2) if soft else round_blur(radius, 0)
         return _refined(replace(tone, blurs=kernel[None]), pairs, tied)
@@ -148,7 +119,7 @@ def _round_blur(tone: Chain, tied: bool, soft: bool, pairs: Sequence[_Pair]) -> 
     return _Stage(blurred, tied, RADII)
 
 
-def _pixelation(tone: Chain, tied: bool, pairs: Sequence[_Pair]) -> _Stage:
+def _pixelation(tone: Chain, tied: bool, pairs: Sequence[Pair]) -> _Stage:
     quiet = replace(tone, noise=0.0)
     return _Stage(lambda block: _refined(replace(quiet, block=block), pairs, tied), tied, BLOCKS)
 
@@ -160,7 +131,7 @@ def _codec(tone: Chain, tied: bool, size: tuple[int, int]) -> _Stage:
 
 
 def _search(
-    stages: Sequence[_Stage], pairs: Sequence[_Pair], least: float
+    stages: Sequence[_Stage], pairs: Sequence[Pair], least: float
 ) -> Generator[int, None, dict[Chain, float]]:
     """Each stage's best chain and its cost. Those near the `least` cost are searched finely."""
     for stage in stages:
@@ -174,7 +145,7 @@ def _search(
 
 
 def _with_video_codec(
-    chain: Chain, tone: Chain, pairs: Sequence[_Pair]
+    chain: Chain, tone: Chain, pairs: Sequence[Pair]
 ) -> Generator[int, None, Chain | None]:
     """The chain or its `tone` alone, through a codec. None where neither does better than it.
 
@@ -182,49 +153,21 @@ def _with_video_codec(
     restoring a faint picture magnifies them. Where it flattens a scene, it also passes for a blur.
     """
     staged = bool(chain.blurs is not None or chain.block > 1 or chain.quality)
-    best, least = None, _full_misfit(chain, pairs)
+    best, least = None, full_misfit(chain, pairs)
     for base in [chain] * (not chain.quality and chain.block == 1) + [tone] * staged:
-        if _missing_error(base, pairs) <= SAME_MISFIT / 2 or _misfit(base, pairs) > 3 * least:
+        yield 2
+        if missing_error(base, pairs) <= SAME_MISFIT or misfit(base, pairs) > 3 * least:
             continue
         for quality, noise in CODINGS:
             coded = replace(base, quality=quality, noise=noise or base.noise)
-            cost = _full_misfit(coded, pairs) * (SIMPLER if staged and base is tone else 1)
+            cost = full_misfit(coded, pairs) * (SIMPLER if staged and base is tone else 1)
             if cost < least:
                 best, least = coded, cost
             yield 1
     return best
 
 
-def _pair_up(
-    good: Sequence[np.ndarray], live: Sequence[np.ndarray]
-) -> tuple[list[_Pair], list[np.ndarray], float]:
-    """The best pairs, the other live pictures, and the pairs' likeness.
-
-    Correlation within a tile is blind to tone, so it can be taken before the tone is known.
-    """
-    correlations = np.einsum("ltp,gtp->lgt", _patterns(live), _patterns(good))
-    tiles = np.argsort(-correlations)[..., :PAIRED_TILES]
-    likeness = np.take_along_axis(correlations, tiles, axis=2).mean(axis=2)
-    order = np.argsort(-likeness.max(axis=1))
-    chosen = [(at, likeness[at].argmax()) for at in order[:PAIRS]]
-    pairs = [
-        _Pair(good[match], live[at], tiles[at, match], rank)
-        for rank, (at, match) in enumerate(chosen)
-    ]
-    return (
-        pairs,
-        [live[at] for at in order[PAIRS:]],
-        float(np.mean([likeness[pair] for pair in chosen])),
-    )
-
-
-def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:
-    patches = np.array([tile_patches(picture, 6).mean(axis=2) for picture in pictures])
-    patches -= patches.mean(axis=2, keepdims=True)
-    return np.asarray(patches / (np.linalg.norm(patches, axis=2, keepdims=True) + 1e-3))
-
-
-def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
+def _refined(chain: Chain, pairs: Sequence[Pair], tied: bool) -> Chain:
     """Corrects tone and noise by what the chain's own pictures still lack.
 
     Where the tone is `tied`, one gain serves for both brightness and contrast. Otherwise the
@@ -260,32 +203,6 @@ def _refined(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> Chain:
     )
 
 
-def _cost(chain: Chain, pairs: Sequence[_Pair], tied: bool) -> float:
+def _cost(chain: Chain, pairs: Sequence[Pair], tied: bool) -> float:
     """Of a chain with a further stage. On a faint background, any fits about as well as none."""
-    return (_misfit(chain, pairs) + SAME_MISFIT / 2) / SIMPLER ** (1 if tied else 2)
-
-
-def _full_misfit(chain: Chain, pairs: Sequence[_Pair]) -> float:
-    return _misfit(chain, pairs) + abs(_missing_error(chain, pairs))
-
-
-def _missing_error(chain: Chain, pairs: Sequence[_Pair]) -> float:
-    """How much further from the good pictures the live ones are than the chain's, as a misfit."""
-    random, gain = np.random.default_rng(1), float(chain.gain.mean())
-    errors = [
-        [pair.error_of(each, gain) for each in (pair.live, pair.imitation(chain, random))]
-        for pair in pairs
-    ]
-    live, made = np.median(errors, axis=0) + 4  # grey levels, as a scene changes by itself
-    return float(np.log(live / made)) / 10
-
-
-def _misfit(chain: Chain, pairs: Sequence[_Pair]) -> float:
-    random = np.random.default_rng(1)
-    misfits = []
-    for pair in pairs:
-        made = signature_of(pair.imitation(chain, random), GRAIN)
-        errors = np.abs(made - pair.signature).mean(axis=1)
-        # A codec can flatten the unchanged tiles, which then do not correlate and are not paired.
-        misfits += [np.median(errors[pair.tiles]), np.sort(errors)[: len(pair.tiles)].mean()]
-    return float(np.mean(misfits))
+    return (misfit(chain, pairs) + SAME_MISFIT / 2) / SIMPLER ** (1 if tied else 2)

@@ -65,7 +65,8 @@ class Restoration:
         brightness, contrast = (checked(part, arrays, n, (3,)) for n in ("brightness", "contrast"))
         if "gains" in arrays:
             random = np.random.default_rng(0)
-            examples = (_planes(chain.apply(p, random), brightness, contrast) for p in good[-8:])
+            parts = (chain.apply(each, random)[:256, :256] for each in good[-8:])  # loads quickly
+            examples = (_planes(each, brightness, contrast) for each in parts)
             gains = from_band_gains(checked(part, arrays, "gains", BAND_GAINS_SHAPE), examples)
         else:
             gains = checked(part, arrays, "filter", GAINS_SHAPE)

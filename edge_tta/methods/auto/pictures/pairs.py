@@ -1,0 +1,111 @@
+"""Pairs of a good picture and a live one, and how well a chain turns the one into the other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from .imaging import Chain, mean_of_colours
+from .signature import signature_of, tile_means, tile_patches
+
+PAIRS, PAIRED_TILES = 3, 15
+GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
+CELLS = 8  # along a tile's side, which makes each about as large as a codec's blotch
+
+_CHEQUER = np.array([[1, -1], [-1, 1]], np.float32) / 2  # keeps the power of white noise
+
+
+class Pair:
+    """A good picture and a live one, and the tiles in which they show the same thing."""
+
+    def __init__(self, good: np.ndarray, live: np.ndarray, tiles: np.ndarray, rank: int) -> None:
+        self.good, self.live, self.tiles, self._rank = good, live, tiles, rank
+        self.mean = np.array(cv2.mean(good)[:3])
+        self.patches, self.power = self.patches_of(live), self.power_of(live)
+        self.signature = signature_of(live, GRAIN)
+        cells, ramps = self._cells_of(good), np.indices((CELLS, CELLS)).reshape(2, -1).T
+        lights = np.broadcast_to(np.insert(ramps, 0, 1, axis=1), (*cells.shape[:2], 3))
+        slopes = (self._cells_of(cv2.Sobel(good, cv2.CV_32F, *way)) for way in ((0, 1), (1, 0)))
+        self._basis = np.linalg.qr(np.dstack([lights, lights * cells, *slopes]))[0]
+        greys = (mean_of_colours(each.astype(np.float32)) for each in (live, good))
+        nudge = cv2.phaseCorrelate(*greys)[0]
+        aligned = np.roll(live, np.rint(nudge[::-1]).astype(int), (0, 1))
+        self.error = min(self.error_of(live), self.error_of(aligned))
+
+    def imitation(self, chain: Chain, random: np.random.Generator) -> np.ndarray:
+        """With the blur that was measured on this pair's live picture."""
+        if chain.blurs is not None:
+            chain = replace(chain, blurs=chain.blurs.take([self._rank], axis=0, mode="wrap"))
+        return chain.apply(self.good, random)
+
+    def patches_of(self, picture: np.ndarray) -> np.ndarray:
+        return tile_patches(picture, 4)[self.tiles].reshape(-1, 3)
+
+    def error_of(self, picture: np.ndarray) -> float:
+        """What its tiles hold that no change of light or slight nudge makes of the good ones."""
+        cells = self._cells_of(picture)
+        explained = self._basis @ (self._basis.swapaxes(1, 2) @ cells)
+        return float(np.median((cells - explained).std(axis=1)))
+
+    def power_of(self, picture: np.ndarray) -> np.ndarray:
+        finest = cv2.filter2D(picture, cv2.CV_32F, _CHEQUER)
+        return tile_means(finest * finest)[self.tiles].mean(axis=1)
+
+    def _cells_of(self, picture: np.ndarray) -> np.ndarray:
+        return np.asarray(tile_patches(picture, CELLS)[self.tiles].mean(axis=2, keepdims=True))
+
+
+def pair_up(
+    good: Sequence[np.ndarray], live: Sequence[np.ndarray]
+) -> tuple[list[Pair], list[np.ndarray], float]:
+    """The best pairs, the other live pictures, and the pairs' likeness.
+
+    Correlation within a tile is blind to tone, so it can be taken before the tone is known.
+    """
+    correlations = np.einsum("ltp,gtp->lgt", _patterns(live), _patterns(good))
+    tiles = np.argsort(-correlations)[..., :PAIRED_TILES]
+    likeness = np.take_along_axis(correlations, tiles, axis=2).mean(axis=2)
+    order = np.argsort(-likeness.max(axis=1))
+    chosen = [(at, likeness[at].argmax()) for at in order[:PAIRS]]
+    pairs = [
+        Pair(good[match], live[at], tiles[at, match], rank)
+        for rank, (at, match) in enumerate(chosen)
+    ]
+    return (
+        pairs,
+        [live[at] for at in order[PAIRS:]],
+        float(np.mean([likeness[pair] for pair in chosen])),
+    )
+
+
+def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    patches = np.array([tile_patches(picture, 6).mean(axis=2) for picture in pictures])
+    patches -= patches.mean(axis=2, keepdims=True)
+    return np.asarray(patches / (np.linalg.norm(patches, axis=2, keepdims=True) + 1e-3))
+
+
+def full_misfit(chain: Chain, pairs: Sequence[Pair]) -> float:
+    return misfit(chain, pairs) + abs(missing_error(chain, pairs))
+
+
+def missing_error(chain: Chain, pairs: Sequence[Pair]) -> float:
+    """How much further from the good pictures the live ones are than the chain's, as a misfit."""
+    random = np.random.default_rng(1)
+    errors = [(pair.error, pair.error_of(pair.imitation(chain, random))) for pair in pairs]
+    # A scene changes by a few grey levels by itself.
+    live, made = np.median(errors, axis=0) + 4 * chain.gain.mean()
+    return float(np.log(live / made)) / 5
+
+
+def misfit(chain: Chain, pairs: Sequence[Pair]) -> float:
+    random = np.random.default_rng(1)
+    misfits = []
+    for pair in pairs:
+        made = signature_of(pair.imitation(chain, random), GRAIN)
+        errors = np.abs(made - pair.signature).mean(axis=1)
+        # A codec can flatten the unchanged tiles, which then do not correlate and are not paired.
+        misfits += [np.median(errors[pair.tiles]), np.sort(errors)[: len(pair.tiles)].mean()]
+    return float(np.mean(misfits))
