@@ -103,7 +103,8 @@ def estimate(
             # held chain, this one does not get the pairs' own kernels either.
             blurs = stacked([*kernels, *(yield from blurs_in(scene, unpaired[: len(good)]))])
             best, rival = replace(measured, blurs=blurs), replace(measured, blurs=blurs[::-1])
-    if overlay is None and (coded := (yield from _with_video_codec(best, tones[-1][0], pairs))):
+    coding = _with_video_codec(best, tones[-1][0], pairs, frame_size)
+    if overlay is None and (coded := (yield from coding)):
         best = coded
         rival = coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
     if held and SIMPLER * full_misfit(held, pairs) <= full_misfit(rival, pairs) + SAME_MISFIT:
@@ -145,7 +146,7 @@ def _search(
 
 
 def _with_video_codec(
-    chain: Chain, tone: Chain, pairs: Sequence[Pair]
+    chain: Chain, tone: Chain, pairs: Sequence[Pair], frame_size: tuple[int, int] | None
 ) -> Generator[int, None, Chain | None]:
     """The chain or its `tone` alone, through a codec. None where neither does better than it.
 
@@ -159,7 +160,8 @@ def _with_video_codec(
         if missing_error(base, pairs) <= SAME_MISFIT or misfit(base, pairs) > 3 * least:
             continue
         for quality, noise in CODINGS:
-            coded = replace(base, quality=quality, noise=noise or base.noise)
+            size = None if noise else frame_size  # a chain adds noise at the picture's size
+            coded = replace(base, quality=quality, noise=noise or base.noise, coded_size=size)
             cost = full_misfit(coded, pairs) * (SIMPLER if staged and base is tone else 1)
             if cost < least:
                 best, least = coded, cost
