@@ -185,6 +185,13 @@ def test_a_nudged_camera_is_not_taken_for_a_coded_one(nudge):
     assert not finished(estimate(good, live, None)).chain.quality
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_strong_noise_is_not_taken_for_a_codec(seed):
+    good, random = textured_home(), np.random.default_rng(seed)
+    live = [pixels(each + random.normal(0, 97, each.shape)) for each in good]
+    assert not finished(estimate(good, live, None)).chain.quality
+
+
 def test_a_held_estimate_gives_way_when_a_codec_comes():
     good = textured_home()
     dark = [pixels(0.2 * each) for each in good]

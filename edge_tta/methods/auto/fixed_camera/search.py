@@ -9,7 +9,7 @@ import numpy as np
 from ..pictures.restoration import Restoration, fit_restoration
 from ..pictures.signature import layout_of, recognise
 from .check import Check, Grade, is_borne_out
-from .home import FEWEST, Memory
+from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import ClassifierLoss, Rehearsal
 from .remedy import HELD_OUT, WORTHWHILE, Learned, Remedy
@@ -57,9 +57,8 @@ class Search:
             return True
         if not is_borne_out([each.outputs for each in memories], spoiled, live):
             return False
-        some = np.s_[: len(memories) : len(memories) // FEWEST]  # more would only take time
-        good = [each.picture for each in memories[some]]
-        restoration = yield from fit_restoration(good, trials[some], self._chain)
+        good = [each.picture for each in memories[::2]]
+        restoration = yield from fit_restoration(good, trials[: len(memories) : 2], self._chain)
         restoration = yield from restoration.with_backdrop(self._good, self._chain)
         restored = []
         for at, picture in enumerate(trials):

@@ -153,6 +153,8 @@ def _with_video_codec(
     A codec's blotches stand in for the detail that it drops, so no signature need show it. Yet
     restoring a faint picture magnifies them. Where it flattens a scene, it also passes for a blur.
     """
+    if chain.noise > max(noise for _, noise in CODINGS):  # a codec would have left no such grain
+        return None
     staged = bool(chain.blurs is not None or chain.block > 1 or chain.quality)
     best, least = None, full_misfit(chain, pairs)
     for base in [chain] * (not chain.quality and chain.block == 1) + [tone] * staged:
