@@ -69,14 +69,15 @@ def finished(work):
         return end.value
 
 
-def fitted_net():
+def fitted_net(norm=None):
     """Random filters under a least-squares head."""
     torch = pytorch()
     nn = torch.nn
+    norm = norm or (lambda channels: nn.BatchNorm2d(channels, momentum=1.0))
     torch.manual_seed(0)
     body = nn.Sequential(
-        *(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8, momentum=1.0), nn.ReLU()),
-        *(nn.Conv2d(8, 12, 3, 2, 1), nn.BatchNorm2d(12, momentum=1.0), nn.ReLU()),
+        *(nn.Conv2d(3, 8, 3, 2, 1), norm(8), nn.ReLU()),
+        *(nn.Conv2d(8, 12, 3, 2, 1), norm(12), nn.ReLU()),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
     )
     stream, labels = footage(90, seed=99)
