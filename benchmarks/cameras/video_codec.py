@@ -12,12 +12,12 @@ CODED_SHIFTS = tuple(each + SUFFIX for each in ("low_light:3", "low_light:5", "c
 class VideoCodec:
     """Each frame is coded from those before it, so one of these serves one stream, in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, preset: str = "veryfast") -> None:
         self._encoder = av.CodecContext.create("libx264", "w")
         self._decoder, self._frames = av.CodecContext.create("h264", "r"), 0
         self._encoder.thread_count = self._decoder.thread_count = 1
         self._encoder.pix_fmt, self._encoder.time_base = "yuv420p", Fraction(1, 10)
-        self._encoder.options = {"crf": "26", "tune": "zerolatency", "preset": "veryfast"}
+        self._encoder.options = {"crf": "26", "tune": "zerolatency", "preset": preset}
 
     def __call__(self, frame: np.ndarray) -> np.ndarray:
         if not self._frames:

@@ -1,8 +1,7 @@
 """What a fixed camera makes of a fault, against the fault that the test applied."""
 
-import io
+import importlib
 
-import av
 import cv2
 import numpy as np
 import pytest
@@ -11,10 +10,13 @@ from edge_tta.methods.auto.pictures.backdrop import empty_scene
 from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
+from edge_tta.methods.auto.pictures.mending import home_was_spoiled
 from edge_tta.methods.auto.pictures.optics import blurs_in, stacked
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
 from edge_tta.methods.auto.pictures.shading import fit_shading
+from edge_tta.shifts import apply_shift
 from fixed_cameras import FAULTS, SIDE, finished, footage, pixels, spoiled
+from support import DATA, ROOT, needs_data
 
 GOOD, LATER = footage(16)[0], footage(8, seed=1)[0]
 
@@ -136,30 +138,25 @@ def test_flicker_as_broad_as_a_subject_gives_no_overlay():
 def test_a_dark_picture_is_rehearsed_with_a_codec_only_if_it_came_through_one():
     dark = [pixels(0.08 * frame) for frame in LATER]
     assert not chain_for(dark).quality
-    assert chain_for([coded(frame, 80) for frame in dark]).quality
+    assert 50 <= chain_for([coded(frame, 80) for frame in dark]).quality <= 90
 
 
-def through_h264(frames):
-    stream = io.BytesIO()
-    with av.open(stream, "w", format="h264") as file:
-        video = file.add_stream("libx264", 10, {"crf": "26", "tune": "zerolatency", "threads": "1"})
-        video.height, video.width = frames[0].shape[:2]
-        for frame in frames:
-            file.mux(video.encode(av.VideoFrame.from_ndarray(frame, "bgr24")))
-    with av.open(io.BytesIO(stream.getvalue()), format="h264") as file:
-        return [each.to_ndarray(format="bgr24") for each in file.decode(video=0)]
+@pytest.fixture
+def video_codec(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module("cameras.video_codec").VideoCodec
 
 
 @pytest.mark.parametrize("codec", ["none", "fine", "coarse", "h264"])
-def test_a_night_is_imitated_with_errors_as_large_as_its_codec_leaves(codec):
+def test_a_night_is_imitated_with_errors_as_large_as_its_codec_leaves(codec, video_codec):
     """Restoring magnifies those that it leaves out, and smooths away detail for those it adds."""
-    random = np.random.default_rng(0)
+    random, h264 = np.random.default_rng(0), video_codec("medium")
     dark = [pixels(0.08 * frame + 0.5) for frame in LATER]
     live = {
         "none": lambda: dark,
         "fine": lambda: [coded(frame, 90) for frame in dark],
         "coarse": lambda: [coded(frame, 50) for frame in dark],
-        "h264": lambda: through_h264([pixels(e + random.normal(0, 2.5, e.shape)) for e in dark]),
+        "h264": lambda: [h264(pixels(e + random.normal(0, 2.5, e.shape))) for e in dark],
     }[codec]()
     chain = chain_for(live)
 
@@ -169,6 +166,31 @@ def test_a_night_is_imitated_with_errors_as_large_as_its_codec_leaves(codec):
 
     made = error(chain.apply(frame, random) for frame in LATER)
     assert made == pytest.approx(error(live), rel=0.3)
+
+
+@needs_data
+@pytest.mark.parametrize("video", ["car-detection", "one-by-one-person-detection"])
+def test_a_real_night_is_imitated_with_blotches_as_large_as_h264_leaves(video, video_codec):
+    """A flat road hides them from the signature, and restoring them gives a detector ghosts."""
+    capture, random = cv2.VideoCapture(str(DATA / f"videos/{video}.mp4")), np.random.default_rng(0)
+    day = [cv2.resize(capture.read()[1], (416, 234), None, 0, 0, cv2.INTER_AREA) for _ in range(32)]
+    h264 = video_codec()
+    night = [h264(apply_shift(frame, "low_light", 5, random)) for frame in day[16:]][8:]
+    chain = chain_for(night, good=day[:16:2])
+
+    def blotches(frames):
+        dark, light = (np.mean(each, axis=3) for each in (frames, day[24:]))
+        dimmed = np.polyval(np.polyfit(light.ravel(), dark.ravel(), 1), light)
+        return np.mean([cv2.blur(each, (3, 3)).std() for each in dark - dimmed])
+
+    made = blotches([chain.apply(frame, random) for frame in day[24:]])
+    assert made == pytest.approx(blotches(night), rel=0.3)
+
+
+@pytest.mark.parametrize(("quality", "is_fault"), [(13, True), (50, False), (70, False)])
+def test_a_home_is_not_given_up_for_a_codec_as_fine_as_a_cameras_own(quality, is_fault):
+    home = [coded(cv2.GaussianBlur(frame, (0, 0), 0.5), quality) for frame in GOOD]
+    assert home_was_spoiled(Chain(quality=quality), home, LATER) is is_fault
 
 
 def textured_home():

@@ -11,7 +11,7 @@ import numpy as np
 from .backdrop import empty_scene
 from .imaging import Chain
 from .optics import blurs_in, round_blur, stacked
-from .pairs import Pair, full_misfit, misfit, missing_error, pair_up
+from .pairs import Imitation, Pair, pair_up
 from .shading import fit_shading
 from .signature import is_grey
 
@@ -69,16 +69,18 @@ def estimate(
     the marks of pixelation and of a codec, so under one only tone and blur are sought.
     """
     pairs, unpaired, likeness = pair_up(good, live)
-    close = held and SIMPLER * misfit(held, pairs) <= SAME_MISFIT  # no fit would be clearly better
-    if held and close and abs(missing_error(held, pairs)) <= 3 * SAME_MISFIT:
-        return Fit(held, likeness)
+    if held:
+        as_held = Imitation(held, pairs)
+        close = SIMPLER * as_held.misfit <= SAME_MISFIT  # no fit would be clearly better
+        if close and abs(as_held.missing_error) <= 3 * SAME_MISFIT:
+            return Fit(held, likeness)
     shading, grey = fit_shading(good, live), is_grey(live) and not is_grey(good)
     gain = haze = plain = Chain(shading=shading, grey=grey, overlay=overlay)
     yield 2
     for _ in range(4):  # clipping hides part of each correction
         gain, haze = _refined(gain, pairs, tied=True), _refined(haze, pairs, tied=False)
         yield 2
-    costs = {gain: misfit(gain, pairs), haze: misfit(haze, pairs) / SIMPLER}
+    costs = {gain: Imitation(gain, pairs).misfit, haze: Imitation(haze, pairs).misfit / SIMPLER}
     # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
     stages = [_round_blur(*tone, soft, pairs) for tone in tones for soft in (False, True)]
@@ -107,7 +109,7 @@ def estimate(
     if overlay is None and (coded := (yield from coding)):
         best = coded
         rival = coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
-    if held and SIMPLER * full_misfit(held, pairs) <= full_misfit(rival, pairs) + SAME_MISFIT:
+    if held and SIMPLER * as_held.full_misfit <= Imitation(rival, pairs).full_misfit + SAME_MISFIT:
         best = held
     return Fit(best, likeness)
 
@@ -156,15 +158,16 @@ def _with_video_codec(
     if chain.noise > max(noise for _, noise in CODINGS):  # a codec would have left no such grain
         return None
     staged = bool(chain.blurs is not None or chain.block > 1 or chain.quality)
-    best, least = None, full_misfit(chain, pairs)
+    best, least = None, Imitation(chain, pairs).full_misfit
     for base in [chain] * (not chain.quality and chain.block == 1) + [tone] * staged:
         yield 2
-        if missing_error(base, pairs) <= SAME_MISFIT or misfit(base, pairs) > 3 * least:
+        uncoded = Imitation(base, pairs)
+        if uncoded.missing_error <= SAME_MISFIT or uncoded.misfit > 3 * least:
             continue
         for quality, noise in CODINGS:
             size = None if noise else frame_size  # a chain adds noise at the picture's size
             coded = replace(base, quality=quality, noise=noise or base.noise, coded_size=size)
-            cost = full_misfit(coded, pairs) * (SIMPLER if staged and base is tone else 1)
+            cost = Imitation(coded, pairs).full_misfit * (SIMPLER if staged and base is tone else 1)
             if cost < least:
                 best, least = coded, cost
             yield 1
@@ -209,4 +212,4 @@ def _refined(chain: Chain, pairs: Sequence[Pair], tied: bool) -> Chain:
 
 def _cost(chain: Chain, pairs: Sequence[Pair], tied: bool) -> float:
     """Of a chain with a further stage. On a faint background, any fits about as well as none."""
-    return (misfit(chain, pairs) + SAME_MISFIT / 2) / SIMPLER ** (1 if tied else 2)
+    return (Imitation(chain, pairs).misfit + SAME_MISFIT / 2) / SIMPLER ** (1 if tied else 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -58,6 +59,35 @@ class Pair:
         return np.asarray(tile_patches(picture, CELLS)[self.tiles].mean(axis=2, keepdims=True))
 
 
+class Imitation:
+    """What a chain makes of the pairs' good pictures, against their live ones."""
+
+    def __init__(self, chain: Chain, pairs: Sequence[Pair]) -> None:
+        random = np.random.default_rng(1)
+        self._chain, self._made = chain, {pair: pair.imitation(chain, random) for pair in pairs}
+
+    @cached_property
+    def misfit(self) -> float:
+        misfits = []
+        for pair, made in self._made.items():
+            errors = np.abs(signature_of(made, GRAIN) - pair.signature).mean(axis=1)
+            # A codec can flatten the unchanged tiles, which then don't correlate or get paired.
+            misfits += [np.median(errors[pair.tiles]), np.sort(errors)[: len(pair.tiles)].mean()]
+        return float(np.mean(misfits))
+
+    @cached_property
+    def missing_error(self) -> float:
+        """How much further from the good pictures the live ones are than these, as a misfit."""
+        errors = [(pair.error, pair.error_of(made)) for pair, made in self._made.items()]
+        # A scene changes by a few grey levels by itself.
+        live, made = np.median(errors, axis=0) + 4 * self._chain.gain.mean()
+        return float(np.log(live / made)) / 5
+
+    @property
+    def full_misfit(self) -> float:
+        return self.misfit + abs(self.missing_error)
+
+
 def pair_up(
     good: Sequence[np.ndarray], live: Sequence[np.ndarray]
 ) -> tuple[list[Pair], list[np.ndarray], float]:
@@ -85,27 +115,3 @@ def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:
     patches = np.array([tile_patches(picture, 6).mean(axis=2) for picture in pictures])
     patches -= patches.mean(axis=2, keepdims=True)
     return np.asarray(patches / (np.linalg.norm(patches, axis=2, keepdims=True) + 1e-3))
-
-
-def full_misfit(chain: Chain, pairs: Sequence[Pair]) -> float:
-    return misfit(chain, pairs) + abs(missing_error(chain, pairs))
-
-
-def missing_error(chain: Chain, pairs: Sequence[Pair]) -> float:
-    """How much further from the good pictures the live ones are than the chain's, as a misfit."""
-    random = np.random.default_rng(1)
-    errors = [(pair.error, pair.error_of(pair.imitation(chain, random))) for pair in pairs]
-    # A scene changes by a few grey levels by itself.
-    live, made = np.median(errors, axis=0) + 4 * chain.gain.mean()
-    return float(np.log(live / made)) / 5
-
-
-def misfit(chain: Chain, pairs: Sequence[Pair]) -> float:
-    random = np.random.default_rng(1)
-    misfits = []
-    for pair in pairs:
-        made = signature_of(pair.imitation(chain, random), GRAIN)
-        errors = np.abs(made - pair.signature).mean(axis=1)
-        # A codec can flatten the unchanged tiles, which then do not correlate and are not paired.
-        misfits += [np.median(errors[pair.tiles]), np.sort(errors)[: len(pair.tiles)].mean()]
-    return float(np.mean(misfits))

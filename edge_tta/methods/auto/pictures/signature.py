@@ -61,16 +61,10 @@ def with_coding(picture: np.ndarray, gridded: bool = True) -> np.ndarray:
     """
     signature = signature_of(picture := _large_enough(at_usual_size(picture)))
     grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
-    flat = cv2.add((_steps(grey, 1) == 0).view(np.uint8), flat_colour(picture))
+    flat = cv2.add((_steps(grey, 1) == 0).view(np.uint8), _flat_colour(picture))
     # Squared, so that the faint grid of the camera's own codec counts for next to nothing.
     grid = min(_gridding(grey), _gridding(cv2.transpose(grey))) ** 2 if gridded else 0
     return np.hstack([signature, CODING * (tile_means(flat) + grid)])
-
-
-def flat_colour(picture: np.ndarray) -> np.ndarray:
-    """1 where a pixel has the colour of its neighbours, at the half size that codecs keep."""
-    _, red, blue = cv2.split(cv2.cvtColor(_large_enough(picture), cv2.COLOR_BGR2YCrCb))
-    return np.asarray(cv2.add(_steps(red, 2), _steps(blue, 2)) == 0).view(np.uint8)
 
 
 def light_of(picture: np.ndarray) -> float:
@@ -158,6 +152,12 @@ def _steps(grey: np.ndarray, lag: int) -> np.ndarray:
     across = cv2.absdiff(grey[lag:, lag:], grey[lag:, :-lag])
     down = cv2.absdiff(grey[lag:, lag:], grey[:-lag, lag:])
     return cv2.copyMakeBorder(cv2.add(across, down), lag, 0, lag, 0, cv2.BORDER_REFLECT)
+
+
+def _flat_colour(picture: np.ndarray) -> np.ndarray:
+    """1 where a pixel has the colour of its neighbours, at the half size that codecs keep."""
+    _, red, blue = cv2.split(cv2.cvtColor(picture, cv2.COLOR_BGR2YCrCb))
+    return np.asarray(cv2.add(_steps(red, 2), _steps(blue, 2)) == 0).view(np.uint8)
 
 
 def _gridding(grey: np.ndarray) -> float:
