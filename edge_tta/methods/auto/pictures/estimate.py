@@ -10,14 +10,13 @@ import numpy as np
 
 from .backdrop import empty_scene
 from .imaging import Chain
-from .optics import blurs_in, round_blur, stacked
-from .pairs import Imitation, Pair, pair_up
+from .optics import Nudge, blurs_in, round_blur_in, stacked
+from .pairs import Imitation, Pair, error_after, pair_up
 from .shading import fit_shading
 from .signature import is_grey
 
 # Coarse grids, even in the logarithm, and mildest first. The best stages then have their step
 # halved twice.
-RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
 BLOCKS = np.geomspace(1.5, 9, 6)
 QUALITIES = np.geomspace(40, 3, 9)
 # A video codec, as a JPEG's quality and the noise that it smears into blotches. Harsher ones
@@ -83,24 +82,24 @@ def estimate(
     costs = {gain: Imitation(gain, pairs).misfit, haze: Imitation(haze, pairs).misfit / SIMPLER}
     # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
-    stages = [_round_blur(*tone, soft, pairs) for tone in tones for soft in (False, True)]
+    # By the pixels: a signature takes a lens's disc for a Gaussian, and a network does not.
+    lens = yield from round_blur_in(lambda kernel, nudge: error_after(pairs, kernel[None], nudge))
+    blurred = yield from _blurred(tones, lens.kernel[None], lens.nudge, pairs)
+    costs |= blurred
     if overlay is None:
-        stages += [_pixelation(*tone, pairs) for tone in tones]
+        stages = [_pixelation(*tone, pairs) for tone in tones]
         sizes = dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1]))
         # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
         stages += [_codec(*tone, size) for tone in ((plain, True), tones[-1]) for size in sizes]
-    costs |= yield from _search(stages, pairs, min(costs.values()))
+        costs |= yield from _search(stages, pairs, min(costs.values()))
     best = rival = min(costs, key=costs.__getitem__)
-    if any(each.blurs is not None and SIMPLER**2 * costs[each] < costs[best] for each in costs):
-        # A faint backdrop gives a ragged kernel, so it must clearly beat the round ones.
+    if SIMPLER**2 * min(blurred.values()) < costs[best]:
+        # A faint backdrop gives a ragged kernel, so it must clearly beat the round one.
         scene = yield from empty_scene(good)
         scene = shading.apply(scene) if shading else scene
         kernels = yield from blurs_in(scene, [pair.live for pair in pairs])
-        for tone, tied in tones:
-            chain = _refined(replace(tone, blurs=stacked(kernels)), pairs, tied)
-            costs[chain] = _cost(chain, pairs, tied) / SIMPLER
-            yield 1
-        if (measured := min(costs, key=costs.__getitem__)) is not best:
+        blurred = yield from _blurred(tones, stacked(kernels), lens.nudge, pairs)
+        if blurred[measured := min(blurred, key=blurred.__getitem__)] < SIMPLER * costs[best]:
             # A shaken camera blurs each frame differently. So more are measured, and against the
             # held chain, this one does not get the pairs' own kernels either.
             blurs = stacked([*kernels, *(yield from blurs_in(scene, unpaired[: len(good)]))])
@@ -114,12 +113,17 @@ def estimate(
     return Fit(best, likeness)
 
 
-def _round_blur(tone: Chain, tied: bool, soft: bool, pairs: Sequence[Pair]) -> _Stage:
-    def blurred(radius: float) -> Chain:
-        kernel = round_blur(0, radius / 2) if soft else round_blur(radius, 0)
-        return _refined(replace(tone, blurs=kernel[None]), pairs, tied)
-
-    return _Stage(blurred, tied, RADII)
+def _blurred(
+    tones: Sequence[tuple[Chain, bool]], blurs: np.ndarray, nudge: Nudge, pairs: Sequence[Pair]
+) -> Generator[int, None, dict[Chain, float]]:
+    """Each tone with those blurs. Its cost falls as they account for more of the pixels."""
+    costs, sharp = {}, np.ones((1, 1, 1), np.float32)
+    left = np.exp(error_after(pairs, blurs, nudge) - error_after(pairs, sharp, nudge))
+    for tone, tied in tones:
+        chain = _refined(replace(tone, blurs=blurs), pairs, tied)
+        costs[chain] = left * _cost(chain, pairs, tied)
+        yield 1
+    return costs
 
 
 def _pixelation(tone: Chain, tied: bool, pairs: Sequence[Pair]) -> _Stage:

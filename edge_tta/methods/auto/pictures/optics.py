@@ -3,13 +3,51 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 REACH = 11  # pixels to each side; a wider blur is measured on smaller pictures
+RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
+
+Nudge = tuple[int, int]  # pixels down and across
+
+
+class Lens(NamedTuple):
+    radius: float
+    soft: bool
+    nudge: Nudge  # a knock moves the view as well as the focus, and would pass for more blur
+
+    @property
+    def kernel(self) -> np.ndarray:
+        return round_blur(0, self.radius / 2) if self.soft else round_blur(self.radius, 0)
+
+    def neighbours(self, step: int) -> Iterator[Lens]:
+        """Only a soft one is nudged, since its errors change smoothly."""
+        down, across = self.nudge
+        for way in (-step, step):
+            yield self._replace(radius=self.radius * (RADII[1] / RADII[0]) ** (way / 8))
+            if self.soft:
+                yield self._replace(nudge=(down + way, across))
+                yield self._replace(nudge=(down, across + way))
+
+
+def round_blur_in(error: Callable[[np.ndarray, Nudge], float]) -> Generator[int, None, Lens]:
+    """The disc or Gaussian that leaves the least `error`, by a pattern search."""
+    error_of = functools.cache(lambda lens: error(lens.kernel, lens.nudge))
+    nudge, found = (0, 0), []
+    for soft in (True, False):
+        lens = min((Lens(radius, soft, nudge) for radius in RADII), key=error_of)
+        yield 1
+        for step in (4, 2, 2, 2, 1, 1, 1) if soft else (4, 2, 1):
+            lens = min(lens, *lens.neighbours(step), key=error_of)
+            yield 1
+        nudge = lens.nudge
+        found.append(lens)
+    return min(found, key=error_of)
 
 
 def blurs_in(

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from .imaging import Chain, mean_of_colours
+from .optics import Nudge
 from .signature import signature_of, tile_means, tile_patches
 
 PAIRS, PAIRED_TILES = 3, 15
@@ -27,19 +28,14 @@ class Pair:
         self.mean = np.array(cv2.mean(good)[:3])
         self.patches, self.power = self.patches_of(live), self.power_of(live)
         self.signature = signature_of(live, GRAIN)
-        cells, ramps = self._cells_of(good), np.indices((CELLS, CELLS)).reshape(2, -1).T
-        lights = np.broadcast_to(np.insert(ramps, 0, 1, axis=1), (*cells.shape[:2], 3))
-        slopes = (self._cells_of(cv2.Sobel(good, cv2.CV_32F, *way)) for way in ((0, 1), (1, 0)))
-        self._basis = np.linalg.qr(np.dstack([lights, lights * cells, *slopes]))[0]
-        greys = (mean_of_colours(each.astype(np.float32)) for each in (live, good))
-        nudge = cv2.phaseCorrelate(*greys)[0]
-        aligned = np.roll(live, np.rint(nudge[::-1]).astype(int), (0, 1))
-        self.error = min(self.error_of(live), self.error_of(aligned))
+        self._good, self._live = (mean_of_colours(e.astype(np.float32)) for e in (good, live))
+        self._basis = self._basis_of(self._good)
+        nudge = np.rint(cv2.phaseCorrelate(self._live, self._good)[0][::-1]).astype(int)
+        self.error = min(self.error_of(live), self.error_of(np.roll(live, nudge, (0, 1))))
 
     def imitation(self, chain: Chain, random: np.random.Generator) -> np.ndarray:
-        """With the blur that was measured on this pair's live picture."""
         if chain.blurs is not None:
-            chain = replace(chain, blurs=chain.blurs.take([self._rank], axis=0, mode="wrap"))
+            chain = replace(chain, blurs=self._own(chain.blurs)[None])
         return chain.apply(self.good, random)
 
     def patches_of(self, picture: np.ndarray) -> np.ndarray:
@@ -47,13 +43,31 @@ class Pair:
 
     def error_of(self, picture: np.ndarray) -> float:
         """What its tiles hold that no change of light or slight nudge makes of the good ones."""
-        cells = self._cells_of(picture)
-        explained = self._basis @ (self._basis.swapaxes(1, 2) @ cells)
-        return float(np.median((cells - explained).std(axis=1)))
+        return float(np.median(self._errors(picture, self._basis)))
+
+    def error_after(self, blurs: np.ndarray, nudge: Nudge) -> float:
+        """The live picture's, once the good one is blurred. It is a mean of logarithms."""
+        basis = self._basis_of(cv2.filter2D(self._good, -1, self._own(blurs)))
+        errors = self._errors(np.roll(self._live, nudge, (0, 1)), basis)
+        return float(np.log(errors + GRAIN / 5).mean())
 
     def power_of(self, picture: np.ndarray) -> np.ndarray:
         finest = cv2.filter2D(picture, cv2.CV_32F, _CHEQUER)
         return tile_means(finest * finest)[self.tiles].mean(axis=1)
+
+    def _own(self, blurs: np.ndarray) -> np.ndarray:
+        """The one that was measured on this pair's live picture."""
+        return np.asarray(blurs[self._rank % len(blurs)])
+
+    def _basis_of(self, grey: np.ndarray) -> np.ndarray:
+        cells, ramps = self._cells_of(grey), np.indices((CELLS, CELLS)).reshape(2, -1).T
+        lights = np.broadcast_to(np.insert(ramps, 0, 1, axis=1), (*cells.shape[:2], 3))
+        slopes = (self._cells_of(cv2.Sobel(grey, cv2.CV_32F, *way)) for way in ((0, 1), (1, 0)))
+        return np.asarray(np.linalg.qr(np.dstack([lights, lights * cells, *slopes]))[0])
+
+    def _errors(self, picture: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        cells = self._cells_of(picture)
+        return np.asarray((cells - basis @ (basis.swapaxes(1, 2) @ cells)).std(axis=1))
 
     def _cells_of(self, picture: np.ndarray) -> np.ndarray:
         return np.asarray(tile_patches(picture, CELLS)[self.tiles].mean(axis=2, keepdims=True))
@@ -109,6 +123,10 @@ def pair_up(
         [live[at] for at in order[PAIRS:]],
         float(np.mean([likeness[pair] for pair in chosen])),
     )
+
+
+def error_after(pairs: Sequence[Pair], blurs: np.ndarray, nudge: Nudge) -> float:
+    return float(np.mean([pair.error_after(blurs, nudge) for pair in pairs]))
 
 
 def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:
