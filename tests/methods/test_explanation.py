@@ -11,9 +11,17 @@ from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.mending import home_was_spoiled
-from edge_tta.methods.auto.pictures.optics import blurs_in, stacked
+from edge_tta.methods.auto.pictures.optics import blurs_in, round_blur, stacked
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
 from edge_tta.methods.auto.pictures.shading import fit_shading
+from edge_tta.methods.auto.pictures.signature import (
+    NEAR,
+    at_usual_size,
+    distance,
+    misfit,
+    signature_of,
+    textured_tiles,
+)
 from edge_tta.shifts import apply_shift
 from fixed_cameras import FAULTS, SIDE, finished, footage, pixels, spoiled
 from support import DATA, ROOT, needs_data
@@ -71,6 +79,17 @@ def test_a_blur_is_measured_in_size_and_direction(kernel, zoom):
     blurs = chain_for([cv2.filter2D(frame, -1, kernel) for frame in later], good=good).blurs
     measured, truth = np.median([*map(moments, blurs)], axis=0), moments(kernel)
     np.testing.assert_allclose(measured, truth, atol=0.25 * truth.max())
+
+
+@pytest.mark.parametrize("nudge", [(0, 0), (2, -3)])
+@pytest.mark.parametrize(("radius", "deviation"), [(4, 0), (9, 0), (0, 2), (0, 4.5)])
+def test_a_lenss_disc_is_told_from_a_gaussian_though_the_camera_was_nudged(
+    radius, deviation, nudge
+):
+    good, truth = textured_home(), round_blur(radius, deviation)
+    live = [np.roll(cv2.filter2D(each, -1, truth), nudge, (0, 1)) for each in good]
+    found, truth = stacked([*chain_for(live, good=good).blurs[:1], truth])
+    assert np.abs(found - truth).sum() < 0.15  # the nearest of the other shape is 0.4 away
 
 
 def test_a_shaken_camera_gets_each_frames_blur_and_keeps_its_estimate():
@@ -185,6 +204,24 @@ def test_a_real_night_is_imitated_with_blotches_as_large_as_h264_leaves(video, v
 
     made = blotches([chain.apply(frame, random) for frame in day[24:]])
     assert made == pytest.approx(blotches(night), rel=0.3)
+
+
+@needs_data
+def test_a_night_whose_tint_h264_has_moved_is_explained(video_codec):
+    capture = cv2.VideoCapture(str(DATA / "videos/one-by-one-person-detection.mp4"))
+    day = [cv2.resize(capture.read()[1], (416, 234), None, 0, 0, cv2.INTER_AREA) for _ in range(16)]
+    h264, random = video_codec(), np.random.default_rng(0)
+    night = [h264(apply_shift(frame, "low_light", 5, random)) for frame in day[8:]]
+    watched = textured_tiles(np.array([signature_of(at_usual_size(each)) for each in day[:8]]))
+    assert finished(explain(day[:8], night, None, watched))
+
+
+@pytest.mark.parametrize(("light", "fits"), [(0.05, True), (1, False)])
+def test_a_tint_is_forgiven_only_where_it_is_a_few_grey_levels(light, fits):
+    grey = pixels(np.full((SIDE, SIDE, 3), 160 * light))
+    expected, tinted = signature_of(grey)[None], signature_of(pixels(grey * (0.75, 1, 1)))
+    assert distance(tinted, expected, np.arange(12)) > NEAR
+    assert (misfit(tinted, expected, np.arange(12)) < NEAR) is fits
 
 
 @pytest.mark.parametrize(("quality", "is_fault"), [(13, True), (50, False), (70, False)])

@@ -253,6 +253,22 @@ def test_a_remedy_that_errs_on_a_filling_class_does_not_overrule_the_frozen_mode
     assert not any(result.adapted for result in results)
 
 
+def test_a_remedy_that_misses_most_of_a_filling_class_needs_a_clear_lead_over_it(model, states):
+    """Its own answers then show a stream of another class."""
+    collapsed = model.adapter("frozen")(NIGHT[0]).index
+    camera = resumed(model, states / "night")
+    stream, labels = footage(200, seed=2, labels=[collapsed])
+    stream, learned = spoiled(stream, "dusk"), camera.loop.method.camera.learned
+    camera.loop.method.camera.home.recognised_class = lambda picture: None  # unseen subjects
+    scores = np.array([result.logits for result in camera.batch(stream[:40]) if result.adapted])
+    leads = scores[:, collapsed] - np.delete(scores, collapsed, axis=1).max(axis=1)
+    learned.remedy.offset[collapsed] -= np.quantile(leads, 0.7)
+    results = feed(camera, stream[40:])
+    assert learned.shares[collapsed] < 0.45
+    adapted, frozen = accuracy(results[80:], labels)
+    assert adapted > 0.8 and frozen == 1
+
+
 def test_visitors_to_a_scene_that_is_mostly_empty_are_still_won_back(model, states):
     stream, labels = footage(200, seed=3, labels=[0] * 9 + [1] + [0] * 9 + [2])
     results = feed(resumed(model, states / "night"), spoiled(stream, "dusk"))[40:]

@@ -13,7 +13,7 @@ from edge_tta.runtime.source import SourceParameters
 
 from ...parts import Cause, Counters, Saved, Status
 from ..pictures.scene import Scenes, View
-from ..pictures.signature import LIMIT, NEAR, distance, light_of
+from ..pictures.signature import LIMIT, NEAR, light_of, misfit
 from .home import Home, Memory
 from .network import Network
 from .remedy import Answer, Learned
@@ -206,8 +206,8 @@ class FixedCamera:
         home, signature = self.home, self.home.signature_of(sight.picture)
         trusted = not home.ready or (home.marked and home.filling and not self.verdict.shifted)
         apart = 0.0 if trusted else home.distance(signature)
-        misfit = None if expected is None else distance(signature, expected, home.tiles)
-        return replace(sight, signature=signature, from_home=apart, misfit=misfit)
+        unfit = None if expected is None else misfit(signature, expected, home.tiles)
+        return replace(sight, signature=signature, from_home=apart, misfit=unfit)
 
     def _learn_shift(self, sight: Sight, hurried: bool) -> Cause | None:
         if sight.remedied and self._answer:

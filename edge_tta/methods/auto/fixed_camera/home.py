@@ -179,6 +179,8 @@ class Home(Saved):
         self.tiles = textured_tiles(self._signatures)
         answers = [each.answer for each in memories]
         self.counts = np.bincount(answers, minlength=self._network.classes)
+        best_two = np.sort([each.outputs.scores for each in memories])[:, -2:]
+        self.usual_lead = float(np.ptp(best_two, axis=1).mean())  # over the second class
 
 
 def _blank(size: tuple[int, ...]) -> np.ndarray:

@@ -89,22 +89,24 @@ class Learned(Saved):
             return Answer(scores, True, 0, False, blown_out)
         scores = scores + remedy.offset
         top, known = network.top_class(scores), self._home.recognised_class(restored)
-        if known != top and (protected := self._protected(top, known)).any():
+        if known != top and (protected := self._protected(scores, known)).any():
             frozen = network.scores(picture)
             if protected[frozen.argmax()]:
                 return Answer(frozen, False, top, False, blown_out)
         return Answer(scores, True, top, known == top, blown_out)
 
-    def _protected(self, top: int, known: int | None) -> np.ndarray:
-        """The frozen model's answers that `top` may not overrule, in a frame that looks `known`.
+    def _protected(self, scores: np.ndarray, known: int | None) -> np.ndarray:
+        """The frozen model's answers that `scores` may not overrule, in a frame that looks `known`.
 
         A shift often collapses the frozen model onto one class, which it then never misses. While
         that class fills the stream, a remedy's errors look just like visitors, unless home usually
-        knows the class's frames, and not this one.
+        knows the class's frames, and not this one. A remedy that misses most of a class hides
+        that it fills the stream, so the commoner a class is, the more clearly it must be beaten.
         """
-        classes = np.arange(len(self.shares))
+        classes, top = np.arange(len(scores)), scores.argmax()
         strange = (self.recognised > self.shares / 2) & (classes != known)
-        protected = ((self.shares > FILLING) & ~strange) | (classes == known)
+        narrowly = scores[top] - scores < self.shares * self._home.usual_lead
+        protected = ((narrowly | (self.shares > FILLING)) & ~strange) | (classes == known)
         # No check covers a class that home lacks. Of many classes, most such answers are noise.
         lacking = (self.classes == 0) & (len(classes) <= FEW_CLASSES)
         protected |= lacking & strange[top]

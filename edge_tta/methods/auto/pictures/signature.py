@@ -24,6 +24,7 @@ UNSEEN = 1.5  # in deviations, how far it is taken to be from the classes that h
 
 SIGNATURE_SHAPE = TILES * TILES, 7
 _FINE, _BROAD = 3, 4  # the places of the fine and the broad steps in a tile's signature
+_TINTS = slice(1, _FINE)
 _LOGARITHM = np.log1p(np.arange(256, dtype=np.float32) / 6)
 
 
@@ -93,6 +94,16 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
     nearest = (np.sort(each.max(axis=2).min(axis=0)) for each in kinds if each.size)
     shares = np.arange(len(tiles)) / (len(tiles) - 1)
     return max(float(np.interp(UNCHANGED_SHARE, shares, each)) for each in nearest)
+
+
+def misfit(signature: np.ndarray, expected: np.ndarray, tiles: np.ndarray) -> float:
+    """The distance from imitations, whose tints are right only to a grey level or two.
+
+    In a dark picture that is much of the colour, and a video's rounding moves it by that much.
+    """
+    slack, expected = 3 * GRAIN / 2 / np.exp(3 * signature[:, 0].max()), expected.copy()
+    expected[..., _TINTS] += np.clip(signature[:, _TINTS] - expected[..., _TINTS], -slack, slack)
+    return distance(signature, expected, tiles)
 
 
 def tile_means(values: np.ndarray, tiles: int = TILES) -> np.ndarray:
