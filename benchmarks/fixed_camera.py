@@ -15,7 +15,7 @@ import functools
 import itertools
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ import numpy as np
 import edge_tta
 from cameras import report
 from cameras.faults import BLURS, FAULTS, OUTDOORS
-from cameras.footage import CAMERAS, UNLABELLED, VIDEOS, bundle, footage
+from cameras.footage import CAMERAS, OBJECTS, UNLABELLED, VIDEOS, bundle, footage
 from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
 from cameras.video_codec import CODED_SHIFTS, SUFFIX, VideoCodec
 from edge_tta.shifts import apply_shift
@@ -33,6 +33,7 @@ from heads import MODELS, shrink
 from tables import add_folders, kept
 
 LEAD_IN = 150  # clean frames, spread over the earlier footage
+SETTLING = 240  # shifted frames of every class, which end a "mixed" lead-in
 AFTER = 60  # clean frames once the shift has ended
 
 
@@ -46,7 +47,8 @@ class Stream:
     frames: int
     every: int  # only one frame in so many is scored, which saves frozen passes
     spells: int
-    home: str = "all"  # the earlier footage that leads in, or "empty" for its frames of class 0
+    # What leads in: "all" of the earlier footage, its "empty" frames, or all and then "mixed" ones.
+    home: str = "all"
 
     @property
     def key(self) -> str:
@@ -123,8 +125,14 @@ class Bench:
     def _settled_adapter(self, stream: Stream) -> Any:
         """One that has seen the lead-in, which every stream of a camera shares."""
         adapter = self._model(stream.model, stream.camera).adapter()
-        state = self.results / f"{stream.model}-{stream.camera}-{stream.home}.state"
-        if not state.exists():
+        name = stream.home + f"-{stream.shift}-{stream.place}" * (stream.home == "mixed")
+        state = self.results / f"{stream.model}-{stream.camera}-{name}.state".replace(":", "_")
+        if not state.exists() and stream.home == "mixed":
+            mixed = replace(stream, mix="natural", frames=SETTLING, home="all")
+            settling = self._settled_adapter(mixed)
+            settling.batch(itertools.islice(self.frames(mixed), SETTLING))
+            settling.save(state)
+        elif not state.exists():
             earlier = footage(stream.camera, "earlier", self.data, self.cache)
             shown = np.flatnonzero((earlier.labels == 0) | (stream.home == "all"))
             for number in shown[np.linspace(0, len(shown) - 1, LEAD_IN).astype(int)]:
@@ -186,6 +194,9 @@ def gains_suite() -> Iterator[Stream]:
             yield Stream(model, *case, place, frames=300, every=2, spells=1)
         for camera, shift in zip(itertools.cycle([*VIDEOS, HELD_OUT_CAMERA]), TUNING_SHIFTS):
             yield Stream(model, camera, shift, "natural", "picture", 300, 2, 1, home="empty")
+        for camera, shift in itertools.product(OBJECTS, ("defocus_blur", "gaussian_noise", "jpeg")):
+            for label in range(1, 1 + len(OBJECTS[camera][2])):
+                yield Stream(model, camera, shift, f"{label}:100", "picture", 150, 1, 1, "mixed")
 
 
 def health_suite() -> Iterator[Stream]:
@@ -222,7 +233,9 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=300, help="under the shift")
     parser.add_argument("--every", type=int, default=1, help="score one frame in so many")
     parser.add_argument("--spells", type=int, default=1, help="times that the shift comes")
-    parser.add_argument("--home", choices=("all", "empty"), default="all", help="what leads in")
+    parser.add_argument(
+        "--home", choices=("all", "empty", "mixed"), default="all", help="what leads in"
+    )
     parser.add_argument("--suite", choices=SUITES, help="run a fixed list of streams instead")
     args = parser.parse_args()
 

@@ -32,6 +32,7 @@ GROUPS = (
     "Held-out shifts",
     "Mild shifts",
     "One class",
+    "One class, later",
     "Empty home",
 )
 HARM = 2  # points under the frozen model
@@ -144,7 +145,7 @@ def _group(record: dict[str, Any]) -> str:
     if record["home"] == "empty":
         return "Empty home"
     if record["mix"] != "natural":
-        return "One class"
+        return "One class, later" if record["home"] == "mixed" else "One class"
     if record["shift"] in OUTDOORS:
         return "Outdoor faults"
     if record["shift"] in BLURS:
