@@ -61,7 +61,8 @@ def load_on(pair, bundle):
         name = kernels.replace("cubins", "triton")
         model = edge_tta.load(bundle, device, name, threads=1, cuda_graphs=not unrecorded)
     assert (model.device, model.kernels) == (device, name)
-    if kernels != "numpy" and pair != "cpu-cubins":  # and not the stock graphs, after a warning
+    fusible = not model.source.manifest.integer_convolutions
+    if fusible and kernels != "numpy" and pair != "cpu-cubins":  # not stock ones, after a warning
         assert model.engine.graphs["backward"].programs
     launch = getattr(model.source.kernels, "launch", None)
     assert isinstance(launch, cubins.CubinLaunch) == (kernels == "cubins")

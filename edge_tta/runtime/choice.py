@@ -42,10 +42,11 @@ def open_engine(
         if device == "cuda":
             return _cuda_engine(bundle, kernels, threads, cuda_graphs)
         engine = Engine(bundle, threads, WebGpu())
-        found = trial.run_trial(engine, learn=False)
+        found = trial.run_trial(engine)
         # A young provider, over any maker's driver. INT8 rounds too coarsely to compare.
         if not bundle.manifest.integer_convolutions:
-            trial.check_values(found, trial.run_trial(Engine(bundle, threads), learn=False))
+            expected = trial.run_trial(Engine(bundle, threads))
+            trial.check_values(found, expected, bundle.manifest.is_half)
     except (EdgeTTAError, GpuError) as error:
         raise EdgeTTAError(f"Cannot use {device}: {str(error).rstrip('.')}.") from error
     return engine
@@ -58,7 +59,7 @@ def _cuda_engine(bundle: Bundle, kernels: str, threads: int | None, record: bool
     def tried(device: cuda.Cuda, kind: CudaSet | None) -> Engine:
         engine = Engine(bundle, threads, device, kind)
         # Every graph runs now: libraries load late, and a run shows what is left to the CPU.
-        trial.check_values(trial.run_trial(engine), bundle.arrays)
+        trial.check_values(trial.run_trial(engine), bundle.arrays, half)
         return engine
 
     if kernels != "numpy" and not bundle.manifest.integer_convolutions:

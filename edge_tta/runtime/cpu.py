@@ -14,6 +14,9 @@ from edge_tta.kernels import HOST, Buffer, Memory
 from .cpu_graphs import aligned
 
 _UPLOADED = "image", "pixels"
+# The fused LayerNorm leaves the inverse deviation, which the backward pass reads, unwritten: on
+# CUDA and WebGPU, and on the CPU in earlier releases of ONNX Runtime.
+UNSAFE_FUSIONS = frozenset({"SkipLayerNormFusion"})
 
 
 class Device:
@@ -26,7 +29,9 @@ class Device:
         self, path: str, options: onnxruntime.SessionOptions, replayed: bool = False
     ) -> onnxruntime.InferenceSession:
         """A `replayed` session only ever runs through `bind`, at fixed addresses."""
-        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            path, options, ["CPUExecutionProvider"], disabled_optimizers=set(UNSAFE_FUSIONS)
+        )
 
     def bind(
         self, session: onnxruntime.InferenceSession, graph: Graph, tensors: Tensors

@@ -15,10 +15,11 @@ import onnxruntime
 
 from edge_tta.errors import EdgeTTAError, first_line
 from edge_tta.formats.manifest import Graph
+from edge_tta.kernels import HOST
 from edge_tta.kernels.gpu.cuda import Gpu, GpuError, first_gpu
 from edge_tta.kernels.gpu.replay import Pass, Recorder
 
-from .cpu import Device, Tensors
+from .cpu import UNSAFE_FUSIONS, Device, Tensors, location
 
 log = logging.getLogger("edge_tta")
 
@@ -86,7 +87,7 @@ class Cuda(Device):
                 [(PROVIDER, self._settings)],
                 enable_fallback=False,
                 # It makes Splits of unequal parts, which upload a table in every pass.
-                disabled_optimizers={"GatherSliceToSplitFusion"},
+                disabled_optimizers={"GatherSliceToSplitFusion", *UNSAFE_FUSIONS},
             )
         if PROVIDER not in session.get_providers():  # it falls back to the CPU without a word
             raise EdgeTTAError(
@@ -113,9 +114,7 @@ class Cuda(Device):
 
         def run_session() -> None:
             if session in self._partly_on_cpu or session in self._profiles:  # or not yet known
-                # An input that only the CPU reads is copied as it is bound, and not as it is run.
-                self.gpu.call("cuStreamSynchronize", self.gpu.stream)
-                session.run_with_iobinding(self._binding(session, graph, tensors), options)
+                self._run_beside_cpu(session, graph, tensors)
             else:
                 session.run_with_iobinding(binding, options)
 
@@ -132,6 +131,22 @@ class Cuda(Device):
 
     def wait(self) -> None:
         self.gpu.wait()
+
+    def _run_beside_cpu(
+        self, session: onnxruntime.InferenceSession, graph: Graph, tensors: Tensors
+    ) -> None:
+        gpu = self.gpu
+        # An input that only the CPU reads is copied as it is bound, and not as it is run.
+        gpu.call("cuStreamSynchronize", gpu.stream)
+        binding, names = self._binding(session, graph, tensors), _outputs_on_host(session)
+        staged = {t: HOST.zeros(t.size, t.dtype) for t in graph.outputs if t.name in names}
+        for tensor, buffer in staged.items():
+            binding.bind_output(*location(tensor, buffer, "cpu"))
+        session.run_with_iobinding(binding)
+        for tensor, buffer in staged.items():
+            target = tensors.buffer(tensor).address
+            gpu.call("cuMemcpyHtoDAsync", target, buffer.address, tensor.nbytes, gpu.stream)
+        gpu.call("cuStreamSynchronize", gpu.stream)  # before the staged ones are freed
 
     def _read_placement(self, session: onnxruntime.InferenceSession, graph: Graph) -> None:
         profile = Path(session.end_profiling())
@@ -152,6 +167,16 @@ class Cuda(Device):
                 more,
             )
             self._recorder.give_up("some of its nodes run on the CPU")
+
+
+def _outputs_on_host(session: onnxruntime.InferenceSession) -> set[str]:
+    """Those that a node on the CPU reads. It would crash on one that was bound to the GPU.
+
+    ONNX Runtime 1.23 can't tell, but copies them by itself.
+    """
+    places = getattr(session, "get_output_memory_infos", list)()
+    pairs = zip(session.get_outputs(), places, strict=False)
+    return {output.name for output, place in pairs if place.name != "Cuda"}
 
 
 def _report_unrecorded(reason: str) -> None:

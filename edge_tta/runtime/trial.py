@@ -12,29 +12,31 @@ from edge_tta.kernels import Buffer, NumpyKernels
 from .engine import Engine, Workspace
 from .source import SourceParameters
 
-# Of each result's length, and well above float16's rounding. A gradient also differs by the
-# activations that round to the other side of a kink.
-TOLERANCES = {"trial_logits": 0.05, "trial_moments": 0.05, "trial_gradient": 0.5}
+TOLERANCE = 0.05  # of each result's length, and well above float16's rounding
+# Many float16 activations round to the other side of a kink, which moves a gradient by about 0.1.
+HALF_GRADIENT_TOLERANCE = 0.3
 
 
-def run_trial(engine: Engine, learn: bool = True) -> dict[str, np.ndarray]:
+def run_trial(engine: Engine) -> dict[str, np.ndarray]:
     workspace = Workspace(engine)  # not one to keep: the kernels may be yet to be chosen
     workspace.show(_picture(*engine.bundle.manifest.preprocessing.size))
     logits = workspace.forward(SourceParameters(engine.bundle, NumpyKernels()).affine).read()
-    results = {"trial_logits": logits}
-    if learn:
-        seed = Buffer.of(np.linspace(-1, 1, logits.size))
-        results["trial_gradient"] = workspace.backward(seed).read()
-        results["trial_moments"] = workspace.moments().read()
-    return results
+    return {
+        "trial_logits": logits,
+        "trial_gradient": workspace.backward(Buffer.of(np.linspace(-1, 1, logits.size))).read(),
+        "trial_moments": workspace.moments().read(),
+    }
 
 
-def check_values(found: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> None:
+def check_values(
+    found: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], half: bool
+) -> None:
     """Passes over what `expected` lacks."""
     for name in filter(expected.__contains__, found):
         length = float(np.linalg.norm(expected[name].astype(np.float64)))
         distance = np.linalg.norm(found[name].astype(np.float64) - expected[name])
-        if np.isfinite(length) and not distance <= TOLERANCES[name] * length:
+        tolerance = HALF_GRADIENT_TOLERANCE if half and name == "trial_gradient" else TOLERANCE
+        if np.isfinite(length) and not distance <= tolerance * length:
             raise EdgeTTAError(
                 f"its {name.removeprefix('trial_')} and the CPU's differ by "
                 f"{distance / max(length, 1e-30):.0%}. Update ONNX Runtime and the GPU's driver, "

@@ -12,7 +12,7 @@ import onnxruntime
 from edge_tta.errors import EdgeTTAError, first_line, missing_extra
 from edge_tta.formats.manifest import Graph, Tensor
 
-from .cpu import Device, Tensors, location
+from .cpu import UNSAFE_FUSIONS, Device, Tensors, location
 
 _lock = threading.Lock()  # sessions share one queue of commands
 
@@ -58,7 +58,9 @@ class WebGpu(Device):
         # In its default layout, plug-in 0.4 gets some convolutions wrong: one of 6 channels, say.
         options.add_provider_for_devices([self._adapter], {"preferredLayout": "NCHW"})
         with _lock:
-            return onnxruntime.InferenceSession(path, options, enable_fallback=False)
+            return onnxruntime.InferenceSession(
+                path, options, enable_fallback=False, disabled_optimizers=set(UNSAFE_FUSIONS)
+            )
 
     def bind(
         self, session: onnxruntime.InferenceSession, graph: Graph, tensors: Tensors

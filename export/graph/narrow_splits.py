@@ -1,7 +1,7 @@
-"""Do a Split of many parts in two steps.
+"""Do a Split of many parts in several steps.
 
-ONNX Runtime 1.23.0 and 1.23.1 can't read a constant of 128 bytes or more while they infer shapes,
-so they refuse a graph with a list of 16 sizes.
+A WebGPU adapter may give a shader only 8 buffers, one of which is the input. Also, ONNX Runtime
+1.23.0 and 1.23.1 refuse a list of 16 sizes, which is too long for their inference of shapes.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from .builder import Builder
 from .nodes import attribute, optional_constant
 from .rewrite import rewrite_nodes
 
-MOST_PARTS = 15
+MOST_PARTS = 7
 
 
 def narrow_splits(graph: ir.Graph) -> None:

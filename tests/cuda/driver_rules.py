@@ -30,6 +30,12 @@ def word(address) -> ctypes.c_uint32:
     return ctypes.c_uint32.from_address(int(address))
 
 
+def downloaded(address) -> int:
+    value = ctypes.c_uint32()
+    call("cuMemcpyDtoH", ctypes.addressof(value), address, 4)
+    return value.value
+
+
 def tiny_cubin() -> bytes:
     """Just the sections that describe `mark(int32)`, for sm_87."""
     names = b"\0.nv.info.mark\0"
@@ -51,9 +57,9 @@ def copies_run_only_in_replays(stream, spare) -> None:
     assert types == [NodeType.CU_GRAPH_NODE_TYPE_MEMCPY, NodeType.CU_GRAPH_NODE_TYPE_MEMSET]
     executable = call("cuGraphInstantiate", graph, 0)
     word(pinned).value, word(other).value = 7, 8
-    assert word(device).value == 0
+    assert downloaded(device) == 0
     call("cuGraphLaunch", executable, stream)
-    assert word(device).value == 7
+    assert downloaded(device) == 7
 
     copy, context = call("cuGraphMemcpyNodeGetParams", node), call("cuCtxGetCurrent")
     copy.srcHost = other
@@ -61,12 +67,13 @@ def copies_run_only_in_replays(stream, spare) -> None:
     copy.srcMemoryType, copy.srcDevice = driver.CUmemorytype.CU_MEMORYTYPE_DEVICE, spare
     assert driver.cuGraphExecMemcpyNodeSetParams(executable, node, copy, context)[0]
     call("cuGraphLaunch", executable, stream)
-    assert word(device).value == 8
+    assert downloaded(device) == 8
     assert not stand_in.counts().of("stale")
     call("cuMemFreeHost", other)
     call("cuGraphLaunch", executable, stream)
     counts = stand_in.counts()
-    assert counts["replayed/upload"] == 3 and counts.of("stale") == 1 and not counts.of("direct")
+    assert counts["replayed/upload"] == 3 and counts.of("stale") == 1
+    assert counts.of("direct") == counts["direct/download"] + counts["direct/download bytes"]
 
 
 def kernels_keep_their_parameters(stream, spare) -> None:

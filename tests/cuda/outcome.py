@@ -1,5 +1,6 @@
 """What was measured for one row in one stack, and the conditions that it must meet."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -123,9 +124,9 @@ class Outcome:
     def _names_cpu_node(self) -> Iterator[str]:
         if not self.step.cpu_nodes:
             yield "no node runs on the CPU, so this row needs another operator"
-        for name, operator in self.step.cpu_nodes:
-            if name not in self.step.load_log:
-                yield f"load's log doesn't name {name}, the {operator} on the CPU"
+        unnamed = [name for name, _ in self.step.cpu_nodes if name not in self.step.load_log]
+        if len(unnamed) > sum(map(int, re.findall(r" and (\d+) more", self.step.load_log))):
+            yield f"load's log neither names nor counts these nodes on the CPU: {unnamed}"
 
 
 def _listed(counts: dict[str, int]) -> str:

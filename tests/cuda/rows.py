@@ -61,6 +61,7 @@ MOBILENET = Model("MobileNetV3-L", "mobilenetv3_large_100", 224, 14, 3)
 VIT_TINY = Model("ViT-Ti", "vit_tiny_patch16_224", 64, 14, 3)
 VIT_BASE = Model("ViT-B/16", "vit_base_patch16_224", 64, 14, 3, depth=4)  # ViT-Ti has all 12
 WITH_CPU_NODE = Model("A model with Atan", "atan", 32, 13)
+INTEGER = Model("An INT8 model", "int8", 16, 13)
 YOLOX = Model("YOLOX-nano", "yolox_nano", 416, 11, 3, decoder="yolox")
 WITH_TAIL = Model("A detector with NMS", "nms", 64, 18, decoder="end2end")
 
@@ -77,6 +78,7 @@ ROWS = [
     Row("mobilenet-numpy", Export(MOBILENET, 14), Mode.NUMPY),
     Row("resnet18-unrecorded", Export(RESNET_18, 13), Mode.UNRECORDED),
     Row("cpu-node", Export(WITH_CPU_NODE, 13, "fp32"), Mode.CPU_NODE),
+    Row("int8", Export(INTEGER, 13, "fp32"), Mode.CPU_NODE),
     Row("yolox", Export(YOLOX, 11), Mode.DETECTOR),
     Row("tail", Export(WITH_TAIL, 18, "fp32"), Mode.DETECTOR),
 ]

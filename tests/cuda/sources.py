@@ -5,7 +5,7 @@ import os
 from importlib import metadata
 from pathlib import Path
 
-from rows import WITH_CPU_NODE, WITH_TAIL, YOLOX, Export, Model
+from rows import INTEGER, WITH_CPU_NODE, WITH_TAIL, YOLOX, Export, Model
 from stacks import BUILD, HERE
 
 NEWEST_LEGACY_OPSET = 20
@@ -28,6 +28,11 @@ def source_and_settings(export: Export, folder: Path) -> tuple[Path, dict]:
     if model == WITH_TAIL:
         path = detectors.model(folder / "source.onnx", model.name, size=(model.side,) * 2)
         return path, {"decoder": model.decoder, "labels": detectors.LABELS}
+    if model == INTEGER:
+        import deployed
+
+        floats = deployed.to_onnx(deployed.residual_net(), folder / "floats.onnx")
+        return deployed.quantise(floats, folder / "source.onnx"), {"mean": (0.0,), "std": (1.0,)}
     return source_file(export), {"mean": (0.0,), "std": (1.0,)}
 
 

@@ -24,7 +24,7 @@ from edge_tta.runtime import choice, cuda, trial
 from edge_tta.runtime.cpu import CPU, Device
 from edge_tta.runtime.cuda_graphs import FUSED, STOCK
 from edge_tta.runtime.engine import Engine
-from gpus import NO_CUDA, compiled, load_on, on_gpu
+from gpus import NO_CUDA, WEBGPU, compiled, load_on, on_gpu
 from support import RAW_PIXELS, ROOT, assert_close_to_largest, export_module, randomise_norms
 
 pytestmark = pytest.mark.skipif(not native.sources(), reason="the launcher is for Linux")
@@ -123,6 +123,14 @@ def test_logits_gradient_and_moments_are_the_cpus(pair, precision, error, bundle
         assert_close_to_largest(values, expected[name], error)
 
 
+@pytest.mark.parametrize("pair", [WEBGPU])
+def test_no_fusion_of_another_provider_spoils_the_gradient(pair, bundles):
+    """One drops what the backward pass reads of a LayerNorm that follows a residual."""
+    expected = trial.run_trial(Engine(Bundle.read(bundles["fp32"])))
+    for name, values in trial.run_trial(load_on(pair, bundles["fp32"]).engine).items():
+        assert_close_to_largest(values, expected[name], 1e-4)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_every_site_is_fused_with_its_neighbours(precision, bundles):
     found = Counter()
@@ -211,10 +219,11 @@ class TestChoice:
         assert self.chosen(batch_bundle) == "backward.cuda.onnx"
         assert "its gradient and the CPU's differ by 100%" in caplog.text
 
-    def test_a_gpu_that_is_wrong_in_both_sets_is_refused(self, batch_bundle):
-        bundle = Bundle.read(batch_bundle)
-        arrays = bundle.arrays | {"trial_logits": 1.2 * bundle.arrays["trial_logits"]}
-        with pytest.raises(EdgeTTAError, match="Cannot use cuda: its logits and the CPU's differ"):
+    @pytest.mark.parametrize("result", ["logits", "gradient", "moments"])
+    def test_a_gpu_that_is_wrong_in_both_sets_is_refused(self, result, batch_bundle):
+        bundle, name = Bundle.read(batch_bundle), f"trial_{result}"
+        arrays = bundle.arrays | {name: 1.2 * bundle.arrays[name]}
+        with pytest.raises(EdgeTTAError, match=f"Cannot use cuda: its {result} and the CPU's"):
             self.chosen(dataclasses.replace(bundle, arrays=arrays))
 
 

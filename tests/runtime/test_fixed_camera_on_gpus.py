@@ -8,7 +8,6 @@ from onnxruntime import quantization
 from torch import nn
 
 import detectors
-import edge_tta
 from edge_tta.export import export
 from edge_tta.methods.auto.fixed_camera.network import Network
 from edge_tta.methods.auto.fixed_camera.rehearsal import ClassifierLoss, Rehearsal
@@ -47,15 +46,6 @@ def bundle(request, tmp_path_factory):
     return export(source, folder / f"{kind}.tta", **RAW_PIXELS)
 
 
-def load(pair, bundle):
-    """An INT8 model has no fused graphs, which `load_on` would take for a fault."""
-    if bundle.stem == "int8" and pair == "cuda-cubins":
-        with pytest.MonkeyPatch.context() as patch:
-            patch.delenv("TRITON_INTERPRET")
-            return edge_tta.load(bundle, "cuda", "triton")
-    return load_on(pair, bundle)
-
-
 def rehearsed(model):
     """What some steps on blurred pictures add to the affine."""
     network = Network(model.source, Counters())
@@ -69,19 +59,19 @@ def rehearsed(model):
 
 @pytest.mark.parametrize("pair", CUDA)
 def test_rehearsal_takes_the_cpus_steps(pair, bundle):
-    expected, found = (rehearsed(load(each, bundle)) for each in ("cpu-numpy", pair))
+    expected, found = (rehearsed(load_on(each, bundle)) for each in ("cpu-numpy", pair))
     error = 0.1 if bundle.stem in ("half", "int8") else 1e-3  # these two round coarsely
     assert np.linalg.norm(found - expected) < error * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("pair", ["cpu-numpy", *CUDA])
 def test_a_night_is_won_back_and_its_state_serves_the_cpu(pair, bundle, tmp_path):
-    camera, night = load(pair, bundle).adapter(), spoiled(DAY, "dusk")
+    camera, night = load_on(pair, bundle).adapter(), spoiled(DAY, "dusk")
     for result in camera.batch(DAY[:48], with_frozen=True):
         np.testing.assert_allclose(result.logits, result.frozen.logits, atol=1e-4)
     camera.batch(night)
     camera.save(tmp_path / "state")
-    (on_cpu := load("cpu-numpy", bundle).adapter()).load(tmp_path / "state")
+    (on_cpu := load_on("cpu-numpy", bundle).adapter()).load(tmp_path / "state")
     for each in camera, on_cpu:
         answers = [(r.index, r.frozen.index) for r in each.batch(night, with_frozen=True)]
         adapted, frozen = (np.transpose(answers) == LABELS).mean(axis=1)

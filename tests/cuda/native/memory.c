@@ -1,5 +1,6 @@
 // Device and pinned memory: host pages that are zeroed when first touched.
 // No address is given out twice, so a pointer into freed memory is always known as one.
+// As on a real GPU, the host crashes if it touches device memory. Its contents lie in `open_space`.
 #define _GNU_SOURCE
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -10,7 +11,7 @@
 #define ADDRESS_SPACE ((size_t)128 << 30)
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static char *next, *end;
+static char *space, *open_space, *next, *end;
 static Block* blocks;  // in order of address
 static size_t block_count, bytes_in_use;
 
@@ -43,13 +44,15 @@ Status allocate(void** address, size_t size, Place place) {
     HOLD(mutex);
     if (!next) {
         int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-        char* space = mmap(NULL, ADDRESS_SPACE, PROT_NONE, flags, -1, 0);
-        if (space == MAP_FAILED) return OUT_OF_MEMORY;
+        space = mmap(NULL, ADDRESS_SPACE, PROT_NONE, flags, -1, 0);
+        open_space = mmap(NULL, ADDRESS_SPACE, PROT_NONE, flags, -1, 0);
+        if (space == MAP_FAILED || open_space == MAP_FAILED) return OUT_OF_MEMORY;
         next = space, end = space + ADDRESS_SPACE;
     }
     size_t page = getpagesize(), span = (size / page + 1) * page;
     if (size > TOTAL_MEMORY - bytes_in_use || span > (size_t)(end - next)) return OUT_OF_MEMORY;
-    if (mprotect(next, span, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
+    char* pages = place == DEVICE ? open_space + (next - space) : next;
+    if (mprotect(pages, span, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
     blocks = realloc(blocks, (block_count + 1) * sizeof *blocks);
     blocks[block_count++] = (Block){next, size, place};
     *address = next;
@@ -67,10 +70,15 @@ Status release(void* address, Place place) {
     HOLD(mutex);
     Block* block = find(address);
     if (!block || block->start != address || block->place != place) return INVALID_VALUE;
-    madvise(block->start, block->size, MADV_DONTNEED);
+    char* pages = place == DEVICE ? open_space + (block->start - space) : block->start;
+    madvise(pages, block->size, MADV_DONTNEED);
     block->place = FREED;
     bytes_in_use -= block->size;
     return OK;
+}
+
+char* contents(Side side) {
+    return side.place == DEVICE ? open_space + (side.address - space) : side.address;
 }
 
 size_t free_memory(void) {

@@ -112,6 +112,8 @@ typedef struct {
     Place place;
 } Side;
 
+char* contents(Side side);  // where the stand-in itself can reach them
+
 typedef struct {
     WorkType type;
     const char* library_call;  // what a kernel counts as, unless it is one of ours

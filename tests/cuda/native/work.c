@@ -70,7 +70,7 @@ static void run_copy(const Work* work, bool replayed, const char* how) {
     if (work->recorded_bytes && memcmp(work->recorded_bytes, source.address, work->width))
         count(1, "stale/%s from reused memory", kind);
     for (size_t row = 0; row < work->rows; row++)
-        memmove(target.address + row * target.pitch, source.address + row * source.pitch,
+        memmove(contents(target) + row * target.pitch, contents(source) + row * source.pitch,
                 work->width);
 }
 
@@ -78,7 +78,7 @@ static void run_fill(const Work* work, const char* how) {
     count(1, "%s/memset", how);
     if (is_freed(work->target)) count(1, "stale/memset of freed memory");
     for (size_t row = 0; row < work->rows; row++) {
-        char* start = work->target.address + row * work->target.pitch;
+        char* start = contents(work->target) + row * work->target.pitch;
         if (work->value_size == 1) {
             memset(start, work->value, work->width);
             continue;
