@@ -123,7 +123,7 @@ class Bench:
         return edge_tta.load(path, device="cpu", threads=1)
 
     def _settled_adapter(self, stream: Stream) -> Any:
-        """One that has seen the lead-in, which every stream of a camera shares."""
+        """One that has seen the lead-in, which is played once for all streams that share it."""
         adapter = self._model(stream.model, stream.camera).adapter()
         name = stream.home + f"-{stream.shift}-{stream.place}" * (stream.home == "mixed")
         state = self.results / f"{stream.model}-{stream.camera}-{name}.state".replace(":", "_")

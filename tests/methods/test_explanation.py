@@ -18,7 +18,7 @@ from edge_tta.methods.auto.pictures.signature import (
     NEAR,
     at_usual_size,
     distance,
-    misfit,
+    distance_from_imitations,
     signature_of,
     textured_tiles,
 )
@@ -27,10 +27,23 @@ from fixed_cameras import FAULTS, SIDE, finished, footage, pixels, spoiled
 from support import DATA, ROOT, needs_data
 
 GOOD, LATER = footage(16)[0], footage(8, seed=1)[0]
+CARS, PEOPLE = "car-detection.mp4", "one-by-one-person-detection.mp4"
 
 
 def chain_for(live, held=None, good=GOOD):
     return finished(estimate(good, live, None, held)).chain
+
+
+def filmed(video, count):
+    capture = cv2.VideoCapture(str(DATA / "videos" / video))
+    return [
+        cv2.resize(capture.read()[1], (416, 234), None, 0, 0, cv2.INTER_AREA) for _ in range(count)
+    ]
+
+
+def is_explained(good, live):
+    watched = textured_tiles(np.array([signature_of(at_usual_size(each)) for each in good]))
+    return bool(finished(explain(good, live, None, watched)))
 
 
 def coded(frame, quality):
@@ -90,6 +103,21 @@ def test_a_lenss_disc_is_told_from_a_gaussian_though_the_camera_was_nudged(
     live = [np.roll(cv2.filter2D(each, -1, truth), nudge, (0, 1)) for each in good]
     found, truth = stacked([*chain_for(live, good=good).blurs[:1], truth])
     assert np.abs(found - truth).sum() < 0.15  # the nearest of the other shape is 0.4 away
+
+
+@needs_data
+@pytest.mark.parametrize(("radius", "deviation"), [(3, 0), (0, 2)])
+def test_a_blur_is_explained_though_the_camera_was_turned(radius, deviation):
+    day = [cv2.resize(each, (224, 224), None, 0, 0, cv2.INTER_AREA) for each in filmed(PEOPLE, 16)]
+    turn, blur = cv2.getRotationMatrix2D((112, 112), 2, 1), round_blur(radius, deviation)
+    live = [cv2.warpAffine(e, turn, (224, 224), borderMode=cv2.BORDER_REFLECT) for e in day[8:]]
+    assert is_explained(day[:8], [cv2.filter2D(each, -1, blur) for each in live])
+
+
+@pytest.mark.parametrize("size", [(40, 1), (1, 40), (1, 1)])
+def test_a_picture_of_one_row_or_column_gets_an_estimate(size):
+    good = [cv2.resize(each, size[::-1]) for each in GOOD]
+    assert chain_for([each // 2 for each in good], good=good).brightness.max() < 1
 
 
 def test_a_shaken_camera_gets_each_frames_blur_and_keeps_its_estimate():
@@ -188,12 +216,10 @@ def test_a_night_is_imitated_with_errors_as_large_as_its_codec_leaves(codec, vid
 
 
 @needs_data
-@pytest.mark.parametrize("video", ["car-detection", "one-by-one-person-detection"])
+@pytest.mark.parametrize("video", [CARS, PEOPLE])
 def test_a_real_night_is_imitated_with_blotches_as_large_as_h264_leaves(video, video_codec):
     """A flat road hides them from the signature, and restoring them gives a detector ghosts."""
-    capture, random = cv2.VideoCapture(str(DATA / f"videos/{video}.mp4")), np.random.default_rng(0)
-    day = [cv2.resize(capture.read()[1], (416, 234), None, 0, 0, cv2.INTER_AREA) for _ in range(32)]
-    h264 = video_codec()
+    day, h264, random = filmed(video, 32), video_codec(), np.random.default_rng(0)
     night = [h264(apply_shift(frame, "low_light", 5, random)) for frame in day[16:]][8:]
     chain = chain_for(night, good=day[:16:2])
 
@@ -208,12 +234,9 @@ def test_a_real_night_is_imitated_with_blotches_as_large_as_h264_leaves(video, v
 
 @needs_data
 def test_a_night_whose_tint_h264_has_moved_is_explained(video_codec):
-    capture = cv2.VideoCapture(str(DATA / "videos/one-by-one-person-detection.mp4"))
-    day = [cv2.resize(capture.read()[1], (416, 234), None, 0, 0, cv2.INTER_AREA) for _ in range(16)]
-    h264, random = video_codec(), np.random.default_rng(0)
+    day, h264, random = filmed(PEOPLE, 16), video_codec(), np.random.default_rng(0)
     night = [h264(apply_shift(frame, "low_light", 5, random)) for frame in day[8:]]
-    watched = textured_tiles(np.array([signature_of(at_usual_size(each)) for each in day[:8]]))
-    assert finished(explain(day[:8], night, None, watched))
+    assert is_explained(day[:8], night)
 
 
 @pytest.mark.parametrize(("light", "fits"), [(0.05, True), (1, False)])
@@ -221,7 +244,7 @@ def test_a_tint_is_forgiven_only_where_it_is_a_few_grey_levels(light, fits):
     grey = pixels(np.full((SIDE, SIDE, 3), 160 * light))
     expected, tinted = signature_of(grey)[None], signature_of(pixels(grey * (0.75, 1, 1)))
     assert distance(tinted, expected, np.arange(12)) > NEAR
-    assert (misfit(tinted, expected, np.arange(12)) < NEAR) is fits
+    assert (distance_from_imitations(tinted, expected, np.arange(12)) < NEAR) is fits
 
 
 @pytest.mark.parametrize(("quality", "is_fault"), [(13, True), (50, False), (70, False)])

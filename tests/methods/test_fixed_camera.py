@@ -17,7 +17,7 @@ from edge_tta.methods.auto.fixed_camera.check import Check, Grade
 from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
-from edge_tta.methods.auto.pictures.signature import signature_of
+from edge_tta.methods.auto.pictures.signature import NEAR, signature_of
 from fixed_cameras import ACROSS, LAMP, SIDE, backdrop, fitted_net, footage, pixels, spoiled
 from support import DATA, RAW_PIXELS, export_module, frames, needs_data, tensor_of, write_images
 
@@ -274,6 +274,12 @@ def test_visitors_to_a_scene_that_is_mostly_empty_are_still_won_back(model, stat
     results = feed(resumed(model, states / "night"), spoiled(stream, "dusk"))[40:]
     right = np.array([result.index for result in results]) == labels[40:]
     assert right[labels[40:] > 0].mean() > 0.9 and right.mean() > 0.95
+
+
+def test_a_nights_estimate_still_fits_once_a_codec_has_moved_the_tint(model, states):
+    camera = resumed(model, states / "night").loop.method.camera
+    tinted = [camera.look(pixels(frame - [3.0, 0, 0]), None) for frame in NIGHT[:9]]
+    assert max(sight.misfit for sight in tinted) < NEAR
 
 
 def test_a_home_of_one_class_does_not_pull_the_others_towards_it(model):

@@ -13,7 +13,7 @@ from edge_tta.runtime.source import SourceParameters
 
 from ...parts import Cause, Counters, Saved, Status
 from ..pictures.scene import Scenes, View
-from ..pictures.signature import LIMIT, NEAR, light_of, misfit
+from ..pictures.signature import LIMIT, NEAR, distance_from_imitations, light_of
 from .home import Home, Memory
 from .network import Network
 from .remedy import Answer, Learned
@@ -206,8 +206,10 @@ class FixedCamera:
         home, signature = self.home, self.home.signature_of(sight.picture)
         trusted = not home.ready or (home.marked and home.filling and not self.verdict.shifted)
         apart = 0.0 if trusted else home.distance(signature)
-        unfit = None if expected is None else misfit(signature, expected, home.tiles)
-        return replace(sight, signature=signature, from_home=apart, misfit=unfit)
+        misfit = (
+            None if expected is None else distance_from_imitations(signature, expected, home.tiles)
+        )
+        return replace(sight, signature=signature, from_home=apart, misfit=misfit)
 
     def _learn_shift(self, sight: Sight, hurried: bool) -> Cause | None:
         if sight.remedied and self._answer:

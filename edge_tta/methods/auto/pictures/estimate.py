@@ -10,8 +10,8 @@ import numpy as np
 
 from .backdrop import empty_scene
 from .imaging import Chain
-from .optics import Nudge, blurs_in, round_blur_in, stacked
-from .pairs import Imitation, Pair, error_after, pair_up
+from .optics import RADII, Nudge, blurs_in, round_blur_in, stacked
+from .pairs import Imitation, Pair, log_error_after, pair_up
 from .shading import fit_shading
 from .signature import is_grey
 
@@ -83,8 +83,13 @@ def estimate(
     # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
     # By the pixels: a signature takes a lens's disc for a Gaussian, and a network does not.
-    lens = yield from round_blur_in(lambda kernel, nudge: error_after(pairs, kernel[None], nudge))
+    lens = yield from round_blur_in(
+        lambda kernel, nudge: log_error_after(pairs, kernel[None], nudge)
+    )
     blurred = yield from _blurred(tones, lens.kernel[None], lens.nudge, pairs)
+    # A turn of the view passes for more blur in the pixels, and not in a signature.
+    narrower = lens._replace(radius=lens.radius * (RADII[0] / RADII[1]) ** 0.5)
+    blurred |= yield from _blurred(tones, narrower.kernel[None], lens.nudge, pairs)
     costs |= blurred
     if overlay is None:
         stages = [_pixelation(*tone, pairs) for tone in tones]
@@ -118,10 +123,12 @@ def _blurred(
 ) -> Generator[int, None, dict[Chain, float]]:
     """Each tone with those blurs. Its cost falls as they account for more of the pixels."""
     costs, sharp = {}, np.ones((1, 1, 1), np.float32)
-    left = np.exp(error_after(pairs, blurs, nudge) - error_after(pairs, sharp, nudge))
+    error_share = np.exp(
+        log_error_after(pairs, blurs, nudge) - log_error_after(pairs, sharp, nudge)
+    )
     for tone, tied in tones:
         chain = _refined(replace(tone, blurs=blurs), pairs, tied)
-        costs[chain] = left * _cost(chain, pairs, tied)
+        costs[chain] = error_share * _cost(chain, pairs, tied)
         yield 1
     return costs
 

@@ -11,7 +11,7 @@ import numpy as np
 from .estimate import estimate
 from .imaging import Chain, to_pixels
 from .overlay import cut_overlay
-from .signature import NEAR, at_usual_size, misfit, signature_of
+from .signature import NEAR, at_usual_size, distance_from_imitations, signature_of
 
 SAME_SCENE = 0.45  # the least likeness; noise reaches about 0.25 by chance
 FITTING = 0.25  # the share of frames that must fit, since a large subject spoils the others
@@ -50,5 +50,8 @@ def _if_it_fits(
 ) -> Explanation | None:
     random = np.random.default_rng(0)
     expected = np.array([signature_of(at_usual_size(chain.apply(p, random))) for p in good])
-    apart = [misfit(signature_of(at_usual_size(each)), expected, tiles) for each in live]
+    apart = [
+        distance_from_imitations(signature_of(at_usual_size(each)), expected, tiles)
+        for each in live
+    ]
     return Explanation(chain, expected) if np.quantile(apart, FITTING) < NEAR else None

@@ -30,7 +30,8 @@ class Pair:
         self.signature = signature_of(live, GRAIN)
         self._good, self._live = (mean_of_colours(e.astype(np.float32)) for e in (good, live))
         self._basis = self._basis_of(self._good)
-        nudge = np.rint(cv2.phaseCorrelate(self._live, self._good)[0][::-1]).astype(int)
+        moved = cv2.phaseCorrelate(self._live, self._good)[0] if good.shape[1] > 1 else (0, 0)
+        nudge = np.rint(moved[::-1]).astype(int)
         self.error = min(self.error_of(live), self.error_of(np.roll(live, nudge, (0, 1))))
 
     def imitation(self, chain: Chain, random: np.random.Generator) -> np.ndarray:
@@ -45,8 +46,8 @@ class Pair:
         """What its tiles hold that no change of light or slight nudge makes of the good ones."""
         return float(np.median(self._errors(picture, self._basis)))
 
-    def error_after(self, blurs: np.ndarray, nudge: Nudge) -> float:
-        """The live picture's, once the good one is blurred. It is a mean of logarithms."""
+    def log_error_after(self, blurs: np.ndarray, nudge: Nudge) -> float:
+        """The mean logarithm of the live tiles' errors, once the good picture is blurred."""
         basis = self._basis_of(cv2.filter2D(self._good, -1, self._own(blurs)))
         errors = self._errors(np.roll(self._live, nudge, (0, 1)), basis)
         return float(np.log(errors + GRAIN / 5).mean())
@@ -125,8 +126,8 @@ def pair_up(
     )
 
 
-def error_after(pairs: Sequence[Pair], blurs: np.ndarray, nudge: Nudge) -> float:
-    return float(np.mean([pair.error_after(blurs, nudge) for pair in pairs]))
+def log_error_after(pairs: Sequence[Pair], blurs: np.ndarray, nudge: Nudge) -> float:
+    return float(np.mean([pair.log_error_after(blurs, nudge) for pair in pairs]))
 
 
 def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:

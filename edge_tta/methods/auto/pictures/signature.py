@@ -96,14 +96,17 @@ def distance(signature: np.ndarray, known: np.ndarray, tiles: np.ndarray) -> flo
     return max(float(np.interp(UNCHANGED_SHARE, shares, each)) for each in nearest)
 
 
-def misfit(signature: np.ndarray, expected: np.ndarray, tiles: np.ndarray) -> float:
-    """The distance from imitations, whose tints are right only to a grey level or two.
+def distance_from_imitations(
+    signature: np.ndarray, expected: np.ndarray, tiles: np.ndarray
+) -> float:
+    """Their tints are right only to a grey level, as a video's rounding moves them by that much.
 
-    In a dark picture that is much of the colour, and a video's rounding moves it by that much.
+    That matters only in a dark picture, where it is much of the colour.
     """
-    slack, expected = 3 * GRAIN / 2 / np.exp(3 * signature[:, 0].max()), expected.copy()
-    expected[..., _TINTS] += np.clip(signature[:, _TINTS] - expected[..., _TINTS], -slack, slack)
-    return distance(signature, expected, tiles)
+    slack = 3 / np.exp(3 * signature[:, 0].max())  # one grey level, in the brightest tile
+    nearest = expected.copy()
+    nearest[..., _TINTS] += np.clip(signature[:, _TINTS] - expected[..., _TINTS], -slack, slack)
+    return distance(signature, nearest, tiles)
 
 
 def tile_means(values: np.ndarray, tiles: int = TILES) -> np.ndarray:
