@@ -174,7 +174,7 @@ def _outputs_on_host(session: onnxruntime.InferenceSession) -> set[str]:
 
     ONNX Runtime 1.23 can't tell, but copies them by itself.
     """
-    places = getattr(session, "get_output_memory_infos", list)()
+    places: list[onnxruntime.OrtMemoryInfo] = getattr(session, "get_output_memory_infos", list)()
     pairs = zip(session.get_outputs(), places, strict=False)
     return {output.name for output, place in pairs if place.name != "Cuda"}
 
