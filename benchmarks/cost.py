@@ -3,7 +3,7 @@
     python benchmarks/cost.py DATA CACHE
 
 Both get one thread and take turns, and each figure is a ratio of mean processor times, with
-preprocessing included. Passes are forward + backward for each frame. The shift is `pixelate`.
+preprocessing included. Passes are forward + backward for each frame. The usual shift is `pixelate`.
 """
 
 import argparse
@@ -70,14 +70,16 @@ def costs(plain: Answer, frames: Sequence[np.ndarray], *cameras: edge_tta.Adapte
     return cells
 
 
-def fixed_camera(plain: Answer, data: Path, cache: Path, scale: float) -> dict[str, list]:
-    camera = edge_tta.load(bundle(MODEL, CAMERA, data, cache), device="cpu", threads=1).adapter()
-    earlier, later = (footage(CAMERA, part, data, cache).frames for part in ("earlier", "later"))
+def fixed_camera(
+    plain: Answer, data: Path, cache: Path, scale: float, name: str = CAMERA, shift: str = SHIFT
+) -> dict[str, list]:
+    camera = edge_tta.load(bundle(MODEL, name, data, cache), device="cpu", threads=1).adapter()
+    earlier, later = (footage(name, part, data, cache).frames for part in ("earlier", "later"))
     lead_in, learning, settled = (round(scale * count) for count in (150, 300, 100))
     clean = [shrink(earlier[at]) for at in np.linspace(0, len(earlier) - 1, lead_in).astype(int)]
     random = np.random.default_rng(0)
     shifted = [
-        apply_shift(shrink(later[at % len(later)]), SHIFT, 5, random)
+        apply_shift(shrink(later[at % len(later)]), shift, 5, random)
         for at in range(learning + settled)
     ]
     parts = {
@@ -115,7 +117,10 @@ def main() -> None:
     plain = plain_inference(args.cache)
     plain([np.zeros((8, 8, 3), np.uint8)])  # the first run is slow
     arguments = plain, args.data, args.cache, args.scale
-    rows = fixed_camera(*arguments) | varied_stream(*arguments)
+    # Its answers are often narrow, and those need the frozen model's too.
+    *_, hard = fixed_camera(*arguments, "objects", "defocus_blur").values()
+    rows = fixed_camera(*arguments) | {"Likewise, six defocused classes": hard}
+    rows |= varied_stream(*arguments)
     print(table("Frames, Time, Passes", ([title, *cells] for title, cells in rows.items())))
 
 

@@ -20,12 +20,12 @@ from pathlib import Path
 
 import numpy as np
 
-from contenders import LR, Step, peak_mb
+from contenders import LR, Step
+from tables import table
 
 MODELS = ["resnet18", "resnet50", "mobilenetv3_large_100"]
 WARM_UP, FRAMES, SIDE = 30, 300, 224
 LOSS_SCALE = 128.0  # keeps PyTorch's float16 gradients from underflowing
-OURS, RIVAL = "edge-tta", "PyTorch Tent"
 
 
 def frozen(folder: str, channels_last: bool) -> Step:
@@ -123,10 +123,10 @@ def contenders(name: str) -> dict[str, tuple[Callable[..., Step], tuple]]:
     return {
         "frozen, channels first": (frozen, (False,)),
         "frozen, channels last": (frozen, (True,)),
-        OURS: (ours, ("fp16", True)),
-        f"{OURS}, unrecorded": (ours, ("fp16", False)),
-        f"{OURS}, fp32": (ours, ("fp32", True)),
-        RIVAL: (pytorch_tent, (name,)),
+        "edge-tta": (ours, ("fp16", True)),
+        "Unrecorded": (ours, ("fp16", False)),
+        "In fp32": (ours, ("fp32", True)),
+        "PyTorch": (pytorch_tent, (name,)),
     }
 
 
@@ -139,7 +139,7 @@ def contend(name: str, title: str, folder: str) -> None:
         start = time.perf_counter()
         step(frames[index % len(frames)])
         times.append(1000 * (time.perf_counter() - start))
-    print(json.dumps([statistics.median(times[WARM_UP:]), peak_mb()]), flush=True)
+    print(json.dumps([statistics.median(times[WARM_UP:])]), flush=True)
     sys.stdin.read()
 
 
@@ -159,15 +159,24 @@ def write_models(name: str, folder: str, target: str) -> None:
 
 
 def measure(name: str, title: str, folder: str, free_mb: Callable[[], float]) -> list[float]:
-    """Milliseconds, and the GPU's and the host's megabytes."""
+    """Milliseconds, and the GPU's megabytes."""
     command = [sys.executable, __file__, "--contend", name, title, folder]
     before, pipe = free_mb(), subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
         line = next((each for each in process.stdout if re.match(r"\[\d", each)), None)
         if line is None:
             sys.exit(f"{title} failed on {name}.")
-        ms, host = json.loads(line)
-        return [ms, before - free_mb(), host]
+        return [*json.loads(line), before - free_mb()]
+
+
+def cells(figures: dict[str, list[float]]) -> list[str]:
+    """The faster frozen layout, and each other contender as a multiple of its time."""
+    best, used = min(each for title, each in figures.items() if title.startswith("frozen"))
+    others = (each for title, each in figures.items() if not title.startswith("frozen"))
+    return [
+        f"{best:.2f} ms, {used:.0f} MB",
+        *(f"{ms / best:.2f}x, {mb:.0f} MB" for ms, mb in others),
+    ]
 
 
 def main(names: list[str]) -> None:
@@ -180,16 +189,13 @@ def main(names: list[str]) -> None:
         return gpu.results("cuMemGetInfo")[0] / 2**20
 
     print(describe_machine("onnxruntime-gpu", "torch"), end="\n\n")
-    print(f"| Model | On {gpu.name} | ms | x best frozen | x PyTorch | GPU MB | host MB |")
-    print("|---|---|---|---|---|---|---|")
+    rows = []
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             write_models(name, folder, gpu.target)
-            rows = {title: measure(name, title, folder, free_mb) for title in contenders(name)}
-        best = min(ms for title, (ms, *_) in rows.items() if title.startswith("frozen"))
-        for title, (ms, used, host) in rows.items():
-            times = f"{ms:.2f} | {ms / best:.2f} | {ms / rows[RIVAL][0]:.2f}"
-            print(f"| {name} | {title} | {times} | {used:.0f} | {host:.0f} |", flush=True)
+            figures = {title: measure(name, title, folder, free_mb) for title in contenders(name)}
+        rows.append([f"`{name}`", *cells(figures)])
+    print(table(", ".join([gpu.name, "Frozen", *[*figures][2:]]), rows))
 
 
 if __name__ == "__main__":
