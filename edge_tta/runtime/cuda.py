@@ -116,7 +116,9 @@ class Cuda(Device):
             if session in self._partly_on_cpu or session in self._profiles:  # or not yet known
                 self._run_beside_cpu(session, graph, tensors)
             else:
-                session.run_with_iobinding(binding, options)
+                # Only a run that waits releases the tables that an unrecordable graph uploads.
+                # Left until its session is freed, they can abort the process.
+                session.run_with_iobinding(binding, options if self._recorder.enabled else None)
 
         work = Pass(start, self._recorder)
 

@@ -13,8 +13,9 @@ from .engine import Engine, Workspace
 from .source import SourceParameters
 
 TOLERANCE = 0.05  # of each result's length, and well above float16's rounding
-# Many float16 activations round to the other side of a kink, which moves a gradient by about 0.1.
-HALF_GRADIENT_TOLERANCE = 0.3
+# Activations that round to the other side of a kink move a gradient: on an H100 by up to 0.02 in
+# float32, and in float16 by 0.08 for trained models and 0.48 for random ones.
+HALF_GRADIENT_TOLERANCE = 0.5
 
 
 def run_trial(engine: Engine) -> dict[str, np.ndarray]:
@@ -41,6 +42,7 @@ def check_values(
                 f"its {name.removeprefix('trial_')} and the CPU's differ by "
                 f"{distance / max(length, 1e-30):.0%}. Update ONNX Runtime and the GPU's driver, "
                 "or use device cpu"
+                + (". An export without --precision fp16 may also pass" if half else "")
             )
 
 
