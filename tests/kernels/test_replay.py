@@ -149,6 +149,12 @@ class SessionOnTheCpu:
     def get_providers(self):
         return [cuda.PROVIDER]
 
+    def get_outputs(self):
+        return [SimpleNamespace(name="y")]
+
+    def get_output_memory_infos(self):
+        return [SimpleNamespace(name="CudaPinned")]
+
     def io_binding(self):
         def floats(location):
             return np.ctypeslib.as_array((ctypes.c_float * 4).from_address(location[-1]))
@@ -158,7 +164,7 @@ class SessionOnTheCpu:
         bound.bind_output = lambda *location: setattr(bound, "y", floats(location))
         return bound
 
-    def run_with_iobinding(self, bound, options):
+    def run_with_iobinding(self, bound, options=None):
         bound.y[:] = 2 * bound.x
 
     def end_profiling(self):
