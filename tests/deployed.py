@@ -49,9 +49,9 @@ def to_onnx(module, path, example=None, **options):
     return path
 
 
-def quantise(source, path, form="QDQ", activations="QUInt8", **options):
+def quantise(source, path, form="QDQ", activations="QUInt8", pictures=None, **options):
     class Images(quantization.CalibrationDataReader):
-        feeds = ({"x": tensor_of(frame).numpy()} for frame in frames(32, seed=98))
+        feeds = ({"x": tensor_of(frame).numpy()} for frame in pictures or frames(32, seed=98))
 
         def get_next(self):
             return next(self.feeds, None)

@@ -73,7 +73,9 @@ def copies_run_only_in_replays(stream, spare) -> None:
     call("cuGraphLaunch", executable, stream)
     counts = stand_in.counts()
     assert counts["replayed/upload"] == 3 and counts.of("stale") == 1
-    assert counts.of("direct") == counts["direct/download"] + counts["direct/download bytes"]
+    # Only the three reads above.
+    assert (counts["direct/download"], counts["direct/download bytes"]) == (3, 12)
+    assert counts.of("direct") == 3 + 12
 
 
 def kernels_keep_their_parameters(stream, spare) -> None:

@@ -143,6 +143,8 @@ def test_no_garbage_is_collected_during_a_capture(gpu):
 class SessionOnTheCpu:
     """Doubles its input. As in ONNX Runtime, the CPU gets its copy when the input is bound."""
 
+    output_place = "Cuda"
+
     def __init__(self, path, options, *providers, **settings):
         self.profile = Path(options.profile_file_prefix)
 
@@ -153,7 +155,7 @@ class SessionOnTheCpu:
         return [SimpleNamespace(name="y")]
 
     def get_output_memory_infos(self):
-        return [SimpleNamespace(name="CudaPinned")]
+        return [SimpleNamespace(name=self.output_place)]
 
     def io_binding(self):
         def floats(location):
@@ -173,7 +175,9 @@ class SessionOnTheCpu:
         return self.profile
 
 
-def test_a_node_on_the_cpu_reads_each_frames_own_input(gpu, monkeypatch, caplog):
+@pytest.mark.parametrize("place", ["Cuda", "CudaPinned"])
+def test_a_node_on_the_cpu_reads_each_frames_own_input(place, gpu, monkeypatch, caplog):
+    monkeypatch.setattr(SessionOnTheCpu, "output_place", place)
     monkeypatch.setattr(cuda, "open_gpu", lambda: gpu)
     monkeypatch.setattr(cuda, "has_provider", lambda: True)
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)

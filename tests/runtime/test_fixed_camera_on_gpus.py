@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from deployed import to_onnx
-from onnxruntime import quantization
+from deployed import quantise, to_onnx
 from torch import nn
 
 import detectors
@@ -14,7 +13,7 @@ from edge_tta.methods.auto.fixed_camera.rehearsal import ClassifierLoss, Rehears
 from edge_tta.methods.parts import Counters
 from fixed_cameras import SIDE, fitted_net, footage, pixels, spoiled
 from gpus import NO_CUDA, load_on, on_gpu
-from support import RAW_PIXELS, export_module, tensor_of
+from support import RAW_PIXELS, export_module
 
 DAY, LABELS = footage(120, seed=1)
 CUDA = on_gpu("cuda-cubins", NO_CUDA), on_gpu("cuda-numpy", NO_CUDA)
@@ -23,14 +22,6 @@ CUDA = on_gpu("cuda-cubins", NO_CUDA), on_gpu("cuda-numpy", NO_CUDA)
 class ChannelNorm(nn.LayerNorm):
     def forward(self, x):
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-
-
-class Day(quantization.CalibrationDataReader):
-    def __init__(self):
-        self.feeds = ({"x": tensor_of(frame).numpy()} for frame in DAY[:30])
-
-    def get_next(self):
-        return next(self.feeds, None)
 
 
 @pytest.fixture(scope="module", params=["batch", "half", "folded", "int8", "layer"])
@@ -42,7 +33,7 @@ def bundle(request, tmp_path_factory):
         return export_module(net, folder / f"{kind}.tta", SIDE, precision=precision)
     source = to_onnx(net, folder / "folded.onnx", torch.zeros(1, 3, SIDE, SIDE))
     if kind == "int8":
-        quantization.quantize_static(source, source := folder / "int8.onnx", Day())
+        source = quantise(source, folder / "int8.onnx", activations="QInt8", pictures=DAY[:30])
     return export(source, folder / f"{kind}.tta", **RAW_PIXELS)
 
 
