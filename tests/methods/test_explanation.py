@@ -11,7 +11,7 @@ from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.mending import home_was_spoiled
-from edge_tta.methods.auto.pictures.optics import blurs_in, round_blur, stacked
+from edge_tta.methods.auto.pictures.optics import blurs_in, round_blur, round_blur_in, stacked
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
 from edge_tta.methods.auto.pictures.shading import fit_shading
 from edge_tta.methods.auto.pictures.signature import (
@@ -103,6 +103,19 @@ def test_a_lenss_disc_is_told_from_a_gaussian_though_the_camera_was_nudged(
     live = [np.roll(cv2.filter2D(each, -1, truth), nudge, (0, 1)) for each in good]
     found, truth = stacked([*chain_for(live, good=good).blurs[:1], truth])
     assert np.abs(found - truth).sum() < 0.15  # the nearest of the other shape is 0.4 away
+
+
+def test_a_subject_that_passes_for_a_nudge_does_not_hide_a_lenss_disc():
+    """The scene fits a disc where it is, and the subject fits a Gaussian, less well, aside."""
+
+    def error(kernel, nudge):
+        kernel, disc, soft = stacked([kernel, round_blur(9, 0), round_blur(0, 7)])
+        scene = 3 * np.abs(kernel - disc).sum() + np.hypot(*nudge)
+        subject = 0.3 + np.abs(kernel - soft).sum() + np.hypot(nudge[0], nudge[1] + 6) / 20
+        return min(scene, subject)
+
+    lens = finished(round_blur_in(error))
+    assert (lens.soft, lens.nudge) == (False, (0, 0)) and lens.radius == pytest.approx(9, rel=0.03)
 
 
 @needs_data

@@ -10,7 +10,7 @@ import numpy as np
 
 from .backdrop import empty_scene
 from .imaging import Chain
-from .optics import RADII, Nudge, blurs_in, round_blur_in, stacked
+from .optics import RADII, blurs_in, round_blur_in, stacked
 from .pairs import Imitation, Pair, log_error_after, pair_up
 from .shading import fit_shading
 from .signature import is_grey
@@ -86,10 +86,16 @@ def estimate(
     lens = yield from round_blur_in(
         lambda kernel, nudge: log_error_after(pairs, kernel[None], nudge)
     )
-    blurred = yield from _blurred(tones, lens.kernel[None], lens.nudge, pairs)
+    sharp = log_error_after(pairs, np.ones((1, 1, 1), np.float32), lens.nudge)
+
+    def with_blurs(blurs: np.ndarray) -> Generator[int, None, dict[Chain, float]]:
+        error_share = np.exp(log_error_after(pairs, blurs, lens.nudge) - sharp)
+        return _blurred(tones, blurs, error_share, pairs)
+
+    blurred = yield from with_blurs(lens.kernel[None])
     # A turn of the view passes for more blur in the pixels, and not in a signature.
     narrower = lens._replace(radius=lens.radius * (RADII[0] / RADII[1]) ** 0.5)
-    blurred |= yield from _blurred(tones, narrower.kernel[None], lens.nudge, pairs)
+    blurred |= yield from with_blurs(narrower.kernel[None])
     costs |= blurred
     if overlay is None:
         stages = [_pixelation(*tone, pairs) for tone in tones]
@@ -103,7 +109,7 @@ def estimate(
         scene = yield from empty_scene(good)
         scene = shading.apply(scene) if shading else scene
         kernels = yield from blurs_in(scene, [pair.live for pair in pairs])
-        blurred = yield from _blurred(tones, stacked(kernels), lens.nudge, pairs)
+        blurred = yield from with_blurs(stacked(kernels))
         if blurred[measured := min(blurred, key=blurred.__getitem__)] < SIMPLER * costs[best]:
             # A shaken camera blurs each frame differently. So more are measured, and against the
             # held chain, this one does not get the pairs' own kernels either.
@@ -119,13 +125,13 @@ def estimate(
 
 
 def _blurred(
-    tones: Sequence[tuple[Chain, bool]], blurs: np.ndarray, nudge: Nudge, pairs: Sequence[Pair]
+    tones: Sequence[tuple[Chain, bool]],
+    blurs: np.ndarray,
+    error_share: float,
+    pairs: Sequence[Pair],
 ) -> Generator[int, None, dict[Chain, float]]:
-    """Each tone with those blurs. Its cost falls as they account for more of the pixels."""
-    costs, sharp = {}, np.ones((1, 1, 1), np.float32)
-    error_share = np.exp(
-        log_error_after(pairs, blurs, nudge) - log_error_after(pairs, sharp, nudge)
-    )
+    """Each tone with those blurs. Its cost falls with the share of the pixels' error they leave."""
+    costs = {}
     for tone, tied in tones:
         chain = _refined(replace(tone, blurs=blurs), pairs, tied)
         costs[chain] = error_share * _cost(chain, pairs, tied)

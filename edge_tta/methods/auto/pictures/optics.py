@@ -38,15 +38,19 @@ class Lens(NamedTuple):
 def round_blur_in(error: Callable[[np.ndarray, Nudge], float]) -> Generator[int, None, Lens]:
     """The disc or Gaussian that leaves the least `error`, by a pattern search."""
     error_of = functools.cache(lambda lens: error(lens.kernel, lens.nudge))
-    nudge, found = (0, 0), []
-    for soft in (True, False):
+
+    def search(soft: bool, nudge: Nudge, steps: Iterable[int]) -> Generator[int, None, Lens]:
         lens = min((Lens(radius, soft, nudge) for radius in RADII), key=error_of)
         yield 1
-        for step in (4, 2, 2, 2, 1, 1, 1) if soft else (4, 2, 1):
+        for step in steps:
             lens = min(lens, *lens.neighbours(step), key=error_of)
             yield 1
-        nudge = lens.nudge
-        found.append(lens)
+        return lens
+
+    found = [(yield from search(True, (0, 0), (4, 2, 2, 2, 1, 1, 1)))]
+    # A subject that stands a little aside of one at home passes for a nudge.
+    for nudge in dict.fromkeys([(0, 0), found[0].nudge]):
+        found.append((yield from search(False, nudge, (4, 2, 1))))
     return min(found, key=error_of)
 
 
