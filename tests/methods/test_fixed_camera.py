@@ -44,7 +44,7 @@ def model(bundle):
 def states(model, tmp_path_factory):
     """Of one camera: after a day, and then once it has learned the night."""
     folder, camera = tmp_path_factory.mktemp("states"), model.adapter()
-    for name, stream in (("day", footage(48)[0]), ("night", NIGHT)):
+    for name, stream in (("day", footage(48)[0]), ("night", NIGHT * 2)):
         feed(camera, stream)
         camera.save(folder / name)
     return folder
@@ -141,6 +141,31 @@ def test_a_narrow_win_is_not_enough_on_an_overlay(fault, answers, model, states,
     monkeypatch.setattr(Check, "grade", grade)
     feed(camera := resumed(model, states / "day"), spoiled(DAY[:80], fault))
     assert camera.stats.health.agreement and camera.stats.health.active is answers
+
+
+def test_a_lucky_grade_does_not_keep_a_rough_restoration_from_being_rehearsed(
+    model, states, monkeypatch
+):
+    monkeypatch.setattr(Check, "grade", lambda *_: Grade(np.zeros(3, np.float32), 1.0, True))
+    feed(camera := resumed(model, states / "day"), spoiled(DAY, "noise"))
+    fixed = camera.loop.method.camera
+    assert not np.array_equal(fixed.learned.remedy.affine, fixed.network.frozen)
+
+
+def test_a_restoration_that_is_all_but_exact_is_not_rehearsed(model, states, monkeypatch):
+    monkeypatch.setattr(Check, "loss", lambda *_: 0.01)
+    feed(camera := resumed(model, states / "day"), lit(DAY[:80], 0.4))
+    assert camera.stats.health.active and camera.loop.method.camera.learned.settled
+    assert camera.stats.updates == 0
+
+
+def test_a_search_that_is_taken_up_again_keeps_the_better_remedy_meanwhile(model, states):
+    fixed = (camera := resumed(model, states / "night")).loop.method.camera
+    fixed.learned.settled = False
+    for frame in NIGHT:
+        camera(frame)
+        assert not np.array_equal(fixed.learned.remedy.affine, fixed.network.frozen)
+    assert camera.stats.updates > resumed(model, states / "night").stats.updates
 
 
 def test_sudden_darkness_is_noticed_equally_soon_whenever_it_falls(model, states):
@@ -264,9 +289,9 @@ def test_a_remedy_that_misses_most_of_a_filling_class_needs_a_clear_lead_over_it
     leads = scores[:, collapsed] - np.delete(scores, collapsed, axis=1).max(axis=1)
     learned.remedy.offset[collapsed] -= np.quantile(leads, 0.7)
     results = feed(camera, stream[40:])
-    assert learned.shares[collapsed] < 0.45
+    assert np.mean([result.adapted for result in results]) < 0.45
     adapted, frozen = accuracy(results[80:], labels)
-    assert adapted > 0.8 and frozen == 1
+    assert adapted > 0.95 and frozen == 1
 
 
 def test_visitors_to_a_scene_that_is_mostly_empty_are_still_won_back(model, states):
@@ -487,7 +512,7 @@ def test_with_remember_0_a_state_holds_no_picture_and_still_gives_verdicts(model
 
 
 def test_a_restart_answers_as_the_unbroken_run_does(model, states, tmp_path):
-    feed(unbroken := resumed(model, states / "day"), NIGHT)
+    feed(unbroken := resumed(model, states / "day"), NIGHT * 2)
     unbroken.save(tmp_path / "state")
     again = resumed(model, tmp_path / "state")
     assert again.stats == unbroken.stats
@@ -530,7 +555,7 @@ def test_days_and_nights_leave_the_answers_as_good_and_the_state_as_large(model,
 @pytest.mark.parametrize(("fault", "settled"), [("dusk", True), ("blur", False)])
 def test_a_kept_remedy_gets_the_backdrop_that_home_has_come_to_show(fault, settled, model, states):
     camera, later = resumed(model, states / "day"), footage(300, seed=5)[0]
-    learned, first = camera.loop.method.camera.learned, iter(spoiled(DAY, fault))
+    learned, first = camera.loop.method.camera.learned, iter(spoiled(DAY * 2, fault))
     while not (learned.remedy and learned.settled is settled):
         camera(next(first))
     for frame in later:

@@ -65,6 +65,14 @@ def test_rehearsal_takes_the_steps_that_autograd_and_adam_do(batch_net, batch_mo
     np.testing.assert_allclose(network.theta(ours.affine) - source, expected, atol=3e-6)
 
 
+@pytest.mark.parametrize("kept", [1, 0.6, 0])
+def test_the_checks_loss_is_the_lost_variance_whatever_the_offsets(kept):
+    random = np.random.default_rng(0)
+    targets = 6 * np.eye(3)[np.arange(30) % 3] + random.normal(size=(30, 3))
+    scores = kept * targets + random.normal(size=3) + random.normal(size=(30, 1))
+    assert Check(targets, np.ones(30), scores).loss(scores) == pytest.approx((1 - kept) ** 2)
+
+
 def test_the_check_follows_true_recall_and_sees_a_collapse():
     random = np.random.default_rng(0)
     labels = np.arange(3000) % 3

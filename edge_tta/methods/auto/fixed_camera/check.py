@@ -48,6 +48,17 @@ class Check:
         harmless = np.isfinite(scores).all() and not short.any()
         return Grade(offset.astype(np.float32), _mean_recall(means / deviations), harmless)
 
+    def loss(self, scores: np.ndarray) -> float:
+        """The share of the targets' variance that the scores miss, whatever their offset.
+
+        Unlike the agreement of so few pictures, it still falls once all of them are answered right.
+        """
+        return self._variance(scores - self._targets) / (self._variance(self._targets) + 1e-12)
+
+    def _variance(self, scores: np.ndarray) -> float:
+        weights, scores = self._members.mean(axis=0), scores - scores.mean(axis=1, keepdims=True)
+        return float(weights @ np.square(scores - weights @ scores).sum(axis=1))
+
     def _margins(self, scores: np.ndarray) -> np.ndarray:
         own = np.arange(scores.shape[1]) == self._answers[:, None]
         return np.asarray(scores[own] - np.where(own, -np.inf, scores).max(axis=1))

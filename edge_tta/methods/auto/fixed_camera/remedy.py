@@ -16,8 +16,9 @@ from .home import Home
 from .network import Network
 
 HELD_OUT = 4  # one picture in so many of each class is never trained on
-FILLING = 0.45  # the share from which a class may be filling the stream
-WORTHWHILE = 0.03  # the gain in agreement that a remedy, or a further round, must bring
+FILLING = 0.5  # the share from which a class may be filling the stream
+NARROW = 0.5  # of home's usual lead; a class that is beaten by less may well be the true one
+WORTHWHILE = 0.03  # the gain in agreement that a remedy must bring, and in loss a further round
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Answer(NamedTuple):
     scores: np.ndarray
     adapted: bool  # or they are the frozen model's
     top: int  # the remedy's own class
+    closeness: np.ndarray  # 1 for that class, and 0 for those that it beats clearly
     recognised: bool  # home has a picture of that class that is just like it
     blown_out: np.ndarray
 
@@ -72,47 +74,52 @@ class Learned(Saved):
         """Whether the check counts classes. It can't where nearly all of home shows one."""
         return bool(self.classes.sum() - self.classes.max() >= HELD_OUT)
 
-    @property
-    def good_enough(self) -> bool:
-        return bool(self.agreements[0] > 1 - WORTHWHILE)
-
     def answer(self, picture: np.ndarray) -> Answer:
         network, remedy = self._network, self.remedy
         assert remedy
         blown_out = remedy.restoration.blown_out(picture)
         # A subject in a torch's beam, or near in a haze, is better left as it is.
-        if (blown_out > self.blown_out).mean() > 1 / TILES**2:
-            frozen = network.scores(picture)
-            return Answer(frozen, False, network.top_class(frozen), False, blown_out)
-        scores = network.scores(restored := remedy.restoration.apply(picture), remedy.affine)
+        spared = (blown_out > self.blown_out).mean() > 1 / TILES**2
+        if spared:
+            scores = network.scores(picture)
+        else:
+            scores = network.scores(restored := remedy.restoration.apply(picture), remedy.affine)
         if not network.has_softmax:
-            return Answer(scores, True, 0, False, blown_out)
-        scores = scores + remedy.offset
-        top, known = network.top_class(scores), self._home.recognised_class(restored)
-        if known != top and (protected := self._protected(scores, known)).any():
+            return Answer(scores, not spared, 0, np.ones(network.classes), False, blown_out)
+        known = None
+        if not spared:
+            scores, known = scores + remedy.offset, self._home.recognised_class(restored)
+        top, behind = network.top_class(scores), self._behind(scores)
+        answer = Answer(scores, not spared, top, 1 - np.fmin(behind, 1), known == top, blown_out)
+        if not spared and known != top and (protected := self._protected(behind, known)).any():
             frozen = network.scores(picture)
             if protected[frozen.argmax()]:
-                return Answer(frozen, False, top, False, blown_out)
-        return Answer(scores, True, top, known == top, blown_out)
+                return answer._replace(scores=frozen, adapted=False)
+        return answer
 
-    def _protected(self, scores: np.ndarray, known: int | None) -> np.ndarray:
-        """The frozen model's answers that `scores` may not overrule, in a frame that looks `known`.
+    def _behind(self, scores: np.ndarray) -> np.ndarray:
+        """How far each class is from the best, where under 1 is narrow."""
+        return np.asarray((scores.max() - scores) / (NARROW * self._home.usual_lead + 1e-12))
+
+    def _protected(self, behind: np.ndarray, known: int | None) -> np.ndarray:
+        """The frozen model's answers that the remedy may not overrule, in a frame that looks `known`.
 
         A shift often collapses the frozen model onto one class, which it then never misses. While
         that class fills the stream, a remedy's errors look just like visitors, unless home usually
         knows the class's frames, and not this one. A remedy that misses most of a class hides
-        that it fills the stream, so the commoner a class is, the more clearly it must be beaten.
+        that it fills the stream, but seldom beats it clearly. So a narrow loss counts towards a
+        class's share, and the greater that share is, the more clearly the class must be beaten.
         """
-        classes, top = np.arange(len(scores)), scores.argmax()
+        classes, top = np.arange(len(behind)), behind.argmin()
         strange = (self.recognised > self.shares / 2) & (classes != known)
-        narrowly = scores[top] - scores < self.shares * self._home.usual_lead
+        narrowly = behind * (1 - self.shares) ** 2 < self.shares**2
         protected = ((narrowly | (self.shares > FILLING)) & ~strange) | (classes == known)
         # No check covers a class that home lacks. Of many classes, most such answers are noise.
         lacking = (self.classes == 0) & (len(classes) <= FEW_CLASSES)
         protected |= lacking & strange[top]
         if not self._suits_any_class():
             # It may miss such a class so often that the shares never show it.
-            may_fill = lacking & (1 - self.recognised.sum() > FILLING)
+            may_fill = lacking & (self.recognised.sum() < FILLING)
             protected |= may_fill if self.by_classes else ~strange
         return np.asarray(protected & (classes != top))
 
@@ -120,7 +127,7 @@ class Learned(Saved):
         """It is all but exact, and was not fitted to home's classes."""
         assert self.remedy
         rehearsed = not np.array_equal(self.remedy.affine, self._network.frozen)
-        return self.good_enough and not (rehearsed and self.by_classes)
+        return bool(self.agreements[0] > 1 - WORTHWHILE) and not (rehearsed and self.by_classes)
 
     def renew_backdrop(self) -> Generator[int, None, None]:
         """Home follows slow change between two spells, and the remedy lasts for many."""
@@ -132,9 +139,9 @@ class Learned(Saved):
         self.answered += 1
         self.blown_out *= answer.blown_out
         rate = moving_rate(self.answered + 3, 1, 1 / MIDDLING)  # the first shares last a few frames
-        for shares, counts in ((self.shares, True), (self.recognised, answer.recognised)):
-            shares *= 1 - rate
-            shares[answer.top] += rate * counts
+        self.shares += rate * (answer.closeness - self.shares)
+        self.recognised *= 1 - rate
+        self.recognised[answer.top] += rate * answer.recognised
 
     def state(self) -> dict[str, np.ndarray]:
         arrays = super().state()

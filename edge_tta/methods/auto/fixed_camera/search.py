@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 
 import numpy as np
 
 from ..pictures.restoration import Restoration, fit_restoration
 from ..pictures.signature import layout_of, recognise
-from .check import Check, Grade, is_borne_out
+from .check import Check, is_borne_out
 from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import ClassifierLoss, Rehearsal
@@ -33,6 +33,7 @@ class Search:
         self._good = [each.picture for each in memories]
         self._held_out = np.arange(len(memories)) % HELD_OUT == 1
         self._random = np.random.default_rng(0)
+        self._least_loss = np.inf  # the kept remedy's
 
     def run(self) -> Generator[int, None, bool]:
         """Yields the passes that it has just spent. False if the live frames belie the chain."""
@@ -51,12 +52,15 @@ class Search:
         weights = np.where([*self._held_out, *[True] * len(shown)], HELD_OUT - 1, 1)
         check = Check(targets, weights, frozen)
 
-        if not learned.remedy:  # or this carries on from a saved state
+        if not learned.remedy:
             learned.agreements[:] = check.frozen_agreement
-        if self._learned.good_enough:
+        if check.frozen_agreement > 1 - WORTHWHILE:
             return True
         if not is_borne_out([each.outputs for each in memories], spoiled, live):
             return False
+        if held := learned.remedy:  # this carries on from a saved state
+            scores = yield from self._scores(map(held.restoration.apply, trials), held.affine)
+            self._least_loss = check.loss(scores)
         good = [each.picture for each in memories[::2]]
         restoration = yield from fit_restoration(good, trials[: len(memories) : 2], self._chain)
         restoration = yield from restoration.with_backdrop(self._good, self._chain)
@@ -65,13 +69,13 @@ class Search:
             trials[at] = restoration.apply(picture)
             restored.append(self._network.scores(trials[at]))
             yield 1
-        self._consider(check, restoration, self._network.frozen, np.array(restored))
-        if not self._learned.good_enough:
-            yield from self._rehearse(check, restoration, trials)
+        loss = self._consider(check, restoration, self._network.frozen, np.array(restored))
+        if loss > WORTHWHILE:
+            yield from self._rehearse(check, restoration, trials, loss)
         return True
 
     def _rehearse(
-        self, check: Check, restoration: Restoration, trials: Sequence[np.ndarray]
+        self, check: Check, restoration: Restoration, trials: Sequence[np.ndarray], loss: float
     ) -> Generator[int, None, None]:
         network, memories = self._network, self._memories
         training = [each for each, held in zip(memories, self._held_out, strict=True) if not held]
@@ -80,26 +84,23 @@ class Search:
             network.scores(memory.picture)
             moments.append(network.moments())
             yield 1
-        loss = ClassifierLoss([each.outputs for each in memories])
-        rehearsal = Rehearsal(network, np.mean(moments, axis=0), loss.gradient)
-        reached = 0.0
+        gradient = ClassifierLoss([each.outputs for each in memories]).gradient
+        rehearsal = Rehearsal(network, np.mean(moments, axis=0), gradient)
         for _ in range(ROUNDS):
             for at in np.resize(self._random.permutation(len(training)), STEPS):
                 rehearsal.step(restoration.apply(self._spoil(training[at])), training[at].outputs)
                 yield 2
-            affine = rehearsal.affine
-            grade = self._consider(
-                check, restoration, affine, (yield from self._scores(trials, affine))
-            )
-            if self._learned.good_enough or grade.agreement < reached + WORTHWHILE:
+            before, affine = loss, rehearsal.affine
+            scores = yield from self._scores(trials, affine)
+            loss = self._consider(check, restoration, affine, scores)
+            if not WORTHWHILE < loss < before - WORTHWHILE:
                 return
-            reached = grade.agreement
 
     def _spoil(self, memory: Memory) -> np.ndarray:
         return self._chain.varied(self._random).apply(memory.picture, self._random)
 
     def _outputs(
-        self, pictures: Sequence[np.ndarray], affine: np.ndarray | None = None
+        self, pictures: Iterable[np.ndarray], affine: np.ndarray | None = None
     ) -> Generator[int, None, list[Outputs]]:
         outputs = []
         for picture in pictures:
@@ -108,18 +109,19 @@ class Search:
         return outputs
 
     def _scores(
-        self, pictures: Sequence[np.ndarray], affine: np.ndarray
+        self, pictures: Iterable[np.ndarray], affine: np.ndarray
     ) -> Generator[int, None, np.ndarray]:
         return np.array([each.scores for each in (yield from self._outputs(pictures, affine))])
 
     def _consider(
         self, check: Check, restoration: Restoration, affine: np.ndarray, scores: np.ndarray
-    ) -> Grade:
-        grade, learned = check.grade(scores), self._learned
+    ) -> float:
+        """Keeps the remedy if it beats the frozen model and errs least. Returns its loss."""
+        grade, loss, learned = check.grade(scores), check.loss(scores), self._learned
         # An overlay is a rough imitation, which the frozen model may find harder than the fault.
         needed = 0 if self._chain.overlay is None else (1 - check.frozen_agreement) / 2
-        least = max(learned.agreements[0], check.frozen_agreement + max(needed, WORTHWHILE))
-        if grade.harmless and grade.agreement > least:
+        wins = grade.agreement > check.frozen_agreement + max(needed, WORTHWHILE)
+        if grade.harmless and wins and loss < self._least_loss:
             learned.remedy = Remedy(restoration, affine, grade.offset)
-            learned.agreements[0] = grade.agreement
-        return grade
+            learned.agreements[0], self._least_loss = grade.agreement, loss
+        return loss
