@@ -14,6 +14,8 @@ from edge_tta import EdgeTTAError
 from edge_tta.budget import Budget, Effort
 from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
+from edge_tta.methods.auto.fixed_camera.home import Home
+from edge_tta.methods.auto.fixed_camera.network import Network
 from edge_tta.methods.auto.fixed_camera.output_search import OutputSearch
 from edge_tta.methods.auto.fixed_camera.rehearsal import Rehearsal
 from edge_tta.methods.auto.tone import StreamTone, tone_of
@@ -73,6 +75,25 @@ def test_it_wins_back_dusk_and_leaves_clean_frames_alone(kind, stream, tmp_path)
     assert accuracy(again.batch(dim(frames[:20]), with_frozen=True), boxes[:20])[0] > 0.7
     assert not any(result.adapted for result in camera.batch(frames[:100]))
     assert camera.stats.health.shifted is False
+
+
+@pytest.mark.parametrize("recognised", [None, 0])
+def test_the_frozen_model_may_raise_a_label_that_a_remedy_narrowly_denies(recognised, monkeypatch):
+    frames = fixed(160)[0]
+    (camera := load("multilabel").adapter()).batch([*frames[:60], *dim(frames)])
+    camera.freeze()
+    monkeypatch.setattr(Home, "recognised_class", lambda *_: recognised)
+    for remedied, frozen, expected in [
+        ([-1, -5, 1], [2, 2, -2], [2, -5, 1]),
+        ([-1, -5, 1], [-3, 2, 3], [-1, -5, 1]),
+    ]:
+
+        def scores(_, picture, affine=None, answers=(remedied, frozen)):
+            return np.float32(answers[affine is None])
+
+        monkeypatch.setattr(Network, "scores", scores)
+        result = camera(dim(frames[:1])[0])
+        assert result.logits.tolist() == (expected if recognised is None else remedied)
 
 
 def test_a_detector_rehearses_within_its_share_of_passes():

@@ -29,7 +29,7 @@ class Network:
         self.scale_at, self.shift_at, _ = source.channel_arrays()
         manifest = source.manifest
         self.has_softmax, self.classes = manifest.has_softmax, manifest.softmax_classes
-        self.features = manifest.features
+        self.has_labels, self.features = manifest.task == "multilabel", manifest.features
         self.remembered_features = self.features if self.has_softmax else 3 * (2 * TILES) ** 2
         self._affine = source.zeros()
         self._written: np.ndarray | None = None  # what that buffer holds

@@ -18,6 +18,7 @@ from .network import Network
 HELD_OUT = 4  # one picture in so many of each class is never trained on
 FILLING = 0.5  # the share from which a class may be filling the stream
 NARROW = 0.5  # of home's usual lead; a class that is beaten by less may well be the true one
+DOUBTED = -1.5  # the logit above which a label is only narrowly denied
 WORTHWHILE = 0.03  # the gain in agreement that a remedy must bring, and in loss a further round
 
 
@@ -32,7 +33,7 @@ class Answer(NamedTuple):
     scores: np.ndarray
     adapted: bool  # or they are the frozen model's
     top: int  # the remedy's own class
-    closeness: np.ndarray  # 1 for that class, and 0 for those that it beats clearly
+    behind: np.ndarray  # how far each class is from that one, where under 1 is narrowly
     recognised: bool  # home has a picture of that class that is just like it
     blown_out: np.ndarray
 
@@ -79,30 +80,41 @@ class Learned(Saved):
         assert remedy
         blown_out = remedy.restoration.blown_out(picture)
         # A subject in a torch's beam, or near in a haze, is better left as it is.
-        spared = (blown_out > self.blown_out).mean() > 1 / TILES**2
-        if spared:
-            scores = network.scores(picture)
-        else:
-            scores = network.scores(restored := remedy.restoration.apply(picture), remedy.affine)
+        if (blown_out > self.blown_out).mean() > 1 / TILES**2:
+            return self._answer_of(network.scores(picture), False, blown_out)
+        scores = network.scores(restored := remedy.restoration.apply(picture), remedy.affine)
+        if network.has_labels:
+            scores = self._with_doubted_labels(scores, picture, restored)
         if not network.has_softmax:
-            return Answer(scores, not spared, 0, np.ones(network.classes), False, blown_out)
-        known = None
-        if not spared:
-            scores, known = scores + remedy.offset, self._home.recognised_class(restored)
-        top, behind = network.top_class(scores), self._behind(scores)
-        answer = Answer(scores, not spared, top, 1 - np.fmin(behind, 1), known == top, blown_out)
-        if not spared and known != top and (protected := self._protected(behind, known)).any():
+            return self._answer_of(scores, True, blown_out)
+        answer = self._answer_of(scores + remedy.offset, True, blown_out)
+        if (known := self._home.recognised_class(restored)) == answer.top:
+            return answer._replace(recognised=True)
+        if (protected := self._protected(answer, known)).any():
             frozen = network.scores(picture)
             if protected[frozen.argmax()]:
                 return answer._replace(scores=frozen, adapted=False)
         return answer
 
-    def _behind(self, scores: np.ndarray) -> np.ndarray:
-        """How far each class is from the best, where under 1 is narrow."""
-        return np.asarray((scores.max() - scores) / (NARROW * self._home.usual_lead + 1e-12))
+    def _answer_of(self, scores: np.ndarray, adapted: bool, blown_out: np.ndarray) -> Answer:
+        behind = np.zeros(self._network.classes)
+        if self._network.has_softmax:
+            behind = (scores.max() - scores) / (NARROW * self._home.usual_lead + 1e-12)
+        return Answer(scores, adapted, self._network.top_class(scores), behind, False, blown_out)
 
-    def _protected(self, behind: np.ndarray, known: int | None) -> np.ndarray:
-        """The frozen model's answers that the remedy may not overrule, in a frame that looks `known`.
+    def _with_doubted_labels(
+        self, scores: np.ndarray, picture: np.ndarray, restored: np.ndarray
+    ) -> np.ndarray:
+        """Restoring smooths away faint signs of a subject that home has not seen. So the frozen
+        model may raise a label that the remedy only narrowly denies.
+        """
+        doubted = (scores > DOUBTED) & (scores < 0)
+        if not doubted.any() or self._home.recognised_class(restored) is not None:
+            return scores
+        return np.where(doubted, np.maximum(scores, self._network.scores(picture)), scores)
+
+    def _protected(self, answer: Answer, known: int | None) -> np.ndarray:
+        """The frozen model's classes that `answer` may not overrule, in a frame that looks `known`.
 
         A shift often collapses the frozen model onto one class, which it then never misses. While
         that class fills the stream, a remedy's errors look just like visitors, unless home usually
@@ -110,9 +122,9 @@ class Learned(Saved):
         that it fills the stream, but seldom beats it clearly. So a narrow loss counts towards a
         class's share, and the greater that share is, the more clearly the class must be beaten.
         """
-        classes, top = np.arange(len(behind)), behind.argmin()
+        classes, top = np.arange(len(self.shares)), answer.top
         strange = (self.recognised > self.shares / 2) & (classes != known)
-        narrowly = behind * (1 - self.shares) ** 2 < self.shares**2
+        narrowly = answer.behind * (1 - self.shares) ** 2 < self.shares**2
         protected = ((narrowly | (self.shares > FILLING)) & ~strange) | (classes == known)
         # No check covers a class that home lacks. Of many classes, most such answers are noise.
         lacking = (self.classes == 0) & (len(classes) <= FEW_CLASSES)
@@ -139,7 +151,7 @@ class Learned(Saved):
         self.answered += 1
         self.blown_out *= answer.blown_out
         rate = moving_rate(self.answered + 3, 1, 1 / MIDDLING)  # the first shares last a few frames
-        self.shares += rate * (answer.closeness - self.shares)
+        self.shares += rate * (1 - np.fmin(answer.behind, 1) - self.shares)
         self.recognised *= 1 - rate
         self.recognised[answer.top] += rate * answer.recognised
 

@@ -139,7 +139,8 @@ def tile_patches(picture: np.ndarray, side: int) -> np.ndarray:
 
 def layout_of(picture: np.ndarray) -> np.ndarray:
     """What is where, too coarsely for light, blur or noise to matter."""
-    patches = tile_patches(picture, 2)
+    means = tile_means(picture, 2 * TILES).reshape(TILES, 2, TILES, 2, -1)
+    patches = means.swapaxes(1, 2).reshape(TILES**2, 4, -1)
     return np.asarray((patches - patches.mean(axis=(0, 1))) / (patches.std(axis=(0, 1)) + 1e-3))
 
 
