@@ -80,7 +80,8 @@ def main() -> None:
     noisy = [damaged(each, SHIFT, at) for at, each in enumerate(photographs)]
     camera.batch(noisy[:60])
     varied += [ratio(camera, plain, noisy[60:]), "It goes on learning"]
-    rows = [["Fixed camera", *fixed], ["Photographs", *varied]]
+    frozen = [ratio(model.adapter("frozen"), plain, video), "", ""]
+    rows = [["Fixed camera", *fixed], ["The same with `frozen`", *frozen], ["Photographs", *varied]]
     print(table("Stream, Clean, Learning, Settled", rows))
 
 

@@ -9,41 +9,37 @@ import numpy as np
 from edge_tta.tasks import TASKS
 from edge_tta.tasks.objective import Objective
 
-from ..pictures.restoration import Restoration, fit_restoration
+from ..pictures.restoration import Restoration
 from ..pictures.strangers import with_stranger
 from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import DEPTH, Rehearsal
 from .remedy import HELD_OUT, WORTHWHILE, Learned, Remedy
-from .search import ROUNDS, STEPS
+from .search import ROUNDS, STEPS, Search
 
 SHALLOW = 0.25  # of the sites; with no pooled feature, later ones learn to find only what home has
 STRANGERS = 3  # the most on one picture
 
 
-class OutputSearch:
+class OutputSearch(Search):
     """Its pictures are never the same twice, so the frozen model gives each target afresh."""
 
     _objective: Objective
 
     def __init__(self, network: Network, memories: Sequence[Memory], learned: Learned) -> None:
-        assert learned.chain
-        self._network, self._learned, self._chain = network, learned, learned.chain
-        self._random = np.random.default_rng(0)
-        self._good = pictures = [each.picture for each in memories]
-        self._held_out = [*self._with_strangers(pictures[1::HELD_OUT])]
-        self._training = [each for at, each in enumerate(pictures) if at % HELD_OUT != 1]
-        self._feature_weight, self._least_loss = 0.0, np.inf
+        super().__init__(network, memories, learned)
+        self._held_out = [*self._with_strangers(self._good[1::HELD_OUT])]
+        self._training = [each for at, each in enumerate(self._good) if at % HELD_OUT != 1]
+        self._feature_weight = 0.0
 
     def run(self) -> Generator[int, None, bool]:
-        """As `Search.run`, but too few subjects are at home to test the chain by."""
+        """Always true, since too few subjects are at home to test the chain by."""
         network, learned = self._network, self._learned
         moments = yield from self._measure_home()
         # Not varied: a change of exposure moves outputs, and would count against every remedy.
         trials = [self._chain.apply(picture, self._random) for picture in self._held_out]
         fitting = [*self._with_strangers(self._training[::HELD_OUT])]
-        restoration = yield from fit_restoration(fitting, [*map(self._spoil, fitting)], self._chain)
-        restoration = yield from restoration.with_backdrop(self._good, self._chain)
+        restoration = yield from self._fit_restoration(fitting, [*map(self._spoil, fitting)])
         restored = [*map(restoration.apply, trials)]
         yield len(trials)
         frozen, loss = yield from self._losses(None, trials, restored)
@@ -63,7 +59,7 @@ class OutputSearch:
         for steps in rounds:
             if self._least_loss < WORTHWHILE:
                 return True
-            order = np.resize(self._random.permutation(len(self._training)), steps)
+            order = self._shuffled(len(self._training), steps)
             for good in self._with_strangers([self._training[at] for at in order]):
                 target = network.forward(good)
                 yield 1
@@ -100,9 +96,6 @@ class OutputSearch:
                 picture = with_stranger(picture, self._random)
             yield picture
 
-    def _spoil(self, picture: np.ndarray) -> np.ndarray:
-        return self._chain.varied(self._random).apply(picture, self._random)
-
     def _gradient(self, outputs: Outputs, target: Outputs) -> Outputs:
         by_feature = 2 * self._feature_weight * (outputs.feature - target.feature)
         return Outputs(self._objective.gradient(outputs.scores, target.scores), by_feature)
@@ -121,10 +114,8 @@ class OutputSearch:
         return [float(each) for each in np.reshape(losses, (-1, len(versions))).mean(axis=0)]
 
     def _consider(self, restoration: Restoration, affine: np.ndarray, loss: float) -> None:
-        if loss < self._least_loss:
-            nothing = np.zeros(self._network.classes, np.float32)
-            self._learned.remedy = Remedy(restoration, affine, nothing)
-            self._least_loss, self._learned.agreements[0] = loss, _agreement(loss)
+        no_offset = np.zeros(self._network.classes, np.float32)
+        self._keep_if_best(Remedy(restoration, affine, no_offset), loss, _agreement(loss))
 
 
 def _agreement(loss: float) -> float:

@@ -16,11 +16,11 @@ from ..pictures.mending import (
     is_bolder,
     may_be_mended,
 )
+from .class_search import ClassSearch
 from .home import Home
 from .network import Network
 from .output_search import OutputSearch
 from .remedy import Learned
-from .search import Search
 from .verdict import PATIENCE
 
 REVIEW = 300  # frames between estimates, while a shift lasts
@@ -116,7 +116,7 @@ class Reviewer:
         if not (learned.settled or self._searching):
             learned.classes = home.counts
             given = self._network, home.memories, learned
-            search = Search(*given, live) if learned.by_classes else OutputSearch(*given)
+            search = ClassSearch(*given, live) if learned.by_classes else OutputSearch(*given)
             self._searching = search.run()
         return None
 

@@ -2,126 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
 
 import numpy as np
 
 from ..pictures.restoration import Restoration, fit_restoration
-from ..pictures.signature import layout_of, recognise
-from .check import Check, is_borne_out
 from .home import Memory
-from .network import Network, Outputs
-from .rehearsal import ClassifierLoss, Rehearsal
-from .remedy import HELD_OUT, WORTHWHILE, Learned, Remedy
+from .network import Network
+from .remedy import Learned, Remedy
 
 STEPS, ROUNDS = 48, 4  # between checks, and the most checks
 
 
-class Search:
+class Search(ABC):
     """Keeps the best remedy so far in `learned`, which may answer frames meanwhile."""
 
-    def __init__(
-        self,
-        network: Network,
-        memories: Sequence[Memory],
-        learned: Learned,
-        live: Sequence[np.ndarray],
-    ) -> None:
+    def __init__(self, network: Network, memories: Sequence[Memory], learned: Learned) -> None:
         assert learned.chain
         self._network, self._learned, self._chain = network, learned, learned.chain
-        self._memories, self._live = sorted(memories, key=lambda each: each.answer), list(live)
         self._good = [each.picture for each in memories]
-        self._held_out = np.arange(len(memories)) % HELD_OUT == 1
         self._random = np.random.default_rng(0)
-        self._least_loss = np.inf  # the kept remedy's
+        self._least_loss = np.inf  # the share of the outputs' variance that a remedy must beat
 
+    @abstractmethod
     def run(self) -> Generator[int, None, bool]:
         """Yields the passes that it has just spent. False if the live frames belie the chain."""
-        memories, learned = self._memories, self._learned
-        trials = [self._spoil(each) for each in memories]
-        spoiled, live = (yield from self._outputs(trials)), (yield from self._outputs(self._live))
 
-        # Live frames that show what a home picture does test a remedy on real pixels.
-        known = np.array([*map(layout_of, trials)]), np.array([each.answer for each in memories])
-        matches = enumerate(recognise(picture, *known) for picture in self._live)
-        shown = {at: memories[match] for at, match in matches if match is not None}
-        trials += [self._live[at] for at in shown]
-        frozen = np.array([each.scores for each in (*spoiled, *(live[at] for at in shown))])
-        targets = np.array([each.outputs.scores for each in (*memories, *shown.values())])
-        # What is never trained on weighs as much as all that is.
-        weights = np.where([*self._held_out, *[True] * len(shown)], HELD_OUT - 1, 1)
-        check = Check(targets, weights, frozen)
+    def _spoil(self, picture: np.ndarray) -> np.ndarray:
+        return self._chain.varied(self._random).apply(picture, self._random)
 
-        if not learned.remedy:
-            learned.agreements[:] = check.frozen_agreement
-        if check.frozen_agreement > 1 - WORTHWHILE:
-            return True
-        if not is_borne_out([each.outputs for each in memories], spoiled, live):
-            return False
-        if held := learned.remedy:  # this carries on from a saved state
-            scores = yield from self._scores(map(held.restoration.apply, trials), held.affine)
-            self._least_loss = check.loss(scores)
-        good = [each.picture for each in memories[::2]]
-        restoration = yield from fit_restoration(good, trials[: len(memories) : 2], self._chain)
-        restoration = yield from restoration.with_backdrop(self._good, self._chain)
-        restored = []
-        for at, picture in enumerate(trials):
-            trials[at] = restoration.apply(picture)
-            restored.append(self._network.scores(trials[at]))
-            yield 1
-        loss = self._consider(check, restoration, self._network.frozen, np.array(restored))
-        if loss > WORTHWHILE:
-            yield from self._rehearse(check, restoration, trials, loss)
-        return True
+    def _fit_restoration(
+        self, good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]
+    ) -> Generator[int, None, Restoration]:
+        restoration = yield from fit_restoration(good, spoiled, self._chain)
+        return (yield from restoration.with_backdrop(self._good, self._chain))
 
-    def _rehearse(
-        self, check: Check, restoration: Restoration, trials: Sequence[np.ndarray], loss: float
-    ) -> Generator[int, None, None]:
-        network, memories = self._network, self._memories
-        training = [each for each, held in zip(memories, self._held_out, strict=True) if not held]
-        moments = []
-        for memory in training[::HELD_OUT]:
-            network.scores(memory.picture)
-            moments.append(network.moments())
-            yield 1
-        gradient = ClassifierLoss([each.outputs for each in memories]).gradient
-        rehearsal = Rehearsal(network, np.mean(moments, axis=0), gradient)
-        for _ in range(ROUNDS):
-            for at in np.resize(self._random.permutation(len(training)), STEPS):
-                rehearsal.step(restoration.apply(self._spoil(training[at])), training[at].outputs)
-                yield 2
-            before, affine = loss, rehearsal.affine
-            scores = yield from self._scores(trials, affine)
-            loss = self._consider(check, restoration, affine, scores)
-            if not WORTHWHILE < loss < before - WORTHWHILE:
-                return
+    def _shuffled(self, count: int, steps: int) -> np.ndarray:
+        """For each step, which of `count` pictures it takes."""
+        return np.resize(self._random.permutation(count), steps)
 
-    def _spoil(self, memory: Memory) -> np.ndarray:
-        return self._chain.varied(self._random).apply(memory.picture, self._random)
-
-    def _outputs(
-        self, pictures: Iterable[np.ndarray], affine: np.ndarray | None = None
-    ) -> Generator[int, None, list[Outputs]]:
-        outputs = []
-        for picture in pictures:
-            outputs.append(self._network.forward(picture, affine))
-            yield 1
-        return outputs
-
-    def _scores(
-        self, pictures: Iterable[np.ndarray], affine: np.ndarray
-    ) -> Generator[int, None, np.ndarray]:
-        return np.array([each.scores for each in (yield from self._outputs(pictures, affine))])
-
-    def _consider(
-        self, check: Check, restoration: Restoration, affine: np.ndarray, scores: np.ndarray
-    ) -> float:
-        """Keeps the remedy if it beats the frozen model and errs least. Returns its loss."""
-        grade, loss, learned = check.grade(scores), check.loss(scores), self._learned
-        # An overlay is a rough imitation, which the frozen model may find harder than the fault.
-        needed = 0 if self._chain.overlay is None else (1 - check.frozen_agreement) / 2
-        wins = grade.agreement > check.frozen_agreement + max(needed, WORTHWHILE)
-        if grade.harmless and wins and loss < self._least_loss:
-            learned.remedy = Remedy(restoration, affine, grade.offset)
-            learned.agreements[0], self._least_loss = grade.agreement, loss
-        return loss
+    def _keep_if_best(self, remedy: Remedy, loss: float, agreement: float) -> None:
+        if loss < self._least_loss:
+            self._learned.remedy, self._learned.agreements[0] = remedy, agreement
+            self._least_loss = loss
