@@ -89,7 +89,8 @@ class Reviewer:
     def _review(self, frame_size: tuple[int, int] | None) -> Generator[int, None, Cause | None]:
         home, learned = self._home, self._learned
         good, live = home.pictures, list(self.recent)
-        found = yield from explain(good, live, frame_size, home.tiles, learned.chain)
+        expected = learned.expected if self._renewed else None  # home changes only between spells
+        found = yield from explain(good, live, frame_size, home.tiles, learned.chain, expected)
         if not found and is_blank(good) and not is_blank(live):
             return Cause.BAD_START
         if not home.given:

@@ -28,30 +28,35 @@ def explain(
     frame_size: tuple[int, int] | None,
     tiles: np.ndarray,
     held: Chain | None = None,
+    held_expected: np.ndarray | None = None,
 ) -> Generator[int, None, Explanation | None]:
-    """Yields as `estimate` does. Where the imaging chain alone fails, it tries an overlay too."""
+    """Yields as `estimate` does. Where the imaging chain alone fails, it tries an overlay too.
+
+    `held_expected` spares spoiling the good pictures again, if they have not changed.
+    """
+
+    def if_it_fits(chain: Chain) -> Explanation | None:
+        expected = held_expected if chain is held else None
+        if expected is None:
+            random = np.random.default_rng(0)
+            expected = np.array([_signature(chain.apply(each, random)) for each in good])
+        apart = [distance_from_imitations(_signature(each), expected, tiles) for each in live]
+        return Explanation(chain, expected) if np.quantile(apart, FITTING) < NEAR else None
+
     # Its tiles fall at random, so a close comparison would always find a better chain.
-    if held and held.overlay is not None and (found := _if_it_fits(held, good, live, tiles)):
+    if held and held.overlay is not None and (found := if_it_fits(held)):
         return found
     fit = yield from estimate(good, live, frame_size, held)
     if fit.likeness <= SAME_SCENE:  # any scene can be dimmed into a covered lens
         return None
-    found = _if_it_fits(fit.chain, good, live, tiles)
+    found = if_it_fits(fit.chain)
     if found or (overlay := cut_overlay(live)) is None:
         return found
     # The scene shows best in the frames' mean, where the overlay is fainter.
     mean, faint = to_pixels(np.mean(live, axis=0)), overlay / len(live) ** 0.5
     fit = yield from estimate(good, [mean], frame_size, overlay=faint)
-    return _if_it_fits(replace(fit.chain, overlay=overlay), good, live, tiles)
+    return if_it_fits(replace(fit.chain, overlay=overlay))
 
 
-def _if_it_fits(
-    chain: Chain, good: Sequence[np.ndarray], live: Sequence[np.ndarray], tiles: np.ndarray
-) -> Explanation | None:
-    random = np.random.default_rng(0)
-    expected = np.array([signature_of(at_usual_size(chain.apply(p, random))) for p in good])
-    apart = [
-        distance_from_imitations(signature_of(at_usual_size(each)), expected, tiles)
-        for each in live
-    ]
-    return Explanation(chain, expected) if np.quantile(apart, FITTING) < NEAR else None
+def _signature(picture: np.ndarray) -> np.ndarray:
+    return signature_of(at_usual_size(picture))
