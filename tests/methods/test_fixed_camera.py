@@ -278,6 +278,15 @@ def test_a_remedy_that_errs_on_a_filling_class_does_not_overrule_the_frozen_mode
     assert not any(result.adapted for result in results)
 
 
+def test_any_class_may_fill_a_spell_from_its_first_frame(model, states):
+    feed(camera := resumed(model, states / "night"), DAY[:20])
+    fixed = camera.loop.method.camera
+    fixed.home.recognised_class = lambda picture: None  # unseen subjects
+    fixed.learned.remedy.offset[model.adapter("frozen")(NIGHT[0]).index] -= 100
+    while not fixed.learned.answered:
+        assert as_frozen(feed(camera, NIGHT[:1]))
+
+
 def test_a_remedy_that_misses_most_of_a_filling_class_needs_a_clear_lead_over_it(model, states):
     """Its own answers then show a stream of another class."""
     collapsed = model.adapter("frozen")(NIGHT[0]).index
@@ -561,9 +570,10 @@ def test_a_kept_remedy_gets_the_backdrop_that_home_has_come_to_show(fault, settl
     for frame in later:
         frame[:8, :8] = 200  # a poster has been put up
     assert learned.remedy.restoration.backdrop.scene[:6, :6].mean() < 170
-    chain = learned.chain
+    chain, expected = learned.chain, learned.expected
     feed(camera, [*later, *spoiled(later[:150], fault)])
     assert learned.chain is chain and learned.settled
+    assert learned.expected[:, 0, 0].mean() > expected[:, 0, 0].mean()  # the first tile's light
     assert learned.remedy.restoration.backdrop.scene[:6, :6].mean() == pytest.approx(200, abs=3)
 
 

@@ -85,7 +85,8 @@ def test_the_frozen_model_may_raise_a_label_that_a_remedy_narrowly_denies(recogn
     monkeypatch.setattr(Home, "recognised_class", lambda *_: recognised)
     for remedied, frozen, expected in [
         ([-1, -5, 1], [2, 2, -2], [2, -5, 1]),
-        ([-1, -5, 1], [-3, 2, 3], [-1, -5, 1]),
+        ([-1, -5, 1], [np.nan, 2, 3], [-1, -5, 3]),
+        ([1, -5, 1], [3, 2, 3], [1, -5, 1]),
     ]:
 
         def scores(_, picture, affine=None, answers=(remedied, frozen)):

@@ -52,7 +52,7 @@ class ClassSearch(Search):
             return False
         if held := learned.remedy:  # this carries on from a saved state
             scores = yield from self._scores(map(held.restoration.apply, trials), held.affine)
-            self._least_loss = check.loss(scores)
+            self._least_loss = np.fmin(check.loss(scores), np.inf)  # NaN would beat all
         good = [each.picture for each in memories[::2]]
         restoration = yield from self._fit_restoration(good, trials[: len(memories) : 2])
         restored = []

@@ -19,7 +19,7 @@ HELD_OUT = 4  # one picture in so many of each class is never trained on
 FILLING = 0.5  # the share from which a class may be filling the stream
 NARROW = 0.5  # of home's usual lead; a class that is beaten by less may well be the true one
 DOUBTED = -1.5  # the logit above which a label is only narrowly denied
-WORTHWHILE = 0.03  # the gain in agreement that a remedy must bring, and in loss a further round
+WORTHWHILE = 0.03  # the least change of an agreement or a loss that counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Answer(NamedTuple):
     scores: np.ndarray
     adapted: bool  # or they are the frozen model's
     top: int  # the remedy's own class
-    behind: np.ndarray  # how far each class is from that one, where under 1 is narrowly
+    behind: np.ndarray  # each class's gap to that one, in narrow leads
     recognised: bool  # home has a picture of that class that is just like it
     blown_out: np.ndarray
 
@@ -65,7 +65,7 @@ class Learned(Saved):
 
     def await_shift(self) -> None:
         self.refuted = False  # no chain has been found to explain this spell
-        self.shares = np.full(self._network.classes, 0.5)  # any class may be filling the stream
+        self.shares = np.full(self._network.classes, FILLING)  # any class may fill the stream
         self.recognised = np.zeros(self._network.classes)  # the part of those that home confirmed
         self.answered = 0
         self.blown_out = np.ones((CELLS, CELLS), np.float32)  # in every frame so far, as a lamp is
@@ -108,10 +108,10 @@ class Learned(Saved):
         """Restoring smooths away faint signs of a subject that home has not seen. So the frozen
         model may raise a label that the remedy only narrowly denies.
         """
-        doubted = (scores > DOUBTED) & (scores < 0)
-        if not doubted.any() or self._home.recognised_class(restored) is not None:
+        possible = scores > DOUBTED
+        if (scores[possible] >= 0).all() or self._home.recognised_class(restored) is not None:
             return scores
-        return np.where(doubted, np.maximum(scores, self._network.scores(picture)), scores)
+        return np.where(possible, np.fmax(scores, self._network.scores(picture)), scores)
 
     def _protected(self, answer: Answer, known: int | None) -> np.ndarray:
         """The frozen model's classes that `answer` may not overrule, in a frame that looks `known`.
@@ -125,21 +125,16 @@ class Learned(Saved):
         classes, top = np.arange(len(self.shares)), answer.top
         strange = (self.recognised > self.shares / 2) & (classes != known)
         narrowly = answer.behind * (1 - self.shares) ** 2 < self.shares**2
-        protected = ((narrowly | (self.shares > FILLING)) & ~strange) | (classes == known)
+        protected = ((narrowly | (self.shares >= FILLING)) & ~strange) | (classes == known)
         # No check covers a class that home lacks. Of many classes, most such answers are noise.
         lacking = (self.classes == 0) & (len(classes) <= FEW_CLASSES)
         protected |= lacking & strange[top]
-        if not self._suits_any_class():
-            # It may miss such a class so often that the shares never show it.
-            may_fill = lacking & (self.recognised.sum() < FILLING)
-            protected |= may_fill if self.by_classes else ~strange
+        # It may miss such a class so often that the shares never show it.
+        if self.by_classes:
+            protected |= lacking & (self.recognised.sum() < FILLING)
+        elif self.agreements[0] <= 1 - WORTHWHILE:  # or it is all but exact, whatever the class
+            protected |= ~strange
         return np.asarray(protected & (classes != top))
-
-    def _suits_any_class(self) -> bool:
-        """It is all but exact, and was not fitted to home's classes."""
-        assert self.remedy
-        rehearsed = not np.array_equal(self.remedy.affine, self._network.frozen)
-        return bool(self.agreements[0] > 1 - WORTHWHILE) and not (rehearsed and self.by_classes)
 
     def renew_backdrop(self) -> Generator[int, None, None]:
         """Home follows slow change between two spells, and the remedy lasts for many."""
