@@ -12,8 +12,8 @@ from edge_tta.budget import Budget, Effort
 from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
 from edge_tta.formats.state import encode_state, read_state
-from edge_tta.methods.auto.fixed_camera import review, search
-from edge_tta.methods.auto.fixed_camera.check import Check, Grade
+from edge_tta.methods.auto.fixed_camera import class_search, review, search
+from edge_tta.methods.auto.fixed_camera.check import Check
 from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
@@ -132,13 +132,20 @@ def test_no_remedy_answers_for_an_estimate_that_the_model_belies(model, states, 
     assert camera.stats.health.shifted and not camera.stats.health.active
 
 
+def win_back(share, monkeypatch):
+    """Has the check credit every remedy with that share of the frozen model's lost agreement."""
+
+    class Generous(Check):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.agreement = lambda _: 1 - (1 - share) * (1 - self.frozen_agreement)
+
+    monkeypatch.setattr(class_search, "Check", Generous)
+
+
 @pytest.mark.parametrize(("fault", "answers"), [("lamp", True), ("rain", False)])
 def test_a_narrow_win_is_not_enough_on_an_overlay(fault, answers, model, states, monkeypatch):
-    def grade(check, scores):
-        won_back = 0.4 * (1 - check.frozen_agreement)
-        return Grade(np.zeros(3, np.float32), check.frozen_agreement + won_back, harmless=True)
-
-    monkeypatch.setattr(Check, "grade", grade)
+    win_back(0.4, monkeypatch)
     feed(camera := resumed(model, states / "day"), spoiled(DAY[:80], fault))
     assert camera.stats.health.agreement and camera.stats.health.active is answers
 
@@ -146,7 +153,7 @@ def test_a_narrow_win_is_not_enough_on_an_overlay(fault, answers, model, states,
 def test_a_lucky_grade_does_not_keep_a_rough_restoration_from_being_rehearsed(
     model, states, monkeypatch
 ):
-    monkeypatch.setattr(Check, "grade", lambda *_: Grade(np.zeros(3, np.float32), 1.0, True))
+    win_back(1, monkeypatch)
     feed(camera := resumed(model, states / "day"), spoiled(DAY, "noise"))
     fixed = camera.loop.method.camera
     assert not np.array_equal(fixed.learned.remedy.affine, fixed.network.frozen)

@@ -80,10 +80,20 @@ def test_the_check_follows_true_recall_and_sees_a_collapse():
     collapsed = random.normal(0, 1, targets.shape) + np.array([9, 0, 0])
     scores = targets + random.normal(0, 1.6, targets.shape) + (0, 3, -2)
     check = Check(targets, np.ones(len(labels)), collapsed)
-    grade = check.grade(scores)
-    assert check.frozen_agreement == pytest.approx(1 / 3, abs=0.01) and grade.harmless
-    right = (scores + grade.offset).argmax(axis=1) == labels
-    assert grade.agreement == pytest.approx(right.mean(), abs=0.02)
+    assert check.frozen_agreement == pytest.approx(1 / 3, abs=0.01)
+    np.testing.assert_allclose(offset := check.offset(scores), (0, -3, 2), atol=0.1)
+    right = (scores + offset).argmax(axis=1) == labels
+    assert check.agreement(scores + offset) == pytest.approx(right.mean(), abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("broken", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [0, 1])
+def test_scores_that_are_not_finite_never_beat_the_frozen_model(broken, place):
+    targets = 4 * np.eye(3)[np.arange(30) % 3]
+    check, scores = Check(targets, np.ones(30), targets), targets.copy()
+    scores[0, place] = broken
+    assert check.agreement(scores + check.offset(scores)) == 0
 
 
 @pytest.mark.parametrize("seed", range(3))
