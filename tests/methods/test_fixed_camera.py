@@ -1,5 +1,7 @@
 """`auto` on a fixed camera, through the public interface, against known classes and faults."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -12,8 +14,8 @@ from edge_tta.budget import Budget, Effort
 from edge_tta.export import export
 from edge_tta.export.bake.baking import bake
 from edge_tta.formats.state import encode_state, read_state
-from edge_tta.methods.auto.fixed_camera import class_search, review, search
-from edge_tta.methods.auto.fixed_camera.check import Check
+from edge_tta.methods.auto.fixed_camera import review, search
+from edge_tta.methods.auto.fixed_camera.check import Check, Grade
 from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
@@ -132,20 +134,13 @@ def test_no_remedy_answers_for_an_estimate_that_the_model_belies(model, states, 
     assert camera.stats.health.shifted and not camera.stats.health.active
 
 
-def win_back(share, monkeypatch):
-    """Has the check credit every remedy with that share of the frozen model's lost agreement."""
-
-    class Generous(Check):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            self.agreement = lambda _: 1 - (1 - share) * (1 - self.frozen_agreement)
-
-    monkeypatch.setattr(class_search, "Check", Generous)
-
-
 @pytest.mark.parametrize(("fault", "answers"), [("lamp", True), ("rain", False)])
 def test_a_narrow_win_is_not_enough_on_an_overlay(fault, answers, model, states, monkeypatch):
-    win_back(0.4, monkeypatch)
+    def grade(check, scores):
+        won_back = 0.4 * (1 - check.frozen_agreement)
+        return Grade(np.zeros(3, np.float32), check.frozen_agreement + won_back, harmless=True)
+
+    monkeypatch.setattr(Check, "grade", grade)
     feed(camera := resumed(model, states / "day"), spoiled(DAY[:80], fault))
     assert camera.stats.health.agreement and camera.stats.health.active is answers
 
@@ -153,7 +148,7 @@ def test_a_narrow_win_is_not_enough_on_an_overlay(fault, answers, model, states,
 def test_a_lucky_grade_does_not_keep_a_rough_restoration_from_being_rehearsed(
     model, states, monkeypatch
 ):
-    win_back(1, monkeypatch)
+    monkeypatch.setattr(Check, "grade", lambda *_: Grade(np.zeros(3, np.float32), 1.0, True))
     feed(camera := resumed(model, states / "day"), spoiled(DAY, "noise"))
     fixed = camera.loop.method.camera
     assert not np.array_equal(fixed.learned.remedy.affine, fixed.network.frozen)
@@ -173,6 +168,16 @@ def test_a_search_that_is_taken_up_again_keeps_the_better_remedy_meanwhile(model
         camera(frame)
         assert not np.array_equal(fixed.learned.remedy.affine, fixed.network.frozen)
     assert camera.stats.updates > resumed(model, states / "night").stats.updates
+
+
+def test_a_search_that_is_taken_up_again_replaces_a_remedy_whose_loss_is_no_number(
+    model, states, monkeypatch
+):
+    learned = (camera := resumed(model, states / "night")).loop.method.camera.learned
+    learned.settled, held, losses, loss = False, learned.remedy.offset, [np.nan], Check.loss
+    monkeypatch.setattr(Check, "loss", lambda *given: losses.pop() if losses else loss(*given))
+    feed(camera, NIGHT)
+    assert not losses and learned.remedy.offset is not held
 
 
 def test_sudden_darkness_is_noticed_equally_soon_whenever_it_falls(model, states):
@@ -290,8 +295,8 @@ def test_any_class_may_fill_a_spell_from_its_first_frame(model, states):
     fixed = camera.loop.method.camera
     fixed.home.recognised_class = lambda picture: None  # unseen subjects
     fixed.learned.remedy.offset[model.adapter("frozen")(NIGHT[0]).index] -= 100
-    while not fixed.learned.answered:
-        assert as_frozen(feed(camera, NIGHT[:1]))
+    first = next(r for r in map(camera, NIGHT) if fixed.learned.answered)
+    assert fixed.learned.answered == 1 and not first.adapted
 
 
 def test_a_remedy_that_misses_most_of_a_filling_class_needs_a_clear_lead_over_it(model, states):
@@ -348,15 +353,18 @@ def test_a_home_of_one_class_rehearses_on_strangers(model):
     assert camera.stats.updates and adapted > frozen + 0.25
 
 
-@pytest.mark.parametrize("home", [[0], [0, 1]])
+@pytest.mark.parametrize(("home", "agreement"), [([0], 0.9), ([0, 1], 0.9), ([0, 1], 0.99)])
 @pytest.mark.parametrize("wrong", [0, 1])
-def test_a_remedy_that_misses_a_class_which_home_lacks_loses_none_of_it(home, wrong, model):
+def test_a_remedy_that_misses_a_class_which_home_lacks_loses_none_of_it(
+    home, agreement, wrong, model
+):
     """Noise collapses the frozen model onto class 2, which then fills the stream."""
     feed(camera := model.adapter(), footage(40, labels=home)[0])
     feed(camera, spoiled(footage(150, seed=4, labels=home)[0], "noise"))
     learned = camera.loop.method.camera.learned
     learned.remedy.offset[wrong] += 100
-    learned.agreements[0] = 0.9
+    learned.agreements[0] = agreement
+    learned.remedy = replace(learned.remedy, affine=camera.loop.method.camera.network.frozen)
     stream, labels = footage(60, seed=2, labels=[2])
     assert accuracy(feed(camera, spoiled(stream, "noise"))[30:], labels).tolist() == [1, 1]
 

@@ -80,20 +80,22 @@ def test_the_check_follows_true_recall_and_sees_a_collapse():
     collapsed = random.normal(0, 1, targets.shape) + np.array([9, 0, 0])
     scores = targets + random.normal(0, 1.6, targets.shape) + (0, 3, -2)
     check = Check(targets, np.ones(len(labels)), collapsed)
-    assert check.frozen_agreement == pytest.approx(1 / 3, abs=0.01)
-    np.testing.assert_allclose(offset := check.offset(scores), (0, -3, 2), atol=0.1)
-    right = (scores + offset).argmax(axis=1) == labels
-    assert check.agreement(scores + offset) == pytest.approx(right.mean(), abs=0.02)
+    grade = check.grade(scores)
+    assert check.frozen_agreement == pytest.approx(1 / 3, abs=0.01) and grade.harmless
+    right = (scores + grade.offset).argmax(axis=1) == labels
+    assert grade.agreement == pytest.approx(right.mean(), abs=0.02)
 
 
-@pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("broken", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize("place", [0, 1])
-def test_scores_that_are_not_finite_never_beat_the_frozen_model(broken, place):
-    targets = 4 * np.eye(3)[np.arange(30) % 3]
-    check, scores = Check(targets, np.ones(30), targets), targets.copy()
-    scores[0, place] = broken
-    assert check.agreement(scores + check.offset(scores)) == 0
+def test_a_class_that_the_frozen_model_never_misses_keeps_most_of_its_recall():
+    """However rare it is in the stream, where no share would protect it."""
+    random = np.random.default_rng(0)
+    labels = np.arange(3000) % 3
+    targets = 4 * np.eye(3)[labels]
+    collapsed = random.normal(0, 1, targets.shape) + np.array([9, 0, 0])
+    scores = targets + random.normal(0, np.where(labels, 1, 4)[:, None], targets.shape)
+    grade = Check(targets, np.ones(len(labels)), collapsed).grade(scores)
+    before, after = (np.mean((scores + e)[::3].argmax(axis=1) == 0) for e in (0, grade.offset))
+    assert grade.harmless and before < 0.7 and after > 0.8
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
 from .network import Outputs
 
+# A class's standing is its mean margin in deviations, so that 1 is a recall of 84%, and 3 of 99.9%.
+ASSURED = 1.0  # the standing that a class keeps at all times, if it has that when frozen
 BORNE_OUT = 0.75  # true estimates give 0.85 to 1.1, and the most harmful ones under 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Grade:
+    offset: np.ndarray  # to add to the scores
+    agreement: float  # the expected recall, as a mean over the classes that home has
+    harmless: bool
 
 
 class Check:
@@ -17,27 +27,26 @@ class Check:
 
     def __init__(self, targets: np.ndarray, weights: np.ndarray, frozen: np.ndarray) -> None:
         self._targets, self._answers = targets, targets.argmax(axis=1)
+        self.classes = np.unique(self._answers)
         # A picture that the model was torn over at home says little by changing its answer.
         sureness = np.tanh(self._margins(targets) / 2) + 1e-6
-        members = (self._answers == np.unique(self._answers)[:, None]) * weights * sureness
+        members = (self._answers == self.classes[:, None]) * weights * sureness
         self._members = members / members.sum(axis=1, keepdims=True)
-        self.frozen_agreement = self.agreement(frozen)
+        self._frozen = np.divide(*self._fit(frozen))
+        self.frozen_agreement = _mean_recall(self._frozen)
 
-    def offset(self, scores: np.ndarray) -> np.ndarray:
-        """What to add to the scores to remove their mean error."""
-        return np.asarray((self._members @ (self._targets - scores)).mean(axis=0), np.float32)
-
-    def agreement(self, scores: np.ndarray) -> float:
-        """The expected recall, as a mean over the classes that home has.
-
-        A normal distribution is fitted to each class's margins, since a count of so few is coarse.
-        """
-        margins = self._margins(scores)
-        means = self._members @ margins
-        variances = (self._members * (margins - means[:, None]) ** 2).sum(axis=1)
-        # Half of each variance is pooled, so that a class with one picture has some.
-        standings = means / (np.sqrt((variances + variances.mean()) / 2) + 1e-6)
-        return float(np.mean([*map(NormalDist().cdf, np.nan_to_num(standings, nan=-np.inf))]))
+    def grade(self, scores: np.ndarray) -> Grade:
+        """Removes the mean error, then favours each class that does better when frozen."""
+        offset = (self._members @ (self._targets - scores)).mean(axis=0)
+        wanted = np.minimum(self._frozen, ASSURED)
+        step = np.abs(self._margins(scores + offset)).mean() / 50
+        for _ in range(200):
+            means, deviations = self._fit(scores + offset)
+            if not (short := means < wanted * deviations).any():
+                break
+            offset[self.classes[short]] += step
+        harmless = np.isfinite(scores).all() and not short.any()
+        return Grade(offset.astype(np.float32), _mean_recall(means / deviations), harmless)
 
     def loss(self, scores: np.ndarray) -> float:
         """The share of the targets' variance that the scores miss, whatever their offset.
@@ -53,6 +62,14 @@ class Check:
     def _margins(self, scores: np.ndarray) -> np.ndarray:
         own = np.arange(scores.shape[1]) == self._answers[:, None]
         return np.asarray(scores[own] - np.where(own, -np.inf, scores).max(axis=1))
+
+    def _fit(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and deviation of each class's margins, since a count of so few is too coarse."""
+        margins = self._margins(scores)
+        means = self._members @ margins
+        variances = (self._members * (margins - means[:, None]) ** 2).sum(axis=1)
+        # Half of each variance is pooled, so that a class with one picture has some.
+        return means, np.sqrt((variances + variances.mean()) / 2) + 1e-6
 
 
 def is_borne_out(
@@ -72,3 +89,7 @@ def is_borne_out(
     products += (0.01 * products.diagonal().mean() + 1e-12) * np.eye(len(products))
     direction = move - np.linalg.solve(products, subjects @ move) @ subjects
     return bool((live.mean(axis=0) - origin) @ direction >= BORNE_OUT * move @ direction)
+
+
+def _mean_recall(standings: np.ndarray) -> float:
+    return float(np.mean([NormalDist().cdf(z) for z in np.nan_to_num(standings, nan=-np.inf)]))

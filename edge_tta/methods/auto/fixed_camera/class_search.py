@@ -105,10 +105,10 @@ class ClassSearch(Search):
         self, check: Check, restoration: Restoration, affine: np.ndarray, scores: np.ndarray
     ) -> float:
         """Keeps the remedy if it beats the frozen model and errs least. Returns its loss."""
-        offset, loss = check.offset(scores), check.loss(scores)
-        agreement = check.agreement(scores + offset)
+        grade, loss = check.grade(scores), check.loss(scores)
         # An overlay is a rough imitation, which the frozen model may find harder than the fault.
         needed = 0 if self._chain.overlay is None else (1 - check.frozen_agreement) / 2
-        if agreement > check.frozen_agreement + max(needed, WORTHWHILE):
-            self._keep_if_best(Remedy(restoration, affine, offset), loss, agreement)
+        wins = grade.agreement > check.frozen_agreement + max(needed, WORTHWHILE)
+        if grade.harmless and wins:
+            self._keep_if_best(Remedy(restoration, affine, grade.offset), loss, grade.agreement)
         return loss

@@ -105,8 +105,9 @@ class Learned(Saved):
     def _with_doubted_labels(
         self, scores: np.ndarray, picture: np.ndarray, restored: np.ndarray
     ) -> np.ndarray:
-        """Restoring smooths away faint signs of a subject that home has not seen. So the frozen
-        model may raise a label that the remedy only narrowly denies.
+        """Restoring smooths away faint signs of a subject that home has not seen. So where the
+        remedy narrowly denies a label, the frozen model may raise any that is not clearly denied.
+        Raising only the denied ones would lift them over those that the remedy accepts.
         """
         possible = scores > DOUBTED
         if (scores[possible] >= 0).all() or self._home.recognised_class(restored) is not None:
@@ -132,7 +133,7 @@ class Learned(Saved):
         # It may miss such a class so often that the shares never show it.
         if self.by_classes:
             protected |= lacking & (self.recognised.sum() < FILLING)
-        elif self.agreements[0] <= 1 - WORTHWHILE:  # or it is all but exact, whatever the class
+        elif self.agreements[0] <= 1 - WORTHWHILE:  # an exact remedy would suit any class
             protected |= ~strange
         return np.asarray(protected & (classes != top))
 
