@@ -29,7 +29,7 @@ from cameras.footage import CAMERAS, OBJECTS, UNLABELLED, VIDEOS, bundle, footag
 from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
 from cameras.video_codec import CODED_SHIFTS, SUFFIX, VideoCodec
 from edge_tta.shifts import apply_shift
-from heads import MODELS, shrink
+from heads import ALL_MODELS, HELD_OUT_MODELS, MODELS, shrink
 from tables import add_folders, kept
 
 LEAD_IN = 150  # clean frames, spread over the earlier footage
@@ -194,9 +194,20 @@ def gains_suite() -> Iterator[Stream]:
             yield Stream(model, *case, place, frames=300, every=2, spells=1)
         for camera, shift in zip(itertools.cycle([*VIDEOS, HELD_OUT_CAMERA]), TUNING_SHIFTS):
             yield Stream(model, camera, shift, "natural", "picture", 300, 2, 1, home="empty")
-        for camera, shift in itertools.product(OBJECTS, ("defocus_blur", "gaussian_noise", "jpeg")):
-            for label in range(1, 1 + len(OBJECTS[camera][2])):
-                yield Stream(model, camera, shift, f"{label}:100", "picture", 150, 1, 1, "mixed")
+        yield from _one_class_later(model)
+
+
+def held_out_models_suite() -> Iterator[Stream]:
+    for model in HELD_OUT_MODELS:
+        for camera, shift in itertools.product(CAMERAS, TUNING_SHIFTS):
+            yield Stream(model, camera, shift, "natural", "picture", frames=300, every=2, spells=1)
+        yield from _one_class_later(model)
+
+
+def _one_class_later(model: str) -> Iterator[Stream]:
+    for camera, shift in itertools.product(OBJECTS, ("defocus_blur", "gaussian_noise", "jpeg")):
+        for label in range(1, 1 + len(OBJECTS[camera][2])):
+            yield Stream(model, camera, shift, f"{label}:100", "picture", 150, 1, 1, "mixed")
 
 
 def health_suite() -> Iterator[Stream]:
@@ -207,7 +218,11 @@ def health_suite() -> Iterator[Stream]:
             yield Stream(model, camera, fault, "natural", "picture", 300, every=30, spells=2)
 
 
-SUITES = {"gains": (gains_suite, report.gains), "health": (health_suite, report.health)}
+SUITES = {
+    "gains": (gains_suite, report.gains),
+    "held-out-models": (held_out_models_suite, report.each_model),
+    "health": (health_suite, report.health),
+}
 
 
 def main() -> None:
@@ -215,7 +230,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add_folders(parser)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=ALL_MODELS)
     parser.add_argument("--cameras", nargs="+", choices=CAMERAS, default=CAMERAS)
     parser.add_argument(
         "--shifts",
@@ -240,14 +255,15 @@ def main() -> None:
     args = parser.parse_args()
 
     cv2.setNumThreads(1)
-    choices = itertools.product(args.models, args.cameras, args.shifts, args.mixes, args.places)
+    models = args.models or MODELS
+    choices = itertools.product(models, args.cameras, args.shifts, args.mixes, args.places)
     streams = [
         Stream(*choice, args.frames, args.every, args.spells, args.home) for choice in choices
     ]
     summarise = report.each_stream
     if args.suite:
         suite, summarise = SUITES[args.suite]
-        streams = [each for each in suite() if each.model in args.models]
+        streams = [each for each in suite() if each.model in (args.models or ALL_MODELS)]
     bench = Bench(args.data, args.cache, args.name)
     print(summarise([report.outcome(bench.record(stream)) for stream in streams]))
 

@@ -11,6 +11,11 @@ SIDE = 224
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PIXELS: dict[str, Any] = {"size": SIDE, "mean": MEAN, "std": STD, "crop": 1}  # for `export`
 MODELS = {"timm": "timm/resnet18.a1_in1k", "microsoft": "microsoft/resnet-18"}
+HELD_OUT_MODELS = {
+    "MobileNetV3": "timm/mobilenetv3_large_100.ra_in1k",
+    "ViT-tiny": "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+}
+ALL_MODELS = MODELS | HELD_OUT_MODELS
 
 
 def shrink(frame: np.ndarray) -> np.ndarray:
@@ -29,11 +34,11 @@ def fitted(name: str, frames: Iterable[np.ndarray], labels: np.ndarray) -> Any:
     import transformers
 
     torch.manual_seed(0)
-    if name == "timm":
-        model = timm.create_model(f"hf-hub:{MODELS[name]}", pretrained=True).eval()
-        owner, head = model, "fc"
+    if (source := ALL_MODELS[name]).startswith("timm/"):
+        model = timm.create_model(f"hf-hub:{source}", pretrained=True).eval()
+        owner, head = model, model.pretrained_cfg["classifier"]
     else:
-        model = transformers.ResNetForImageClassification.from_pretrained(MODELS[name]).eval()
+        model = transformers.ResNetForImageClassification.from_pretrained(source).eval()
         owner, head = model.classifier, "1"
     setattr(owner, head, torch.nn.Identity())
     with torch.no_grad():

@@ -62,6 +62,12 @@ TABLES = {
         "under a shift. Scores are mean recall, or top-1 where one class fills the stream.",
         CAMERAS_KEPT_OUT,
     ),
+    "held_out_models": Table(
+        "fixed_camera.py DATA CACHE --name NAME --suite held-out-models",
+        "As `fixed_camera`, with other backbones: all four cameras under the seven severe shifts, "
+        "and the streams that one class fills later.",
+        "The models.",
+    ),
     "health": Table(
         "fixed_camera.py DATA CACHE --name NAME --suite health",
         "The health verdicts and events of the same cameras, against when each fault was applied.",

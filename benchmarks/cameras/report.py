@@ -130,6 +130,16 @@ def gains(outcomes: list[Outcome]) -> str:
     return table("Streams, Model, Lost, Gain, Won back, Worst, After, Optimism", rows)
 
 
+def each_model(outcomes: list[Outcome]) -> str:
+    rows = []
+    for model in dict.fromkeys(each.model for each in outcomes):
+        own = [each for each in outcomes if each.model == model]
+        later = [each.gain for each in own if each.group == "One class, later"]
+        mixed = [each for each in own if each.group != "One class, later"]
+        rows.append([model, *_summary(mixed)[:4], f"{min(later):+.1f}"])
+    return table("Model, Lost, Gain, Won back, Worst, Worst of one class", rows)
+
+
 def health(outcomes: list[Outcome]) -> str:
     rows = []
     for shift in dict.fromkeys(each.shift for each in outcomes):
