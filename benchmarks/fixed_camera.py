@@ -1,6 +1,7 @@
 """What adapting wins and loses on a fixed camera with a few classes.
 
     python benchmarks/fixed_camera.py DATA CACHE --suite gains
+    python benchmarks/fixed_camera.py DATA CACHE --suite held-out-models
     python benchmarks/fixed_camera.py DATA CACHE --suite health
     python benchmarks/fixed_camera.py DATA CACHE --cameras cars --shifts jpeg fog
 
@@ -230,7 +231,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add_folders(parser)
-    parser.add_argument("--models", nargs="+", choices=ALL_MODELS)
+    parser.add_argument(
+        "--models", nargs="+", choices=ALL_MODELS, help="by default the suite's, or both ResNets"
+    )
     parser.add_argument("--cameras", nargs="+", choices=CAMERAS, default=CAMERAS)
     parser.add_argument(
         "--shifts",
@@ -264,6 +267,8 @@ def main() -> None:
     if args.suite:
         suite, summarise = SUITES[args.suite]
         streams = [each for each in suite() if each.model in (args.models or ALL_MODELS)]
+        if lacking := set(args.models or ()) - {each.model for each in streams}:
+            parser.error(f"The suite {args.suite} has no {min(lacking)}. Leave it out of --models.")
     bench = Bench(args.data, args.cache, args.name)
     print(summarise([report.outcome(bench.record(stream)) for stream in streams]))
 

@@ -1,6 +1,6 @@
 """Pretrained backbones under a head that is fitted on a few classes, as users make them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,22 @@ HELD_OUT_MODELS = {
     "ViT-tiny": "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
 }
 ALL_MODELS = MODELS | HELD_OUT_MODELS
+OTHER_SCALING = {"ViT-tiny": {"mean": (0.5,) * 3, "std": (0.5,) * 3}}
+
+
+def pixels_of(name: str) -> dict[str, Any]:
+    """`export`'s options for the scaling that the backbone was trained with."""
+    return PIXELS | OTHER_SCALING.get(name, {})
 
 
 def shrink(frame: np.ndarray) -> np.ndarray:
     return cv2.resize(frame, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
-def as_input(frame: np.ndarray) -> np.ndarray:
-    pixels = (shrink(frame)[..., ::-1] / 255 - MEAN) / STD
+def as_input(
+    frame: np.ndarray, mean: Sequence[float] = MEAN, std: Sequence[float] = STD
+) -> np.ndarray:
+    pixels = (shrink(frame)[..., ::-1] / 255 - mean) / std
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
 
 
@@ -34,15 +42,19 @@ def fitted(name: str, frames: Iterable[np.ndarray], labels: np.ndarray) -> Any:
     import transformers
 
     torch.manual_seed(0)
+    scaling = pixels_of(name)["mean"], pixels_of(name)["std"]
     if (source := ALL_MODELS[name]).startswith("timm/"):
         model = timm.create_model(f"hf-hub:{source}", pretrained=True).eval()
-        owner, head = model, model.pretrained_cfg["classifier"]
+        config = model.pretrained_cfg
+        if not np.allclose(scaling, (config["mean"], config["std"])):
+            raise ValueError(f"{source} has its own mean and std. Add them to OTHER_SCALING.")
+        owner, head = model, config["classifier"]
     else:
         model = transformers.ResNetForImageClassification.from_pretrained(source).eval()
         owner, head = model.classifier, "1"
     setattr(owner, head, torch.nn.Identity())
     with torch.no_grad():
-        outputs = (model(torch.from_numpy(as_input(frame))) for frame in frames)
+        outputs = (model(torch.from_numpy(as_input(frame, *scaling))) for frame in frames)
         features = torch.cat([getattr(output, "logits", output) for output in outputs])
     setattr(owner, head, fit_head(features, torch.from_numpy(labels)))
     return model.eval()
