@@ -16,12 +16,12 @@ HELD_OUT_MODELS = {
     "ViT-tiny": "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
 }
 ALL_MODELS = MODELS | HELD_OUT_MODELS
-OTHER_SCALING = {"ViT-tiny": {"mean": (0.5,) * 3, "std": (0.5,) * 3}}
 
 
-def pixels_of(name: str) -> dict[str, Any]:
-    """`export`'s options for the scaling that the backbone was trained with."""
-    return PIXELS | OTHER_SCALING.get(name, {})
+def scaling_of(model: Any) -> dict[str, Any]:
+    """A timm model names the mean and std of its training. The others here use ImageNet's."""
+    config = getattr(model, "pretrained_cfg", PIXELS)
+    return {"mean": config["mean"], "std": config["std"]}
 
 
 def shrink(frame: np.ndarray) -> np.ndarray:
@@ -42,19 +42,16 @@ def fitted(name: str, frames: Iterable[np.ndarray], labels: np.ndarray) -> Any:
     import transformers
 
     torch.manual_seed(0)
-    scaling = pixels_of(name)["mean"], pixels_of(name)["std"]
     if (source := ALL_MODELS[name]).startswith("timm/"):
         model = timm.create_model(f"hf-hub:{source}", pretrained=True).eval()
-        config = model.pretrained_cfg
-        if not np.allclose(scaling, (config["mean"], config["std"])):
-            raise ValueError(f"{source} has its own mean and std. Add them to OTHER_SCALING.")
-        owner, head = model, config["classifier"]
+        owner, head = model, model.pretrained_cfg["classifier"]
     else:
         model = transformers.ResNetForImageClassification.from_pretrained(source).eval()
         owner, head = model.classifier, "1"
     setattr(owner, head, torch.nn.Identity())
+    scaling = scaling_of(model)
     with torch.no_grad():
-        outputs = (model(torch.from_numpy(as_input(frame, *scaling))) for frame in frames)
+        outputs = (model(torch.from_numpy(as_input(frame, **scaling))) for frame in frames)
         features = torch.cat([getattr(output, "logits", output) for output in outputs])
     setattr(owner, head, fit_head(features, torch.from_numpy(labels)))
     return model.eval()
@@ -87,4 +84,7 @@ def fit_head(features: Any, labels: Any) -> Any:
 def cached_bundle(path: Path, make: Callable[[], Any], **options: Any) -> Path:
     from edge_tta.export import export
 
-    return path if path.exists() else export(make(), path, **{**PIXELS, **options})
+    if path.exists():
+        return path
+    model = make()
+    return export(model, path, **(PIXELS | scaling_of(model) | options))

@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from heads import cached_bundle, fitted, pixels_of
+from heads import cached_bundle, fitted
 
 UNLABELLED = -1
 STAY = 3  # frames for which one object is in view
@@ -69,7 +69,7 @@ def classifier(model: str, camera: str, data: Path, cache: Path) -> Any:
 
 def bundle(model: str, camera: str, data: Path, cache: Path) -> Path:
     path = cache / f"{model}-{camera}.tta"
-    return cached_bundle(path, lambda: classifier(model, camera, data, cache), **pixels_of(model))
+    return cached_bundle(path, lambda: classifier(model, camera, data, cache))
 
 
 def decode(path: Path) -> Iterator[tuple[float, np.ndarray]]:
