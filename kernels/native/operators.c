@@ -165,7 +165,9 @@ static const Kind kinds[] = {
 EXPORT Status RegisterCustomOps(Options* options, const OrtApiBase* base) {
     static Domain* shared;
     api = base->GetApi(ORT_API_VERSION);
-    if (!__builtin_cpu_supports("avx")) return CreateStatus(ORT_FAIL, "this processor has no AVX");
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
+        return CreateStatus(ORT_FAIL, "this processor has no AVX2 and FMA");
+    }
     if (!shared) {
         Domain* domain;
         TRY(CreateCustomOpDomain("edge_tta", &domain));

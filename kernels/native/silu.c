@@ -6,15 +6,15 @@
 
 #include "site.h"
 
-#define STEEPEST 60.0f     // a smaller sigmoid would lead to subnormal products, which are slow
-#define ROUNDER 0x1.8p23f  // adding it leaves a float no bits for a fraction
+#define STEEPEST 60.0f  // a smaller sigmoid would lead to subnormal products, which are slow
+// A sum with it has no bits for a fraction, and its lowest ones are a float's biased exponent.
+#define ROUNDER (0x1.8p23f + 127)
 
 #define WIDTH 8
-#define TARGET __attribute__((target("avx")))
+#define TARGET __attribute__((target("avx2,fma")))
 #define NAMED(name) narrow_##name
 #define INTRINSIC(name) _mm256_##name
 #define VECTOR __m256
-#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #include "silu_lanes.h"
 
 #define WIDTH 16
@@ -22,7 +22,6 @@
 #define NAMED(name) wide_##name
 #define INTRINSIC(name) _mm512_##name
 #define VECTOR __m512
-#define MULTIPLY_ADD _mm512_fmadd_ps
 #include "silu_lanes.h"
 
 void sweep_silu_block(void* data, size_t index) {

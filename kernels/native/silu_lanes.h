@@ -1,23 +1,23 @@
 // The body of silu.c, which includes it once for each width of vector.
-// It takes WIDTH, TARGET, NAMED(name), INTRINSIC(name), VECTOR and MULTIPLY_ADD(a, b, c).
+// It takes WIDTH, TARGET, NAMED(name), INTRINSIC(name) and VECTOR.
 
 #define ALL(number) INTRINSIC(set1_ps)(number)
 #define LOAD INTRINSIC(loadu_ps)
 #define STORE INTRINSIC(storeu_ps)
+#define MULTIPLY_ADD INTRINSIC(fmadd_ps)
 
-// Within 2e-7. exp(-y) is 2^n exp(rest), with n whole and the rest at most half of log 2.
-TARGET INLINE VECTOR NAMED(sigmoid)(VECTOR y) {
-    VECTOR power = INTRINSIC(max_ps)(INTRINSIC(min_ps)(-y, ALL(STEEPEST)), ALL(-STEEPEST));
-    VECTOR n = MULTIPLY_ADD(power, ALL(1.44269504f), ALL(ROUNDER)) - ROUNDER;
-    VECTOR rest = MULTIPLY_ADD(n, ALL(-0.69314718f), power);
+// 1 + exp(-y), within 2e-7. exp(-y) is 2^n exp(rest), with n whole and the rest under log(2) / 2.
+TARGET INLINE VECTOR NAMED(over_sigmoid)(VECTOR y) {
+    typedef unsigned Bits __attribute__((vector_size(sizeof(VECTOR))));
+    y = INTRINSIC(max_ps)(INTRINSIC(min_ps)(y, ALL(STEEPEST)), ALL(-STEEPEST));
+    VECTOR rounded = MULTIPLY_ADD(y, ALL(-1.44269504f), ALL(ROUNDER)), n = rounded - ROUNDER;
+    VECTOR rest = INTRINSIC(fmsub_ps)(n, ALL(-0.69314718f), y);
     VECTOR series = MULTIPLY_ADD(rest, ALL(0.00829031f), ALL(0.04189793f));
     series = MULTIPLY_ADD(series, rest, ALL(0.16667636f));
     series = MULTIPLY_ADD(series, rest, ALL(0.49999149f));
     series = MULTIPLY_ADD(series, rest, ALL(0.99999970f));
     series = MULTIPLY_ADD(series, rest, ALL(1.0f));
-    // The bits of 2^n, by a product, since AVX can't shift integers.
-    VECTOR doubling = (VECTOR)INTRINSIC(cvtps_epi32)((n + 127.0f) * 0x1p23f);
-    return 1.0f / MULTIPLY_ADD(series, doubling, ALL(1.0f));
+    return MULTIPLY_ADD(series, (VECTOR)((Bits)rounded << 23), ALL(1.0f));
 }
 
 // Its moments are summed in the order of site.c's, and so come out the same to the bit.
@@ -36,12 +36,12 @@ TARGET INLINE void NAMED(sweep)(const Site site, size_t index, bool backward) {
             VECTOR sum = {0}, square = {0}, along_x = {0}, along_one = {0};
             for (size_t at = start + part * WIDTH; at < stop; at += site.block) {
                 VECTOR x = LOAD(site.x + at), y = MULTIPLY_ADD(x, scale[part], shift[part]);
-                VECTOR gate = NAMED(sigmoid)(y), result = y * gate;
                 if (!backward) {
-                    STORE(site.result + at, result);
+                    STORE(site.result + at, y / NAMED(over_sigmoid)(y));
                     continue;
                 }
-                VECTOR gradient = LOAD(site.dy + at) * MULTIPLY_ADD(result, 1.0f - gate, gate);
+                VECTOR gate = 1.0f / NAMED(over_sigmoid)(y);
+                VECTOR gradient = LOAD(site.dy + at) * MULTIPLY_ADD(y * gate, 1.0f - gate, gate);
                 sum += x;
                 square += x * x;
                 along_x = MULTIPLY_ADD(gradient, x, along_x);
@@ -75,4 +75,3 @@ TARGET static void NAMED(sweep_block)(const Site* site, size_t index) {
 #undef NAMED
 #undef INTRINSIC
 #undef VECTOR
-#undef MULTIPLY_ADD

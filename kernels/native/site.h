@@ -37,5 +37,5 @@ typedef struct {
 // Does one block of a Site's channels. It needs AVX.
 void sweep_block(void* site, size_t index);
 
-// The same with SiLU as the activation. Without dy it is a forward pass.
+// The same with SiLU as the activation, which needs AVX2 and FMA. Without dy it is a forward pass.
 void sweep_silu_block(void* site, size_t index);
