@@ -117,6 +117,12 @@ class Preprocessing:
         resized = self._sizes(*frame_size[::-1])[1] if self.pad else self.size
         return tuple(map(min, resized, self.size))
 
+    def size_in_frame(self, frame_size: tuple[int, int]) -> tuple[int, int]:
+        """The width and height of the part of such a frame that its picture shows."""
+        whole = np.array([[0, 0, self.width, self.height]])
+        left, top, right, bottom = self.to_frame(whole, frame_size)[0].tolist()
+        return max(round(right - left), 1), max(round(bottom - top), 1)
+
     def with_bars(self, inner: np.ndarray) -> np.ndarray:
         if not self.pad:
             return inner

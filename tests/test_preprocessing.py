@@ -139,3 +139,16 @@ def test_bars_at_the_right_and_bottom_come_off_and_go_on_again(shape):
     np.testing.assert_array_equal(settings.with_bars(inner), expected)
     np.testing.assert_array_equal(settings.without_bars(expected), inner)
     np.testing.assert_array_equal(settings.centre(expected, inner.shape[:2]), inner)
+
+
+@pytest.mark.parametrize(
+    ("fit", "shown"),
+    [
+        (settings(), (945, 945)),
+        (settings(crop=1, size=(112, 224)), (1920, 960)),
+        (settings(crop=None), (1920, 1080)),
+        (replace(settings(crop=1), pad=(114, 114, 114)), (1920, 1080)),
+    ],
+)
+def test_the_part_of_a_frame_that_its_picture_shows(fit, shown):
+    assert fit.size_in_frame((1920, 1080)) == pytest.approx(shown, abs=4)

@@ -7,6 +7,7 @@ import pytest
 from edge_tta.methods.auto.pictures.backdrop import Backdrop, empty_scene
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.optics import round_blur
+from edge_tta.methods.auto.pictures.pixelation import Blocks, Grid
 from edge_tta.methods.auto.pictures.restoration import fit_restoration
 from fixed_cameras import backdrop, finished, pixels
 
@@ -14,7 +15,7 @@ SCENE = cv2.resize(backdrop(), (168, 112), interpolation=cv2.INTER_NEAREST)
 CHAINS = {
     "noise": Chain(noise=25),
     "blur": Chain(round_blur(4, 0)[None]),
-    "blocks": Chain(block=4),
+    "blocks": Chain(grid=Grid(Blocks(4), Blocks(4))),
     "codec": Chain(quality=8),
 }
 SPOT = np.s_[40:80, 60:100]

@@ -54,7 +54,6 @@ def coded(frame, quality):
     ("fault", "setting", "truth"),
     [
         (FAULTS["noise"], "noise", 45),
-        (FAULTS["blocks"], "block", 4),
         (FAULTS["grey"], "grey", True),
         (lambda frame, _: coded(frame, 13), "quality", 13),
         (lambda frame, _: pixels(frame * (0.3, 0.6, 1.1)), "brightness", [0.3, 0.6, 1.1]),
@@ -64,7 +63,7 @@ def test_the_estimate_recovers_what_was_done_and_no_more(fault, setting, truth):
     random = np.random.default_rng(0)
     chain = chain_for([fault(frame, random) for frame in LATER])
     assert getattr(chain, setting) == pytest.approx(truth, rel=0.2)
-    assert chain.shading is None and chain.blurs is None
+    assert chain.shading is None and chain.blurs is None and chain.grid is None
 
 
 def moments(kernel):

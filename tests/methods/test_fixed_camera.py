@@ -429,7 +429,13 @@ def test_a_picture_one_pixel_high_is_corrected(net, tmp_path, caplog):
 
 @pytest.mark.parametrize(
     ("fault", "name"),
-    [("lamp", "shading"), ("haze", "airlight"), ("rain", "overlay"), ("blur", "blurs")],
+    [
+        ("lamp", "shading"),
+        ("haze", "airlight"),
+        ("rain", "overlay"),
+        ("blur", "blurs"),
+        ("blocks", "grid"),
+    ],
 )
 def test_an_estimate_with_impossible_values_is_refused(fault, name, model, states, tmp_path):
     feed(camera := resumed(model, states / "day"), spoiled(DAY[:50], fault))
@@ -494,6 +500,17 @@ def test_bars_hide_no_shift(net, tmp_path):
     remembered = safetensors.numpy.load(camera.encode_state())["home.pictures"]
     assert remembered.shape[1:3] == (30, SIDE)
     assert [result.index for result in results] == [result.index for result in clean]
+
+
+def test_a_codec_is_imitated_on_the_part_of_a_frame_that_is_not_cropped_away(net, tmp_path):
+    model = edge_tta.load(export_module(net, tmp_path / "m.tta", SIDE, fit="crop"), threads=1)
+    large = (cv2.resize(frame, None, fx=2, fy=2) for frame in DAY)
+    wide = [np.pad(frame, [(0, 0), (48, 48), (0, 0)], "reflect") for frame in large]
+    feed(camera := model.adapter(), wide[:48])
+    coded = (cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 6])[1] for frame in wide[48:])
+    feed(camera, [cv2.imdecode(each, cv2.IMREAD_COLOR) for each in coded])
+    chain = camera.loop.method.camera.learned.chain
+    assert chain.coded_size == (2 * SIDE, 2 * SIDE) and chain.quality == pytest.approx(6, abs=1)
 
 
 def test_varied_streams_get_the_answers_that_they_get_with_no_home(model):

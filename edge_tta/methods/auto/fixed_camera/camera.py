@@ -12,12 +12,12 @@ from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
 from ...parts import Cause, Counters, Saved, Status
-from ..pictures.scene import Scenes, View
 from ..pictures.signature import LIMIT, NEAR, distance_from_imitations, light_of
 from .home import Home, Memory
 from .network import Network
 from .remedy import Answer, Learned
 from .review import Reviewer
+from .scene import Scenes, View
 from .verdict import Verdict
 
 CALM_PERIOD = 6  # frames between looks, while all is well and the light is steady
@@ -217,7 +217,8 @@ class FixedCamera:
         if sight.misfit is not None:
             self._reviewer.note_fit(sight.explained and sight.misfit < NEAR)
         passes = PASSES if self.network.has_softmax else OTHER_TASKS_PASSES[sight.remedied]
-        if cause := self._reviewer.advance(0 if hurried else passes, sight.frame_size):
+        shown = sight.frame_size and self._preprocessing.size_in_frame(sight.frame_size)
+        if cause := self._reviewer.advance(0 if hurried else passes, shown):
             self._start_home(given=False)
         return cause
 

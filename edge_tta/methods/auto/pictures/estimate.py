@@ -12,12 +12,11 @@ from .backdrop import empty_scene
 from .imaging import Chain
 from .optics import RADII, blurs_in, round_blur_in, stacked
 from .pairs import Imitation, Pair, log_error_after, pair_up
+from .pixelation import SOFTNESSES, Grid, grid_in
 from .shading import fit_shading
 from .signature import is_grey
 
-# Coarse grids, even in the logarithm, and mildest first. The best stages then have their step
-# halved twice.
-BLOCKS = np.geomspace(1.5, 9, 6)
+# A stage's coarse values are even in the logarithm. The best stages have their step halved twice.
 QUALITIES = np.geomspace(40, 3, 9)
 # A video codec, as a JPEG's quality and the noise that it smears into blotches. Harsher ones
 # would match some blotches too, but take more from a subject than H.264 does.
@@ -64,6 +63,7 @@ def estimate(
 ) -> Generator[int, None, Fit]:
     """A direct search. It yields after each chain that it tries, as other work does a pass.
 
+    `frame_size` is the width and height of what a picture shows, in its frame's own pixels.
     The chain that is `held` is returned unless another is clearly better. An `overlay` would hide
     the marks of pixelation and of a codec, so under one only tone and blur are sought.
     """
@@ -98,7 +98,8 @@ def estimate(
     blurred |= yield from with_blurs(narrower.kernel[None])
     costs |= blurred
     if overlay is None:
-        stages = [_pixelation(*tone, pairs) for tone in tones]
+        grid = grid_in(live)
+        stages = [_pixelation(*tone, grid, pairs) for tone in tones if grid]
         sizes = dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1]))
         # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
         stages += [_codec(*tone, size) for tone in ((plain, True), tones[-1]) for size in sizes]
@@ -139,9 +140,12 @@ def _blurred(
     return costs
 
 
-def _pixelation(tone: Chain, tied: bool, pairs: Sequence[Pair]) -> _Stage:
-    quiet = replace(tone, noise=0.0)
-    return _Stage(lambda block: _refined(replace(quiet, block=block), pairs, tied), tied, BLOCKS)
+def _pixelation(tone: Chain, tied: bool, grid: Grid, pairs: Sequence[Pair]) -> _Stage:
+    def chain_for(softness: float) -> Chain:
+        pixelated = replace(tone, noise=0.0, grid=grid._replace(softness=softness))
+        return _refined(pixelated, pairs, tied)
+
+    return _Stage(chain_for, tied, SOFTNESSES)
 
 
 def _codec(tone: Chain, tied: bool, size: tuple[int, int]) -> _Stage:
@@ -174,9 +178,9 @@ def _with_video_codec(
     """
     if chain.noise > max(noise for _, noise in CODINGS):  # a codec would have left no such grain
         return None
-    staged = bool(chain.blurs is not None or chain.block > 1 or chain.quality)
+    staged = bool(chain.blurs is not None or chain.grid or chain.quality)
     best, least = None, Imitation(chain, pairs).full_misfit
-    for base in [chain] * (not chain.quality and chain.block == 1) + [tone] * staged:
+    for base in [chain] * (not (chain.quality or chain.grid)) + [tone] * staged:
         yield 2
         uncoded = Imitation(base, pairs)
         if uncoded.missing_error <= SAME_MISFIT or uncoded.misfit > 3 * least:
@@ -223,7 +227,7 @@ def _refined(chain: Chain, pairs: Sequence[Pair], tied: bool) -> Chain:
         chain,
         contrast=contrast,
         brightness=brightness,
-        noise=0.0 if chain.block > 1 else max(chain.noise**2 + float(np.median(powers)), 0) ** 0.5,
+        noise=0.0 if chain.grid else max(chain.noise**2 + float(np.median(powers)), 0) ** 0.5,
     )
 
 

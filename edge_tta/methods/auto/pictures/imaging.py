@@ -12,6 +12,7 @@ import numpy as np
 from ...parts import checked
 from .optics import round_blur, scaled
 from .overlay import scattered
+from .pixelation import SOFTNESSES, Blocks, Grid
 from .shading import KNOTS, Shading
 
 SPREAD = 0.12  # the deviation of each varied setting's logarithm
@@ -28,7 +29,7 @@ class Chain:
     brightness: np.ndarray = field(default_factory=lambda: np.ones(3))
     contrast: np.ndarray = field(default_factory=lambda: np.ones(3))
     noise: float = 0.0  # its deviation before clipping, in grey levels
-    block: float = 1.0  # the side of one sensor pixel
+    grid: Grid | None = None  # of pixelation
     quality: int = 0  # JPEG's, or 0 for none
     coded_size: tuple[int, int] | None = None  # the width and height that the codec worked at
     shading: Shading | None = None
@@ -46,10 +47,8 @@ class Chain:
         result = to_pixels(values)
         if self.grey:
             result = without_colour(result)
-        if self.block > 1:
-            small = [max(1, round(side / self.block)) for side in size]
-            result = cv2.resize(result, small, interpolation=cv2.INTER_AREA)
-            result = cv2.resize(result, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        if self.grid:
+            result = to_pixels(self.grid.apply(result))
         if self.quality:
             result = cv2.resize(result, self.coded_size or size, interpolation=cv2.INTER_CUBIC)
             coded = cv2.imencode(".jpg", result, [cv2.IMWRITE_JPEG_QUALITY, self.quality])[1]
@@ -78,7 +77,7 @@ class Chain:
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
-        settings = 0, 0, self.noise, self.block, self.quality  # `blurs` stands for the first two
+        settings = 0, 0, self.noise, 1, self.quality  # `blurs` and `grid` replace three
         size, tone = self.coded_size or (0, 0), (*self.brightness, *self.contrast)
         arrays = {"chain": np.array([*settings, *size, *tone]), "grey": np.array(int(self.grey))}
         if shading := self.shading:
@@ -86,6 +85,8 @@ class Chain:
                 "shading": shading.knots,
                 "airlight": np.array([shading.airlight, shading.level]),
             }
+        if grid := self.grid:
+            arrays["grid"] = np.array([*grid.down, *grid.across, grid.softness], np.float64)
         measured = {"blurs": self.blurs, "overlay": self.overlay}
         return arrays | {name: each for name, each in measured.items() if each is not None}
 
@@ -107,7 +108,12 @@ class Chain:
             blurs = take("blurs", (None, None, None), 0, 1, np.float32)
             if not (blurs.size and np.allclose(blurs.sum(axis=(1, 2)), 1, atol=1e-3)):
                 raise ValueError(f"{part}.blurs is out of range")
-        chain = cls(blurs, array[7:10], array[10:], noise, block, int(quality), size)
+        # Likewise, pixelation is either a grid, or the side of square blocks with hard edges.
+        grid = Grid(Blocks(block), Blocks(block), SOFTNESSES[0]) if block > 1 else None
+        if "grid" in arrays:
+            values = take("grid", (5,), (1, 0, 1, 0, 1e-3), 64, np.float64).tolist()
+            grid = Grid(Blocks(*values[:2]), Blocks(*values[2:4]), values[4])
+        chain = cls(blurs, array[7:10], array[10:], noise, grid, int(quality), size)
         if "shading" in arrays:
             knots = take("shading", (KNOTS, KNOTS), -16, 16, np.float32)
             levels = take("airlight", (2,), 0, 255, np.float64).tolist()

@@ -40,7 +40,7 @@ def home_was_spoiled(
     """Given a chain that turns the live frames into home's pictures: does it lose something?"""
     if reverse.gain.min() > 1.5 or is_noisy(live):
         return False  # a blur would only take off their own noise, or their magnified rounding
-    blurred = reverse.blurs is not None or reverse.block > 1 or 0 < reverse.quality < USUAL_QUALITY
+    blurred = reverse.blurs is not None or reverse.grid or 0 < reverse.quality < USUAL_QUALITY
     # A blur also smooths a codec's blocks away, so the live frames must truly have more detail.
     blurred = blurred and _detail(live) > _detail(home)
     # A gain alone could be dusk one way or glare the other, so home must also be poor in itself.
