@@ -66,6 +66,14 @@ def test_the_estimate_recovers_what_was_done_and_no_more(fault, setting, truth):
     assert chain.shading is None and chain.blurs is None and chain.grid is None
 
 
+@pytest.mark.parametrize("red", [1.3, 1.4])
+def test_a_gain_is_measured_though_it_clips_most_of_the_scene(red):
+    good, later = ([pixels(0.7 * f + 120) for f in each] for each in (GOOD, LATER))
+    live = [pixels(frame * (0.3, 0.7, red)) for frame in later]
+    assert np.mean(np.array(live)[..., 2] == 255) > 0.5
+    assert chain_for(live, good=good).brightness == pytest.approx([0.3, 0.7, red], rel=0.03)
+
+
 def moments(kernel):
     return np.cov(np.indices(kernel.shape).reshape(2, -1), aweights=kernel.ravel(), bias=True)
 

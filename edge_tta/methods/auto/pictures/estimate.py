@@ -214,7 +214,10 @@ def _refined(chain: Chain, pairs: Sequence[Pair], tied: bool) -> Chain:
         lift = pair.patches.mean(axis=0) - centre - slope * (patches.mean(axis=0) - centre)
         lifts.append(lift / (pair.mean + 1))
         if tied:
-            slope = np.median((pair.patches + 0.1) / (patches + 0.1), axis=0)
+            # Where both are clipped, any gain would seem right.
+            clipped = np.minimum(pair.patches, patches) > 254
+            ratios = np.ma.masked_where(clipped, (pair.patches + 0.1) / (patches + 0.1))
+            slope = np.ma.median(ratios, axis=0).filled(1)
         slopes.append(slope)
         powers.append(np.median(pair.power - slope.mean() ** 2 * pair.power_of(made)))
         powers[-1] += (slope.mean() ** 2 - 1) * min(chain.noise**2, np.median(pair.power_of(made)))
