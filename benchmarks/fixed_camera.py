@@ -2,6 +2,7 @@
 
     python benchmarks/fixed_camera.py DATA CACHE --suite gains
     python benchmarks/fixed_camera.py DATA CACHE --suite held-out-models
+    python benchmarks/fixed_camera.py DATA CACHE --suite substream
     python benchmarks/fixed_camera.py DATA CACHE --suite health
     python benchmarks/fixed_camera.py DATA CACHE --cameras cars --shifts jpeg fog
 
@@ -36,6 +37,8 @@ from tables import add_folders, kept
 LEAD_IN = 150  # clean frames, spread over the earlier footage
 SETTLING = 240  # shifted frames of every class, which end a "mixed" lead-in
 AFTER = 60  # clean frames once the shift has ended
+SUBSTREAM_WIDTH = 416
+PLACES = "picture", "substream", "sensor"  # where a shift acts: at the model's size, or a frame's
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Stream:
     camera: str
     shift: str  # NAME or NAME:SEVERITY
     mix: str  # "natural", or CLASS:PERCENT where one class fills the stream
-    place: str  # "picture" shifts at the model's size, and "sensor" at the camera's
+    place: str  # one of PLACES
     frames: int
     every: int  # only one frame in so many is scored, which saves frozen passes
     spells: int
@@ -163,6 +166,9 @@ def _damaged(frame: np.ndarray, stream: Stream, number: int) -> np.ndarray:
     random = np.random.default_rng([zlib.crc32(name.encode()), number])
     if stream.place == "picture":
         frame = shrink(frame)
+    elif stream.place == "substream":
+        size = SUBSTREAM_WIDTH, round(SUBSTREAM_WIDTH * len(frame) / frame.shape[1])
+        frame = cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
     if name in FAULTS:
         return FAULTS[name](frame, random)
     return apply_shift(frame, name, float(severity or 5), random)
@@ -205,6 +211,12 @@ def held_out_models_suite() -> Iterator[Stream]:
         yield from _one_class_later(model)
 
 
+def substream_suite() -> Iterator[Stream]:
+    """The shifts that leave marks of a size, which the model's resizing then stretches."""
+    for case in itertools.product(MODELS, CAMERAS, ("pixelate", "jpeg", "defocus_blur")):
+        yield Stream(*case, "natural", "substream", frames=300, every=2, spells=1)
+
+
 def _one_class_later(model: str) -> Iterator[Stream]:
     for camera, shift in itertools.product(OBJECTS, ("defocus_blur", "gaussian_noise", "jpeg")):
         for label in range(1, 1 + len(OBJECTS[camera][2])):
@@ -222,6 +234,7 @@ def health_suite() -> Iterator[Stream]:
 SUITES = {
     "gains": (gains_suite, report.gains),
     "held-out-models": (held_out_models_suite, report.each_model),
+    "substream": (substream_suite, report.gains),
     "health": (health_suite, report.health),
 }
 
@@ -247,7 +260,7 @@ def main() -> None:
         default=["natural"],
         help="natural, or CLASS:PERCENT such as 1:90; class 0 is the empty scene",
     )
-    parser.add_argument("--places", nargs="+", choices=("picture", "sensor"), default=["picture"])
+    parser.add_argument("--places", nargs="+", choices=PLACES, default=["picture"])
     parser.add_argument("--frames", type=int, default=300, help="under the shift")
     parser.add_argument("--every", type=int, default=1, help="score one frame in so many")
     parser.add_argument("--spells", type=int, default=1, help="times that the shift comes")

@@ -68,6 +68,12 @@ TABLES = {
         "and the streams that one class fills later.",
         "The models.",
     ),
+    "substream": Table(
+        "fixed_camera.py DATA CACHE --name NAME --suite substream",
+        "As `fixed_camera`, but pixelate, jpeg and defocus_blur act on a frame 416 pixels wide, "
+        "before it is stretched to the model's size.",
+        "The camera `animals`, but for its backdrop, and the second half of the ImageNet images.",
+    ),
     "health": Table(
         "fixed_camera.py DATA CACHE --name NAME --suite health",
         "The health verdicts and events of the same cameras, against when each fault was applied.",

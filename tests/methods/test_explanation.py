@@ -11,9 +11,6 @@ from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.mending import home_was_spoiled
-from edge_tta.methods.auto.pictures.optics import blurs_in, round_blur, round_blur_in, stacked
-from edge_tta.methods.auto.pictures.overlay import cut_overlay
-from edge_tta.methods.auto.pictures.shading import fit_shading
 from edge_tta.methods.auto.pictures.signature import (
     NEAR,
     at_usual_size,
@@ -22,6 +19,15 @@ from edge_tta.methods.auto.pictures.signature import (
     signature_of,
     textured_tiles,
 )
+from edge_tta.methods.auto.pictures.stages.jpeg import quality_in
+from edge_tta.methods.auto.pictures.stages.optics import (
+    blurs_in,
+    round_blur,
+    round_blur_in,
+    stacked,
+)
+from edge_tta.methods.auto.pictures.stages.overlay import cut_overlay
+from edge_tta.methods.auto.pictures.stages.shading import fit_shading
 from edge_tta.shifts import apply_shift
 from fixed_cameras import FAULTS, SIDE, finished, footage, pixels, spoiled
 from support import DATA, ROOT, needs_data
@@ -72,6 +78,24 @@ def test_a_gain_is_measured_though_it_clips_most_of_the_scene(red):
     live = [pixels(frame * (0.3, 0.7, red)) for frame in later]
     assert np.mean(np.array(live)[..., 2] == 255) > 0.5
     assert chain_for(live, good=good).brightness == pytest.approx([0.3, 0.7, red], rel=0.03)
+
+
+@pytest.mark.parametrize("quality", [3, 6, 7, 13, 18])
+def test_a_coarse_jpegs_quality_is_read_from_its_flat_blocks(quality):
+    large = (cv2.GaussianBlur(cv2.resize(frame, (400, 300)), (0, 0), 8) for frame in LATER)
+    assert quality_in([cv2.resize(coded(each, quality), (224, 224)) for each in large]) == quality
+
+
+@needs_data
+@pytest.mark.parametrize("quality", [7, 15])
+def test_a_coarse_jpeg_is_not_taken_for_a_fine_one_once_its_frame_is_shrunk(quality):
+    capture = cv2.VideoCapture(str(DATA / "videos" / PEOPLE))
+    day = [capture.read()[1] for _ in range(16)]
+    good, live = (
+        [cv2.resize(frame, (416, 234)) for frame in each]
+        for each in (day[:8], [coded(frame, quality) for frame in day[8:]])
+    )
+    assert finished(estimate(good, live, day[0].shape[1::-1])).chain.quality == quality
 
 
 def moments(kernel):

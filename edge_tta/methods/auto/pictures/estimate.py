@@ -10,11 +10,12 @@ import numpy as np
 
 from .backdrop import empty_scene
 from .imaging import Chain
-from .optics import RADII, blurs_in, round_blur_in, stacked
 from .pairs import Imitation, Pair, log_error_after, pair_up
-from .pixelation import SOFTNESSES, Grid, grid_in
-from .shading import fit_shading
 from .signature import is_grey
+from .stages.jpeg import quality_in
+from .stages.optics import RADII, blurs_in, round_blur_in, stacked
+from .stages.pixelation import SOFTNESSES, Grid, grid_in
+from .stages.shading import fit_shading
 
 # A stage's coarse values are even in the logarithm. The best stages have their step halved twice.
 QUALITIES = np.geomspace(40, 3, 9)
@@ -116,10 +117,15 @@ def estimate(
             # held chain, this one does not get the pairs' own kernels either.
             blurs = stacked([*kernels, *(yield from blurs_in(scene, unpaired[: len(good)]))])
             best, rival = replace(measured, blurs=blurs), replace(measured, blurs=blurs[::-1])
-    coding = _with_video_codec(best, tones[-1][0], pairs, frame_size)
-    if overlay is None and (coded := (yield from coding)):
-        best = coded
-        rival = coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
+    if overlay is None:
+        if coded := (yield from _with_video_codec(best, tones[-1][0], pairs, frame_size)):
+            best = coded
+            rival = coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
+        # In a frame that was shrunk, a coarse JPEG shows in the pixels, and barely in a signature.
+        jpeg = Chain(quality=quality_in(live), coded_size=frame_size)
+        yield 2
+        if Imitation(jpeg, pairs).full_misfit < SIMPLER * Imitation(best, pairs).full_misfit:
+            best = rival = jpeg
     if held and SIMPLER * as_held.full_misfit <= Imitation(rival, pairs).full_misfit + SAME_MISFIT:
         best = held
     return Fit(best, likeness)

@@ -10,10 +10,11 @@ import cv2
 import numpy as np
 
 from ...parts import checked
-from .optics import round_blur, scaled
-from .overlay import scattered
-from .pixelation import SOFTNESSES, Blocks, Grid
-from .shading import KNOTS, Shading
+from .stages.jpeg import coded
+from .stages.optics import round_blur, scaled
+from .stages.overlay import scattered
+from .stages.pixelation import SOFTNESSES, Blocks, Grid
+from .stages.shading import KNOTS, Shading
 
 SPREAD = 0.12  # the deviation of each varied setting's logarithm
 _LARGEST = (64, 64, np.inf, 64, 100, 1 << 15, 1 << 15, *[np.inf] * 6)  # of a stored chain's values
@@ -37,7 +38,6 @@ class Chain:
     overlay: np.ndarray | None = None
 
     def apply(self, picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        size = picture.shape[1::-1]
         values = self.shading.apply(picture) if self.shading else picture.astype(np.float32)
         if self.blurs is not None:
             values = cv2.filter2D(values, -1, random.choice(self.blurs))
@@ -50,10 +50,7 @@ class Chain:
         if self.grid:
             result = to_pixels(self.grid.apply(result))
         if self.quality:
-            result = cv2.resize(result, self.coded_size or size, interpolation=cv2.INTER_CUBIC)
-            coded = cv2.imencode(".jpg", result, [cv2.IMWRITE_JPEG_QUALITY, self.quality])[1]
-            result = np.asarray(cv2.imdecode(coded, cv2.IMREAD_COLOR))
-            result = cv2.resize(result, size, interpolation=cv2.INTER_AREA)
+            result = coded(result, self.quality, self.coded_size)
         if self.overlay is not None:
             result = to_pixels(result + scattered(self.overlay, picture.shape[:2], random))
         return result
