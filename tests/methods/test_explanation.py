@@ -80,22 +80,26 @@ def test_a_gain_is_measured_though_it_clips_most_of_the_scene(red):
     assert chain_for(live, good=good).brightness == pytest.approx([0.3, 0.7, red], rel=0.03)
 
 
-@pytest.mark.parametrize("quality", [3, 6, 7, 13, 18])
-def test_a_coarse_jpegs_quality_is_read_from_its_flat_blocks(quality):
-    large = (cv2.GaussianBlur(cv2.resize(frame, (400, 300)), (0, 0), 8) for frame in LATER)
+@pytest.mark.parametrize("sky", [0, 255])
+@pytest.mark.parametrize("quality", [3, 6, 7, 13, 18, 25])
+def test_a_coarse_jpegs_quality_is_read_from_its_flat_blocks(quality, sky):
+    large = np.array([cv2.GaussianBlur(cv2.resize(f, (400, 300)), (0, 0), 8) for f in LATER])
+    large[:, :150] = sky
     assert quality_in([cv2.resize(coded(each, quality), (224, 224)) for each in large]) == quality
 
 
 @needs_data
-@pytest.mark.parametrize("quality", [7, 15])
-def test_a_coarse_jpeg_is_not_taken_for_a_fine_one_once_its_frame_is_shrunk(quality):
+@pytest.mark.parametrize(("quality", "gain"), [(7, 1), (15, 1), (10, 0.6), (10, 0.9), (10, 1.15)])
+def test_a_coarse_jpeg_and_its_exposure_are_measured_once_its_frame_is_shrunk(quality, gain):
     capture = cv2.VideoCapture(str(DATA / "videos" / PEOPLE))
     day = [capture.read()[1] for _ in range(16)]
     good, live = (
         [cv2.resize(frame, (416, 234)) for frame in each]
-        for each in (day[:8], [coded(frame, quality) for frame in day[8:]])
+        for each in (day[:8], [coded(pixels(float(gain) * frame), quality) for frame in day[8:]])
     )
-    assert finished(estimate(good, live, day[0].shape[1::-1])).chain.quality == quality
+    chain = finished(estimate(good, live, day[0].shape[1::-1])).chain
+    assert chain.quality == pytest.approx(quality, abs=1)
+    assert chain.brightness == pytest.approx([gain] * 3, rel=0.06)
 
 
 def moments(kernel):

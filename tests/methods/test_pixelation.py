@@ -53,7 +53,7 @@ def test_any_grid_keeps_the_light_and_any_picture_can_be_measured(seed):
     grid = Grid(down, across, random.choice([0.1, 1, 7]))
     np.testing.assert_allclose(grid.apply(np.full(size, 90, np.uint8)), np.full(size, 90), 1e-4)
     measured = grid_in([pixels(grid.apply(pixels(random.normal(90, 40, size))))])
-    Chain.from_arrays("remedy", Chain(grid=measured).arrays())
+    assert Chain.from_arrays("remedy", Chain(grid=measured).arrays()).grid == measured
 
 
 def test_pixelation_that_was_stored_as_a_side_opens_as_its_grid():

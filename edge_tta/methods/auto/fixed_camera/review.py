@@ -60,12 +60,12 @@ class Reviewer:
         """Frames that the estimate no longer fits, as when dusk deepens, bring a review forward."""
         self._unexplained = max(self._unexplained + 1 - fits / FITTING, 0)
 
-    def advance(self, passes: float, frame_size: tuple[int, int] | None) -> Cause | None:
+    def advance(self, passes: float, shown_size: tuple[int, int] | None) -> Cause | None:
         """Spends one frame's passes. Returns why home must be replaced, if it must."""
         self._wait -= 1
         due = self.due or self._unexplained > 2 * PATIENCE
         if due and not self._reviewing and len(self.recent) == PATIENCE:
-            self._reviewing, self._wait = self._review(frame_size), REVIEW
+            self._reviewing, self._wait = self._review(shown_size), REVIEW
         self._credit = min(self._credit, 0) + passes
         try:
             while self._credit > 0 and (work := self._reviewing or self._searching):
@@ -86,11 +86,11 @@ class Reviewer:
             raise
         return None
 
-    def _review(self, frame_size: tuple[int, int] | None) -> Generator[int, None, Cause | None]:
+    def _review(self, shown_size: tuple[int, int] | None) -> Generator[int, None, Cause | None]:
         home, learned = self._home, self._learned
         good, live = home.pictures, list(self.recent)
         expected = learned.expected if self._renewed else None  # home changes only between spells
-        found = yield from explain(good, live, frame_size, home.tiles, learned.chain, expected)
+        found = yield from explain(good, live, shown_size, home.tiles, learned.chain, expected)
         if not found and is_blank(good) and not is_blank(live):
             return Cause.BAD_START
         if not home.given:
@@ -99,7 +99,7 @@ class Reviewer:
             if moved and self._moved:
                 return Cause.MOVED
             if may_be_mended(found.chain if found else None, good, live):
-                reverse = yield from explain(live, good, frame_size, home.tiles)
+                reverse = yield from explain(live, good, shown_size, home.tiles)
                 if reverse and home_was_spoiled(reverse.chain, good, live):
                     return Cause.BAD_START
         # Unless the user vouches for home, bolder frames may be the better ones.

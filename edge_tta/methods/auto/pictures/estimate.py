@@ -58,13 +58,13 @@ class _Stage:
 def estimate(
     good: Sequence[np.ndarray],
     live: Sequence[np.ndarray],
-    frame_size: tuple[int, int] | None,
+    shown_size: tuple[int, int] | None,
     held: Chain | None = None,
     overlay: np.ndarray | None = None,
 ) -> Generator[int, None, Fit]:
     """A direct search. It yields after each chain that it tries, as other work does a pass.
 
-    `frame_size` is the width and height of what a picture shows, in its frame's own pixels.
+    `shown_size` is the width and height of what a picture shows, in its frame's own pixels.
     The chain that is `held` is returned unless another is clearly better. An `overlay` would hide
     the marks of pixelation and of a codec, so under one only tone and blur are sought.
     """
@@ -101,7 +101,7 @@ def estimate(
     if overlay is None:
         grid = grid_in(live)
         stages = [_pixelation(*tone, grid, pairs) for tone in tones if grid]
-        sizes = dict.fromkeys((good[0].shape[1::-1], frame_size or good[0].shape[1::-1]))
+        sizes = dict.fromkeys((good[0].shape[1::-1], shown_size or good[0].shape[1::-1]))
         # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
         stages += [_codec(*tone, size) for tone in ((plain, True), tones[-1]) for size in sizes]
         costs |= yield from _search(stages, pairs, min(costs.values()))
@@ -118,13 +118,15 @@ def estimate(
             blurs = stacked([*kernels, *(yield from blurs_in(scene, unpaired[: len(good)]))])
             best, rival = replace(measured, blurs=blurs), replace(measured, blurs=blurs[::-1])
     if overlay is None:
-        if coded := (yield from _with_video_codec(best, tones[-1][0], pairs, frame_size)):
+        if coded := (yield from _with_video_codec(best, tones[-1][0], pairs, shown_size)):
             best = coded
             rival = coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
         # In a frame that was shrunk, a coarse JPEG shows in the pixels, and barely in a signature.
-        jpeg = Chain(quality=quality_in(live), coded_size=frame_size)
-        yield 2
-        if Imitation(jpeg, pairs).full_misfit < SIMPLER * Imitation(best, pairs).full_misfit:
+        quality = quality_in(live)
+        jpegs = [_coded(tone, quality, shown_size) for tone in (plain, tones[-1][0])]
+        costs = {chain: Imitation(chain, pairs).full_misfit for chain in (*jpegs, best)}
+        yield 3
+        if costs[jpeg := min(jpegs, key=costs.__getitem__)] < SIMPLER * costs[best]:
             best = rival = jpeg
     if held and SIMPLER * as_held.full_misfit <= Imitation(rival, pairs).full_misfit + SAME_MISFIT:
         best = held
@@ -155,9 +157,12 @@ def _pixelation(tone: Chain, tied: bool, grid: Grid, pairs: Sequence[Pair]) -> _
 
 
 def _codec(tone: Chain, tied: bool, size: tuple[int, int]) -> _Stage:
-    """It can take the colour from a drab scene by itself."""
-    coded = replace(tone, coded_size=size, noise=0.0, grey=False)
-    return _Stage(lambda quality: replace(coded, quality=round(quality)), tied, QUALITIES)
+    return _Stage(lambda quality: _coded(tone, round(quality), size), tied, QUALITIES)
+
+
+def _coded(tone: Chain, quality: int, size: tuple[int, int] | None) -> Chain:
+    """A coarse JPEG can take the colour from a drab scene by itself."""
+    return replace(tone, quality=quality, coded_size=size, noise=0.0, grey=False)
 
 
 def _search(
@@ -175,7 +180,7 @@ def _search(
 
 
 def _with_video_codec(
-    chain: Chain, tone: Chain, pairs: Sequence[Pair], frame_size: tuple[int, int] | None
+    chain: Chain, tone: Chain, pairs: Sequence[Pair], shown_size: tuple[int, int] | None
 ) -> Generator[int, None, Chain | None]:
     """The chain or its `tone` alone, through a codec. None where neither does better than it.
 
@@ -192,7 +197,7 @@ def _with_video_codec(
         if uncoded.missing_error <= SAME_MISFIT or uncoded.misfit > 3 * least:
             continue
         for quality, noise in CODINGS:
-            size = None if noise else frame_size  # a chain adds noise at the picture's size
+            size = None if noise else shown_size  # a chain adds noise at the picture's size
             coded = replace(base, quality=quality, noise=noise or base.noise, coded_size=size)
             cost = Imitation(coded, pairs).full_misfit * (SIMPLER if staged and base is tone else 1)
             if cost < least:

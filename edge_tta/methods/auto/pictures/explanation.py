@@ -25,7 +25,7 @@ class Explanation(NamedTuple):
 def explain(
     good: Sequence[np.ndarray],
     live: Sequence[np.ndarray],
-    frame_size: tuple[int, int] | None,
+    shown_size: tuple[int, int] | None,
     tiles: np.ndarray,
     held: Chain | None = None,
     held_expected: np.ndarray | None = None,
@@ -46,7 +46,7 @@ def explain(
     # Its tiles fall at random, so a close comparison would always find a better chain.
     if held and held.overlay is not None and (found := if_it_fits(held)):
         return found
-    fit = yield from estimate(good, live, frame_size, held)
+    fit = yield from estimate(good, live, shown_size, held)
     if fit.likeness <= SAME_SCENE:  # any scene can be dimmed into a covered lens
         return None
     found = if_it_fits(fit.chain)
@@ -54,7 +54,7 @@ def explain(
         return found
     # The scene shows best in the frames' mean, where the overlay is fainter.
     mean, faint = to_pixels(np.mean(live, axis=0)), overlay / len(live) ** 0.5
-    fit = yield from estimate(good, [mean], frame_size, overlay=faint)
+    fit = yield from estimate(good, [mean], shown_size, overlay=faint)
     return if_it_fits(replace(fit.chain, overlay=overlay))
 
 

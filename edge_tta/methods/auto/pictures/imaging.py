@@ -74,7 +74,8 @@ class Chain:
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
-        settings = 0, 0, self.noise, 1, self.quality  # `blurs` and `grid` replace three
+        # The places of a round blur and of square blocks are only read: see `from_arrays`.
+        settings = 0, 0, self.noise, 1, self.quality
         size, tone = self.coded_size or (0, 0), (*self.brightness, *self.contrast)
         arrays = {"chain": np.array([*settings, *size, *tone]), "grey": np.array(int(self.grey))}
         if shading := self.shading:
@@ -105,7 +106,7 @@ class Chain:
             blurs = take("blurs", (None, None, None), 0, 1, np.float32)
             if not (blurs.size and np.allclose(blurs.sum(axis=(1, 2)), 1, atol=1e-3)):
                 raise ValueError(f"{part}.blurs is out of range")
-        # Likewise, pixelation is either a grid, or the side of square blocks with hard edges.
+        # Likewise, pixelation is either a grid, or about the side of square, hard-edged blocks.
         grid = Grid(Blocks(block), Blocks(block), SOFTNESSES[0]) if block > 1 else None
         if "grid" in arrays:
             values = take("grid", (5,), (1, 0, 1, 0, 1e-3), 64, np.float64).tolist()

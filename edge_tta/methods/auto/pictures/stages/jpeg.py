@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 COARSE = np.arange(3, 26)  # the qualities whose steps are wide enough to see
+UNCLIPPED = np.arange(2, 254)  # grey levels
 
 
 def coded(picture: np.ndarray, quality: int, size: tuple[int, int] | None) -> np.ndarray:
@@ -22,11 +23,15 @@ def quality_in(pictures: Sequence[np.ndarray]) -> int:
     """The likeliest coarse quality, if they were coded at one.
 
     A flat block's level is a whole number of that quality's steps from mid-grey, and resizing
-    leaves it so. The next quality's levels are all different, so a search would step over it.
+    leaves it so. The next quality has other levels, so a search by trial can miss it.
     """
     greys = np.array([cv2.cvtColor(each, cv2.COLOR_BGR2GRAY) for each in pictures])
-    steps = np.minimum(np.rint(800 / COARSE), 255)[:, None] / 8  # by libjpeg's first table
-    apart = (np.arange(256) - 128 + steps / 2) % steps - steps / 2
+    steps = (
+        np.minimum((16 * (5000 // COARSE) + 50) // 100, 255)[:, None] / 8
+    )  # by libjpeg's first table
+    apart = (UNCLIPPED - 128 + steps / 2) % steps - steps / 2
     # Half of the pixels are taken to lie on a step, give or take rounding, and the rest anywhere.
     likelihoods = np.log1p(steps * np.exp(-np.square(apart)) / np.sqrt(np.pi))
-    return int(COARSE[(likelihoods @ np.bincount(greys.ravel(), minlength=256)).argmax()])
+    return int(
+        COARSE[(likelihoods @ np.bincount(greys.ravel(), minlength=256)[UNCLIPPED]).argmax()]
+    )

@@ -39,12 +39,11 @@ class Grid(NamedTuple):
     softness: float = 1.0  # resizing a frame for the model blurs its blocks' edges
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
-        values = picture.astype(np.float32)
-        for blocks in (self.down, self.across):
-            areas, rows = blocks.shares(len(values), 1), values.reshape(len(values), -1)
-            means = areas @ rows / (areas.sum(axis=1, keepdims=True) + 1e-12)
-            rows = blocks.shares(len(values), self.softness).T @ means
-            values = cv2.transpose(rows.reshape(values.shape))
+        values, sides = picture, [*zip((self.down, self.across), picture.shape, strict=False)]
+        for blocks, pixels in sides:
+            values = cv2.transpose(_mixed_rows(values, blocks.shares(pixels, 1)))
+        for blocks, pixels in sides:
+            values = cv2.transpose(_mixed_rows(values, blocks.shares(pixels, self.softness).T))
         return values
 
 
@@ -63,7 +62,7 @@ def _blocks_in(steps: np.ndarray) -> Blocks:
     sizes = np.abs(steps).mean(axis=(0, 2)) + 1e-3
     # Against those nearby, so that a few bold lines in the scene don't outweigh the rest.
     sizes /= cv2.blur(sizes[None], (round(SIDES[1]), 1))[0]
-    rates = np.arange(0, 1, 1 / (32 * len(places)))
+    rates = np.linspace(0, 1, 32 * len(places), endpoint=False)
     waves = np.fft.fft(sizes - 1, len(rates)) * np.exp(-2j * np.pi * rates)
     waves *= (SIDES[0] * rates <= 1) & (SIDES[1] * rates >= 1)
     # Harmonics and aliases are as strong as the blocks' own rate, so each is tried for its steps.
@@ -71,3 +70,12 @@ def _blocks_in(steps: np.ndarray) -> Blocks:
     sides, turns = 1 / rates[strong], -np.angle(waves[strong]) / (2 * np.pi) % 1
     candidates = Blocks(), *map(Blocks, sides.tolist(), (turns * sides).tolist())
     return min(candidates, key=lambda blocks: np.square(blocks.steps(places) - sizes).sum())
+
+
+def _mixed_rows(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Weighted means of neighbouring rows. A product of matrices would wake BLAS's threads."""
+    used = weights > 0
+    rows = (used.argmax(axis=1)[:, None] + np.arange(used.sum(axis=1).max())) % len(values)
+    weights = np.take_along_axis(weights, rows, axis=1)
+    weights /= weights.sum(axis=1, keepdims=True) + 1e-12
+    return np.asarray(np.einsum("rn,rnwc->rwc", weights, values[rows], dtype=np.float32))
