@@ -16,11 +16,12 @@ from onnx.reference.op_run import OpRun
 from torch.nn import functional
 
 from edge_tta.kernels import native
+from edge_tta.runtime.cpu_graphs import has_operators
 
 DOMAIN = "com.microsoft.nchwc"
 needs_operators = pytest.mark.skipif(
-    not (native.LIBRARY.exists() or (native.is_supported() and os.environ.get("CI"))),
-    reason="the operators are compiled only on x86-64 Linux, by an install that finds cc",
+    not (has_operators() or (native.is_supported() and os.environ.get("CI"))),
+    reason="the operators are compiled only on x86-64 Linux, for AVX2, by an install that finds cc",
 )
 NATIVE_OUTPUTS = {"SiteMoments": 2, "SiteGradient": 5, "ResidualSiteGradient": 6}
 NATIVE_OUTPUTS |= {"SiluSite": 1, "SiluSiteGradient": 5}

@@ -26,12 +26,9 @@ def quality_in(pictures: Sequence[np.ndarray]) -> int:
     leaves it so. The next quality has other levels, so a search by trial can miss it.
     """
     greys = np.array([cv2.cvtColor(each, cv2.COLOR_BGR2GRAY) for each in pictures])
-    steps = (
-        np.minimum((16 * (5000 // COARSE) + 50) // 100, 255)[:, None] / 8
-    )  # by libjpeg's first table
+    steps = np.minimum((16 * (5000 // COARSE) + 50) // 100, 255)[:, None] / 8  # as in libjpeg
     apart = (UNCLIPPED - 128 + steps / 2) % steps - steps / 2
     # Half of the pixels are taken to lie on a step, give or take rounding, and the rest anywhere.
     likelihoods = np.log1p(steps * np.exp(-np.square(apart)) / np.sqrt(np.pi))
-    return int(
-        COARSE[(likelihoods @ np.bincount(greys.ravel(), minlength=256)[UNCLIPPED]).argmax()]
-    )
+    counts = np.bincount(greys.ravel(), minlength=256)[UNCLIPPED]
+    return int(COARSE[(likelihoods @ counts).argmax()])
