@@ -16,6 +16,7 @@ LAYERS = [
     "runtime tasks.decoders",
     "methods.parts tasks",
     "methods.papers methods.auto.pictures",
+    "methods.auto.restoring",
     "methods.auto.fixed_camera",
     "methods.auto",
     "methods",

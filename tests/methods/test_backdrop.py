@@ -6,9 +6,9 @@ import pytest
 
 from edge_tta.methods.auto.pictures.backdrop import Backdrop, empty_scene
 from edge_tta.methods.auto.pictures.imaging import Chain
-from edge_tta.methods.auto.pictures.restoration import fit_restoration
-from edge_tta.methods.auto.pictures.stages.optics import round_blur
-from edge_tta.methods.auto.pictures.stages.pixelation import Blocks, Grid
+from edge_tta.methods.auto.pictures.optics import round_blur
+from edge_tta.methods.auto.pictures.pixelation import Blocks, Grid
+from edge_tta.methods.auto.restoring.restoration import fit_restoration
 from fixed_cameras import backdrop, finished, pixels
 
 SCENE = cv2.resize(backdrop(), (168, 112), interpolation=cv2.INTER_NEAREST)

@@ -10,7 +10,16 @@ from edge_tta.methods.auto.pictures.backdrop import empty_scene
 from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
+from edge_tta.methods.auto.pictures.jpeg import quality_in
 from edge_tta.methods.auto.pictures.mending import home_was_spoiled
+from edge_tta.methods.auto.pictures.optics import (
+    blurs_in,
+    round_blur,
+    round_blur_in,
+    stacked,
+)
+from edge_tta.methods.auto.pictures.overlay import cut_overlay
+from edge_tta.methods.auto.pictures.shading import fit_shading
 from edge_tta.methods.auto.pictures.signature import (
     NEAR,
     at_usual_size,
@@ -19,15 +28,6 @@ from edge_tta.methods.auto.pictures.signature import (
     signature_of,
     textured_tiles,
 )
-from edge_tta.methods.auto.pictures.stages.jpeg import quality_in
-from edge_tta.methods.auto.pictures.stages.optics import (
-    blurs_in,
-    round_blur,
-    round_blur_in,
-    stacked,
-)
-from edge_tta.methods.auto.pictures.stages.overlay import cut_overlay
-from edge_tta.methods.auto.pictures.stages.shading import fit_shading
 from edge_tta.shifts import apply_shift
 from fixed_cameras import FAULTS, SIDE, finished, footage, pixels, spoiled
 from support import DATA, ROOT, needs_data

@@ -6,7 +6,7 @@ import pytest
 
 from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.imaging import Chain
-from edge_tta.methods.auto.pictures.stages.pixelation import Blocks, Grid, grid_in
+from edge_tta.methods.auto.pictures.pixelation import Blocks, Grid, grid_in
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.shifts import apply_shift
 from fixed_cameras import finished, footage, pixels, spoiled

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy import fft, ndimage, optimize
 
-from edge_tta.methods.auto.pictures.detail import GAINS_SHAPE, MOST_SHARPENING, GainsFit, filtered
 from edge_tta.methods.auto.pictures.imaging import Chain
-from edge_tta.methods.auto.pictures.restoration import Restoration, fit_restoration
+from edge_tta.methods.auto.pictures.optics import round_blur
 from edge_tta.methods.auto.pictures.signature import tile_means
-from edge_tta.methods.auto.pictures.stages.optics import round_blur
+from edge_tta.methods.auto.restoring.detail import GAINS_SHAPE, MOST_SHARPENING, GainsFit, filtered
+from edge_tta.methods.auto.restoring.restoration import Restoration, fit_restoration
 from fixed_cameras import finished, footage, pixels
 
 SIZES = (234, 416), (224, 224), (90, 32), (28, 28)

@@ -12,9 +12,9 @@ from edge_tta.preprocessing import Preprocessing
 from ..parts import MIDDLING, Saved, moving_rate
 from .fixed_camera.camera import CALM_PERIOD
 from .pictures.imaging import change_tone, mean_of_colours, to_pixels
-from .pictures.restoration import broad_tone
+from .pictures.shading import MOST_GAIN
 from .pictures.signature import noise_of
-from .pictures.stages.shading import MOST_GAIN
+from .restoring.restoration import broad_tone
 
 USUAL_TONE = "usual_tone"  # a bundle's array: the mean `tone_of` good pictures
 COLOUR_BLUR = 3.0  # times the blur of brightness, since noise swamps colour first

@@ -6,8 +6,8 @@ from collections.abc import Generator, Iterable, Sequence
 
 import numpy as np
 
-from ..pictures.restoration import Restoration
 from ..pictures.signature import layout_of, recognise
+from ..restoring.restoration import Restoration
 from .check import Check, is_borne_out
 from .home import Memory
 from .network import Network, Outputs

@@ -9,8 +9,8 @@ import numpy as np
 from edge_tta.tasks import TASKS
 from edge_tta.tasks.objective import Objective
 
-from ..pictures.restoration import Restoration
 from ..pictures.strangers import with_stranger
+from ..restoring.restoration import Restoration
 from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import DEPTH, Rehearsal

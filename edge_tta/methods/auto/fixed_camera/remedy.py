@@ -10,8 +10,8 @@ import numpy as np
 
 from ...parts import FEW_CLASSES, MIDDLING, Saved, checked, moving_rate
 from ..pictures.imaging import Chain
-from ..pictures.restoration import CELLS, Restoration
 from ..pictures.signature import SIGNATURE_SHAPE, TILES
+from ..restoring.restoration import CELLS, Restoration
 from .home import Home
 from .network import Network
 

@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 
-from ..pictures.restoration import Restoration, fit_restoration
+from ..restoring.restoration import Restoration, fit_restoration
 from .home import Memory
 from .network import Network
 from .remedy import Learned, Remedy

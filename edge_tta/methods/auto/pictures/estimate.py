@@ -10,12 +10,12 @@ import numpy as np
 
 from .backdrop import empty_scene
 from .imaging import Chain
+from .jpeg import quality_in
+from .optics import RADII, blurs_in, round_blur_in, stacked
 from .pairs import Imitation, Pair, log_error_after, pair_up
+from .pixelation import SOFTNESSES, Grid, grid_in
+from .shading import fit_shading
 from .signature import is_grey
-from .stages.jpeg import quality_in
-from .stages.optics import RADII, blurs_in, round_blur_in, stacked
-from .stages.pixelation import SOFTNESSES, Grid, grid_in
-from .stages.shading import fit_shading
 
 # A stage's coarse values are even in the logarithm. The best stages have their step halved twice.
 QUALITIES = np.geomspace(40, 3, 9)

@@ -10,8 +10,8 @@ import numpy as np
 
 from .estimate import estimate
 from .imaging import Chain, to_pixels
+from .overlay import cut_overlay
 from .signature import NEAR, at_usual_size, distance_from_imitations, signature_of
-from .stages.overlay import cut_overlay
 
 SAME_SCENE = 0.45  # the least likeness; noise reaches about 0.25 by chance
 FITTING = 0.25  # the share of frames that must fit, since a large subject spoils the others

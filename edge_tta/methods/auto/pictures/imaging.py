@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 
 from ...parts import checked
-from .stages.jpeg import coded
-from .stages.optics import round_blur, scaled
-from .stages.overlay import scattered
-from .stages.pixelation import SOFTNESSES, Blocks, Grid
-from .stages.shading import KNOTS, Shading
+from .jpeg import coded
+from .optics import round_blur, scaled
+from .overlay import scattered
+from .pixelation import SOFTNESSES, Blocks, Grid
+from .shading import KNOTS, Shading
 
 SPREAD = 0.12  # the deviation of each varied setting's logarithm
 _LARGEST = (64, 64, np.inf, 64, 100, 1 << 15, 1 << 15, *[np.inf] * 6)  # of a stored chain's values

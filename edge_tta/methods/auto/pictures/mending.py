@@ -8,8 +8,8 @@ import numpy as np
 
 from .estimate import USUAL_QUALITY
 from .imaging import Chain
+from .overlay import cut_overlay
 from .signature import detail_of, is_grey, noise_of, shrink
-from .stages.overlay import cut_overlay
 
 POOR_CONTRAST = 12  # grey levels, in a colour's deviation over a picture
 BLANK = 2  # grey levels, likewise

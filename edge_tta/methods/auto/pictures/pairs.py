@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from .imaging import Chain, mean_of_colours
+from .optics import Nudge
 from .signature import signature_of, tile_means, tile_patches
-from .stages.optics import Nudge
 
 PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..signature import GRAIN, TILES, UNCHANGED_SHARE, medians, shrink
+from .signature import GRAIN, TILES, UNCHANGED_SHARE, medians, shrink
 
 
 def cut_overlay(live: Sequence[np.ndarray]) -> np.ndarray | None:

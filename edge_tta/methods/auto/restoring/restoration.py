@@ -9,12 +9,12 @@ import cv2
 import numpy as np
 
 from ...parts import checked
-from .backdrop import Backdrop, fit_backdrop
+from ..pictures.backdrop import Backdrop, fit_backdrop
+from ..pictures.imaging import Chain, change_tone, to_pixels, tone_matrix, without_colour
+from ..pictures.shading import MOST_GAIN, Shading
+from ..pictures.signature import TILES, tile_means
 from .band_gains import BAND_GAINS_SHAPE, from_band_gains
 from .detail import GAINS_SHAPE, GainsFit, filtered
-from .imaging import Chain, change_tone, to_pixels, tone_matrix, without_colour
-from .signature import TILES, tile_means
-from .stages.shading import MOST_GAIN, Shading
 
 OVERSHOOT = 64  # grey levels, more than a swing of exposure gives
 CELLS = 4 * TILES  # along each side

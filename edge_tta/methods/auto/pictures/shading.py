@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ..signature import TILES, shrink
+from .signature import TILES, shrink
 
 KNOTS = 4  # along each side; more would follow a subject that stands still
 MOST_GAIN = 32.0  # that any restoration gives
