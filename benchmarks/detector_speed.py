@@ -15,11 +15,12 @@ import numpy as np
 import onnxruntime
 
 import edge_tta
+from cameras.faults import damaged
 from cameras.footage import footage
 from edge_tta.methods.auto.fixed_camera.review import REVIEW
 from edge_tta.methods.parts.scorer import plain_score
 from edge_tta.tasks import task_of
-from other_tasks import Bench, damaged
+from other_tasks import Bench
 from tables import table
 
 SHIFT = "gaussian_noise"

@@ -3,6 +3,7 @@
     python benchmarks/fixed_camera.py DATA CACHE --suite gains
     python benchmarks/fixed_camera.py DATA CACHE --suite held-out-models
     python benchmarks/fixed_camera.py DATA CACHE --suite substream
+    python benchmarks/fixed_camera.py DATA CACHE --suite sensor
     python benchmarks/fixed_camera.py DATA CACHE --suite health
     python benchmarks/fixed_camera.py DATA CACHE --cameras cars --shifts jpeg fog
 
@@ -15,7 +16,6 @@ Give each version of the method its own --name. Tune on nothing that the report 
 import argparse
 import functools
 import itertools
-import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
@@ -26,11 +26,10 @@ import numpy as np
 
 import edge_tta
 from cameras import report
-from cameras.faults import BLURS, FAULTS, OUTDOORS
+from cameras.faults import BLURS, FAULTS, OUTDOORS, at_width, damaged
 from cameras.footage import CAMERAS, OBJECTS, UNLABELLED, VIDEOS, bundle, footage
 from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
-from cameras.video_codec import CODED_SHIFTS, SUFFIX, VideoCodec
-from edge_tta.shifts import apply_shift
+from cameras.video_codec import CODED_SHIFTS, SENSOR_SHIFTS, SUFFIX, VideoCodec
 from heads import ALL_MODELS, HELD_OUT_MODELS, MODELS, shrink
 from tables import add_folders, kept
 
@@ -162,16 +161,11 @@ class Bench:
 
 
 def _damaged(frame: np.ndarray, stream: Stream, number: int) -> np.ndarray:
-    name, _, severity = stream.shift.removesuffix(SUFFIX).partition(":")
-    random = np.random.default_rng([zlib.crc32(name.encode()), number])
     if stream.place == "picture":
         frame = shrink(frame)
     elif stream.place == "substream":
-        size = SUBSTREAM_WIDTH, round(SUBSTREAM_WIDTH * len(frame) / frame.shape[1])
-        frame = cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
-    if name in FAULTS:
-        return FAULTS[name](frame, random)
-    return apply_shift(frame, name, float(severity or 5), random)
+        frame = at_width(frame, SUBSTREAM_WIDTH)
+    return damaged(frame, stream.shift, number)
 
 
 def gains_suite() -> Iterator[Stream]:
@@ -217,6 +211,11 @@ def substream_suite() -> Iterator[Stream]:
         yield Stream(*case, "natural", "substream", frames=300, every=2, spells=1)
 
 
+def sensor_suite() -> Iterator[Stream]:
+    for case in itertools.product(MODELS, CAMERAS, SENSOR_SHIFTS):
+        yield Stream(*case, "natural", "substream", frames=300, every=2, spells=1)
+
+
 def _one_class_later(model: str) -> Iterator[Stream]:
     for camera, shift in itertools.product(OBJECTS, ("defocus_blur", "gaussian_noise", "jpeg")):
         for label in range(1, 1 + len(OBJECTS[camera][2])):
@@ -235,6 +234,7 @@ SUITES = {
     "gains": (gains_suite, report.gains),
     "held-out-models": (held_out_models_suite, report.each_model),
     "substream": (substream_suite, report.gains),
+    "sensor": (sensor_suite, report.each_shift),
     "health": (health_suite, report.health),
 }
 

@@ -12,7 +12,6 @@ import argparse
 import functools
 import itertools
 import json
-import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,14 +20,14 @@ import cv2
 import numpy as np
 
 import edge_tta
+from cameras.faults import at_width, damaged
 from cameras.footage import VIDEOS, decode, footage
 from cameras.report import TUNING_SHIFTS
-from cameras.video_codec import CODED_SHIFTS, SUFFIX, VideoCodec
+from cameras.video_codec import CODED_SHIFTS, SENSOR_SHIFTS, SUFFIX, VideoCodec
 from edge_tta.evaluation.coco_scores import LEAST_SCORE, average_precision, match
 from edge_tta.evaluation.data.truth import Truth
 from edge_tta.export import export
 from edge_tta.methods.parts.scorer import plain_score
-from edge_tta.shifts import apply_shift
 from edge_tta.tasks import task_of
 from edge_tta.tasks.detect import Detect
 from heads import MODELS, cached_bundle, fitted
@@ -84,16 +83,11 @@ class Bench:
         """
         width = self.model(name).source.manifest.preprocessing.width
         earlier, later = self._footage(camera_name)
-
-        def shrunk(frame: np.ndarray) -> np.ndarray:
-            size = width, round(width * len(frame) / frame.shape[1])
-            return cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
-
         camera, frozen = self._adapter(name), self._adapter(name, "frozen")
         for at in np.linspace(0, len(earlier) - 1, LEAD_IN).astype(int):
-            camera(shrunk(earlier[at]))
+            camera(at_width(earlier[at], width))
         read = self._boxes_of if name == "yolox-raw" else lambda result, _: result
-        frames = [*map(shrunk, later)]
+        frames = [at_width(frame, width) for frame in later]
         clean = functools.cache(lambda at: read(frozen(frames[at]), frames[at]))
         rows, codec = [], VideoCodec() if shift.endswith(SUFFIX) else np.asarray
         for number in range(SHIFTED + AFTER):
@@ -197,12 +191,6 @@ class Bench:
         return 100 * float(((precision * hits).sum(axis=0) / hits.sum(axis=0)).mean())
 
 
-def damaged(frame: np.ndarray, shift: str, number: int) -> np.ndarray:
-    name, _, severity = shift.removesuffix(SUFFIX).partition(":")
-    random = np.random.default_rng([zlib.crc32(name.encode()), number])
-    return frame if name == "clean" else apply_shift(frame, name, float(severity or 5), random)
-
-
 def ap50(truths: Sequence[Truth], results: Sequence[edge_tta.Result]) -> float:
     return average_precision(truths, results).ap50
 
@@ -238,11 +226,12 @@ def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) ->
         ]
         for camera in (STRANGERS, HELD_OUT):
             found[camera] = [measure(name, camera, shift) for shift in shifts]
-        found["all four in H.264"] = [
-            measure(name, camera, shift)
-            for camera in (*VIDEOS, STRANGERS, HELD_OUT)
-            for shift in CODED_SHIFTS
-        ]
+        for title, coded in (("in H.264", CODED_SHIFTS), ("with a sensor's faults", SENSOR_SHIFTS)):
+            found[f"all four {title}"] = [
+                measure(name, camera, shift)
+                for camera in (*VIDEOS, STRANGERS, HELD_OUT)
+                for shift in coded
+            ]
         for title, streams in found.items():
             figures = np.array(streams)
             clean, frozen, adapted = figures[:, :6].mean(axis=0).reshape(2, 3).T

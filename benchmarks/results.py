@@ -74,6 +74,12 @@ TABLES = {
         "before it is stretched to the model's size.",
         "The camera `animals`, but for its backdrop, and the second half of the ImageNet images.",
     ),
+    "sensor": Table(
+        "fixed_camera.py DATA CACHE --name NAME --suite sensor",
+        "As `substream`, under demosaiced noise, a steep tone curve and an infrared night mode, "
+        "each followed by H.264.",
+        "The subjects of the camera `animals`: the second half of the ImageNet images.",
+    ),
     "health": Table(
         "fixed_camera.py DATA CACHE --name NAME --suite health",
         "The health verdicts and events of the same cameras, against when each fault was applied.",

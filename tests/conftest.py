@@ -7,6 +7,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's; the suite runs one worker on e
 # Tests start the command over a hundred times, and each start would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+import importlib
 import logging
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +18,7 @@ import edge_tta
 from edge_tta.kernels import NumpyKernels
 from edge_tta.runtime.choice import interpreted_kernels
 from gpus import cubin_kernels, on_gpu
-from support import export_module, tiny_net
+from support import ROOT, export_module, tiny_net
 
 if find_spec("triton"):
     import quick_interpreter
@@ -77,3 +78,9 @@ def group_net():
 @pytest.fixture(scope="session")
 def group_model(request):
     return edge_tta.load(tiny_bundle(request, "group"), "cpu", threads=1)
+
+
+@pytest.fixture
+def video_codec(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module("cameras.video_codec").VideoCodec

@@ -3,9 +3,12 @@
 import cv2
 import numpy as np
 
-from support import pytorch, tensor_of
+from edge_tta.methods.auto.pictures.explanation import explain
+from edge_tta.methods.auto.pictures.signature import at_usual_size, signature_of, textured_tiles
+from support import DATA, pytorch, tensor_of
 
 SIDE, CLASSES = 56, 3
+CARS, PEOPLE = "car-detection.mp4", "one-by-one-person-detection.mp4"
 COLOURS = None, (60, 90, 210), (200, 150, 60)  # class 0 is the empty scene
 
 
@@ -41,6 +44,19 @@ def rain(frame, random):
     return pixels(0.4 * frame + 45 * (random.random(LAMP.shape) > 0.9))
 
 
+def coded(frame, quality):
+    return cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 1)
+
+
+def curved(frame, gamma):
+    return pixels(255 * (frame / 255) ** gamma)
+
+
+def demosaiced_noise(frame, random):
+    mosaic = pixels(random.normal(128, 35, frame.shape[:2]))
+    return pixels(frame + (cv2.cvtColor(mosaic, cv2.COLOR_BayerRG2BGR) - 128.0))
+
+
 FAULTS = {
     "dusk": lambda frame, random: pixels(0.15 * frame),
     "blur": lambda frame, random: cv2.GaussianBlur(frame, (0, 0), 2.3),
@@ -52,6 +68,8 @@ FAULTS = {
     "haze": lambda frame, random: pixels(HAZE * frame + (1 - HAZE) * 190),
     "grey": lambda frame, random: pixels(np.dstack([frame @ (0.1, 0.3, 0.2)] * 3)),
     "rain": rain,
+    "curve": lambda frame, random: curved(frame, 3),
+    "grain": demosaiced_noise,
     "covered": lambda frame, random: np.full_like(frame, 3),
 }
 
@@ -59,6 +77,18 @@ FAULTS = {
 def spoiled(stream, fault):
     random = np.random.default_rng(0)
     return [FAULTS[fault](frame, random) for frame in stream]
+
+
+def filmed(video, count):
+    capture = cv2.VideoCapture(str(DATA / "videos" / video))
+    return [
+        cv2.resize(capture.read()[1], (416, 234), None, 0, 0, cv2.INTER_AREA) for _ in range(count)
+    ]
+
+
+def explanation_of(good, live):
+    watched = textured_tiles(np.array([signature_of(at_usual_size(each)) for each in good]))
+    return finished(explain(good, live, None, watched))
 
 
 def finished(work):

@@ -56,7 +56,7 @@ def check_contents():
     assert Path(edge_tta.__file__).is_relative_to(sys.prefix), "this must test the installed copy"
     assert not any(map(importlib.util.find_spec, ("torch", "triton"))), "a plain install is small"
     package = importlib.resources.files("edge_tta")
-    photograph = "methods/auto/pictures/photographs/cat.jpg"
+    photograph = "methods/auto/fixed_camera/photographs/cat.jpg"
     for name in "py.typed", "service/page.html", "kernels/triton_programs.py", photograph:
         assert (package / name).is_file(), f"{name} was not shipped"
     if native.is_supported() and shutil.which("cc"):

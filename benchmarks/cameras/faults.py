@@ -1,10 +1,15 @@
 """What befalls these cameras, besides the shifts that edge-tta ships."""
 
+import zlib
 from collections.abc import Callable
 
 import cv2
 import numpy as np
 from numpy.random import Generator
+
+from edge_tta.shifts import apply_shift
+
+from .video_codec import SUFFIX
 
 
 def pixels(values: np.ndarray) -> np.ndarray:
@@ -57,6 +62,17 @@ def coded_defocus(frame: np.ndarray, random: Generator) -> np.ndarray:
     return coded(cv2.filter2D(frame, -1, disc / disc.sum()))
 
 
+def sensor_noise(frame: np.ndarray, random: Generator) -> np.ndarray:
+    """White on the sensor's mosaic, and so spread over pixels and colours by demosaicing."""
+    mosaic = pixels(random.normal(128.5, 30, frame.shape[:2]))
+    return pixels(frame + (cv2.cvtColor(mosaic, cv2.COLOR_BayerRG2BGR) - 128.0))
+
+
+def steep_curve(frame: np.ndarray, random: Generator) -> np.ndarray:
+    """Too little light, through a tone curve that crushes the shadows."""
+    return pixels(100 * (frame / 255) ** 2.2 + random.normal(0.5, 3, frame.shape))
+
+
 # Each one, and whether it acts on the model's picture or on the sensor's.
 OUTDOORS = {"lamp": "picture", "haze": "picture", "rain": "picture", "coded_night": "sensor"}
 BLURS = {"shake": "picture", "coded_defocus": "sensor"}
@@ -66,4 +82,19 @@ FAULTS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
     "dusk": lambda frame, _: (0.15 * frame).astype(np.uint8),
     "soft": lambda frame, _: cv2.GaussianBlur(frame, (0, 0), 5),
     **{fault.__name__: fault for fault in (lamp, haze, rain, coded_night, shake, coded_defocus)},
+    **{fault.__name__: fault for fault in (sensor_noise, steep_curve)},
 }
+
+
+def damaged(frame: np.ndarray, shift: str, number: int) -> np.ndarray:
+    """A stream's frame of that number, under NAME or NAME:SEVERITY, before any video codec."""
+    name, _, severity = shift.removesuffix(SUFFIX).partition(":")
+    random = np.random.default_rng([zlib.crc32(name.encode()), number])
+    if name in FAULTS:
+        return FAULTS[name](frame, random)
+    return apply_shift(frame, name, float(severity or 5), random)
+
+
+def at_width(frame: np.ndarray, width: int) -> np.ndarray:
+    size = width, round(width * len(frame) / frame.shape[1])
+    return cv2.resize(frame, size, interpolation=cv2.INTER_AREA)

@@ -10,7 +10,7 @@ from tables import table
 
 from .faults import BLURS, OUTDOORS
 from .footage import UNLABELLED
-from .video_codec import CODED_SHIFTS
+from .video_codec import CODED_SHIFTS, SUFFIX
 
 TUNING_SHIFTS = (
     "gaussian_noise",
@@ -138,6 +138,17 @@ def each_model(outcomes: list[Outcome]) -> str:
         mixed = [each for each in own if each.group != "One class, later"]
         rows.append([model, *_summary(mixed)[:4], f"{min(later):+.1f}"])
     return table("Model, Lost, Gain, Won back, Worst, Worst of one class", rows)
+
+
+def each_shift(outcomes: list[Outcome]) -> str:
+    groups = defaultdict(list)
+    for each in outcomes:
+        groups[each.shift.removesuffix(SUFFIX), each.model].append(each)
+    rows = [
+        [f"`{shift}`", model, *_summary(members)]
+        for (shift, model), members in sorted(groups.items())
+    ]
+    return table("Fault, Model, Lost, Gain, Won back, Worst, After, Optimism", rows)
 
 
 def health(outcomes: list[Outcome]) -> str:

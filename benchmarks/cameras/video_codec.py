@@ -7,6 +7,7 @@ import numpy as np
 
 SUFFIX = "+h264"  # ends the name of a shift that is followed by the codec
 CODED_SHIFTS = tuple(each + SUFFIX for each in ("low_light:3", "low_light:5", "contrast:4"))
+SENSOR_SHIFTS = tuple(each + SUFFIX for each in ("sensor_noise", "steep_curve", "infrared"))
 
 
 class VideoCodec:

@@ -1,17 +1,15 @@
 """What a fixed camera makes of a fault, against the fault that the test applied."""
 
-import importlib
-
 import cv2
 import numpy as np
 import pytest
 
+from edge_tta.methods.auto.fixed_camera.mending import home_was_spoiled
 from edge_tta.methods.auto.pictures.backdrop import empty_scene
 from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.jpeg import quality_in
-from edge_tta.methods.auto.pictures.mending import home_was_spoiled
 from edge_tta.methods.auto.pictures.optics import (
     blurs_in,
     round_blur,
@@ -19,41 +17,34 @@ from edge_tta.methods.auto.pictures.optics import (
     stacked,
 )
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
-from edge_tta.methods.auto.pictures.shading import fit_shading
+from edge_tta.methods.auto.pictures.shading import Background, fit_shading
 from edge_tta.methods.auto.pictures.signature import (
     NEAR,
-    at_usual_size,
     distance,
     distance_from_imitations,
     signature_of,
-    textured_tiles,
 )
 from edge_tta.shifts import apply_shift
-from fixed_cameras import FAULTS, SIDE, finished, footage, pixels, spoiled
-from support import DATA, ROOT, needs_data
+from fixed_cameras import (
+    CARS,
+    FAULTS,
+    PEOPLE,
+    SIDE,
+    coded,
+    explanation_of,
+    filmed,
+    finished,
+    footage,
+    pixels,
+    spoiled,
+)
+from support import DATA, needs_data
 
 GOOD, LATER = footage(16)[0], footage(8, seed=1)[0]
-CARS, PEOPLE = "car-detection.mp4", "one-by-one-person-detection.mp4"
 
 
 def chain_for(live, held=None, good=GOOD):
     return finished(estimate(good, live, None, held)).chain
-
-
-def filmed(video, count):
-    capture = cv2.VideoCapture(str(DATA / "videos" / video))
-    return [
-        cv2.resize(capture.read()[1], (416, 234), None, 0, 0, cv2.INTER_AREA) for _ in range(count)
-    ]
-
-
-def is_explained(good, live):
-    watched = textured_tiles(np.array([signature_of(at_usual_size(each)) for each in good]))
-    return bool(finished(explain(good, live, None, watched)))
-
-
-def coded(frame, quality):
-    return cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 1)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +61,7 @@ def test_the_estimate_recovers_what_was_done_and_no_more(fault, setting, truth):
     chain = chain_for([fault(frame, random) for frame in LATER])
     assert getattr(chain, setting) == pytest.approx(truth, rel=0.2)
     assert chain.shading is None and chain.blurs is None and chain.grid is None
+    assert not (chain.response and chain.response.curved) and not chain.grain.size
 
 
 @pytest.mark.parametrize("red", [1.3, 1.4])
@@ -159,7 +151,7 @@ def test_a_blur_is_explained_though_the_camera_was_turned(radius, deviation):
     day = [cv2.resize(each, (224, 224), None, 0, 0, cv2.INTER_AREA) for each in filmed(PEOPLE, 16)]
     turn, blur = cv2.getRotationMatrix2D((112, 112), 2, 1), round_blur(radius, deviation)
     live = [cv2.warpAffine(e, turn, (224, 224), borderMode=cv2.BORDER_REFLECT) for e in day[8:]]
-    assert is_explained(day[:8], [cv2.filter2D(each, -1, blur) for each in live])
+    assert explanation_of(day[:8], [cv2.filter2D(each, -1, blur) for each in live])
 
 
 @pytest.mark.parametrize("size", [(40, 1), (1, 40), (1, 1)])
@@ -212,7 +204,7 @@ def test_uneven_light_is_imitated_on_subjects_that_the_estimate_never_saw(fault)
 @pytest.mark.parametrize("seed", range(4))
 def test_a_subject_that_stands_still_at_dusk_is_no_shading_and_no_overlay(seed):
     still = footage(1, seed, labels=[1 + seed % 2])[0] * 8
-    assert fit_shading(GOOD, spoiled(still, "dusk")) is None
+    assert fit_shading(Background.of(GOOD), Background.of(spoiled(still, "dusk"))) is None
     assert cut_overlay(spoiled(footage(8, seed)[0], "dusk")) is None
 
 
@@ -234,12 +226,6 @@ def test_a_dark_picture_is_rehearsed_with_a_codec_only_if_it_came_through_one():
     dark = [pixels(0.08 * frame) for frame in LATER]
     assert not chain_for(dark).quality
     assert 50 <= chain_for([coded(frame, 80) for frame in dark]).quality <= 90
-
-
-@pytest.fixture
-def video_codec(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return importlib.import_module("cameras.video_codec").VideoCodec
 
 
 @pytest.mark.parametrize("codec", ["none", "fine", "coarse", "h264"])
@@ -281,10 +267,10 @@ def test_a_real_night_is_imitated_with_blotches_as_large_as_h264_leaves(video, v
 
 
 @needs_data
-def test_a_night_whose_tint_h264_has_moved_is_explained(video_codec):
+def test_a_night_whose_tint_h264_has_moved_explanation_of(video_codec):
     day, h264, random = filmed(PEOPLE, 16), video_codec(), np.random.default_rng(0)
     night = [h264(apply_shift(frame, "low_light", 5, random)) for frame in day[8:]]
-    assert is_explained(day[:8], night)
+    assert explanation_of(day[:8], night)
 
 
 @pytest.mark.parametrize(("light", "fits"), [(0.05, True), (1, False)])
@@ -339,7 +325,7 @@ def test_shading_stays_finite_between_any_two_pictures(seed):
         [pixels(cv2.resize(gain * random.normal(0.3, 1, (*side, 3)), (SIDE, SIDE)))] * 8
         for side, gain in zip(sides, gains, strict=True)
     )
-    shading = fit_shading(good, live)
+    shading = fit_shading(Background.of(good), Background.of(live))
     assert shading is None or np.isfinite(shading.undo(shading.apply(good[0]))).all()
 
 

@@ -19,8 +19,19 @@ from edge_tta.methods.auto.fixed_camera.check import Check, Grade
 from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
-from edge_tta.methods.auto.pictures.signature import NEAR, signature_of
-from fixed_cameras import ACROSS, LAMP, SIDE, backdrop, fitted_net, footage, pixels, spoiled
+from edge_tta.methods.auto.pictures.signature import NEAR, Gridded, signature_of
+from fixed_cameras import (
+    ACROSS,
+    LAMP,
+    SIDE,
+    backdrop,
+    coded,
+    curved,
+    fitted_net,
+    footage,
+    pixels,
+    spoiled,
+)
 from support import DATA, RAW_PIXELS, export_module, frames, needs_data, tensor_of, write_images
 
 DAY, LABELS = footage(120, seed=1)
@@ -96,8 +107,8 @@ def test_it_wins_back_a_night_and_then_takes_one_pass_a_frame(model, states):
     assert as_frozen(feed(camera, DAY[:20])) and camera.stats.health.agreement is None
 
 
-@pytest.mark.parametrize("fault", ["lamp", "haze", "rain"])
-def test_it_wins_back_uneven_light_and_rain_and_keeps_that_over_a_restart(
+@pytest.mark.parametrize("fault", ["lamp", "haze", "rain", "curve"])
+def test_it_wins_back_uneven_light_rain_and_a_tone_curve_and_keeps_that_over_a_restart(
     fault, model, states, tmp_path
 ):
     stream = spoiled(DAY, fault)
@@ -242,12 +253,22 @@ def test_a_plain_wall_beside_changing_light_hides_no_defocus(model):
 
 def test_signatures_that_were_stored_without_their_grid_still_know_home(model, tmp_path):
     doubled, camera = spoiled(DAY, "blocks"), model.adapter(remember=0)
-    camera.loop.method.camera.home.gridded = False
+    camera.loop.method.camera.home.gridded = Gridded.NOWHERE
     feed(camera, doubled[:40])
     state = camera.loop.state()
     del state["home"]["gridded"]
     (tmp_path / "state").write_bytes(encode_state(state, model.source.manifest, "auto"))
     feed(camera := resumed(model, tmp_path / "state", remember=0), doubled[40:70])
+    assert camera.stats.health.shifted is False
+
+
+def test_signatures_whose_grid_was_sought_in_a_shrunk_picture_still_know_home(net, tmp_path):
+    model = edge_tta.load(export_module(net, tmp_path / "m.tta", 8 * SIDE), threads=1)
+    doubled = [cv2.resize(frame, (4 * SIDE,) * 2).repeat(2, 0).repeat(2, 1) for frame in DAY[:50]]
+    (camera := model.adapter(remember=0)).loop.method.camera.home.gridded = 1
+    feed(camera, doubled[:20])
+    camera.save(tmp_path / "state")
+    feed(camera := resumed(model, tmp_path / "state", remember=0), doubled[20:])
     assert camera.stats.health.shifted is False
 
 
@@ -264,10 +285,7 @@ def test_a_spell_holds_while_its_estimate_explains_frames_that_are_near_home():
 
 
 def test_coarse_coding_is_a_shift(model, states):
-    coded = [
-        cv2.imdecode(cv2.imencode(".jpg", f, [cv2.IMWRITE_JPEG_QUALITY, 7])[1], 1) for f in DAY
-    ]
-    feed(camera := resumed(model, states / "day"), coded[:20])
+    feed(camera := resumed(model, states / "day"), [coded(frame, 7) for frame in DAY[:20]])
     assert camera.stats.health.shifted
 
 
@@ -377,7 +395,9 @@ def test_a_remedy_is_sought_again_once_home_has_seen_more_of_a_class(model):
     assert learned.remedy and learned.classes.min() >= 10
 
 
-@pytest.mark.parametrize("fault", ["dusk", "noise", "covered", "lamp", "haze", "grey", "blur"])
+@pytest.mark.parametrize(
+    "fault", ["dusk", "noise", "covered", "lamp", "haze", "grey", "blur", "grain"]
+)
 def test_a_bad_start_never_answers_clean_frames_and_is_mended(fault, net, tmp_path):
     """With an uncalibrated folded model, which has only its first frames for statistics."""
     folded = to_onnx(net, tmp_path / "folded.onnx", tensor_of(DAY[0]))
@@ -404,6 +424,7 @@ def lit(stream, light):
     "start",
     [
         spoiled(DAY[:40], "rain"),
+        *([curved(frame, gamma) for frame in DAY[:40]] for gamma in (0.4, 0.6, 1.6, 2.5)),
         *(lit(DAY[:40], each) for each in (0.45, 0.55, 0.3 + 0.7 * ACROSS)),
     ],
 )
@@ -435,6 +456,8 @@ def test_a_picture_one_pixel_high_is_corrected(net, tmp_path, caplog):
         ("rain", "overlay"),
         ("blur", "blurs"),
         ("blocks", "grid"),
+        ("curve", "response"),
+        ("grain", "grain"),
     ],
 )
 def test_an_estimate_with_impossible_values_is_refused(fault, name, model, states, tmp_path):
@@ -507,8 +530,7 @@ def test_a_codec_is_imitated_on_the_part_of_a_frame_that_is_not_cropped_away(net
     large = (cv2.resize(frame, None, fx=2, fy=2) for frame in DAY)
     wide = [np.pad(frame, [(0, 0), (48, 48), (0, 0)], "reflect") for frame in large]
     feed(camera := model.adapter(), wide[:48])
-    coded = (cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 6])[1] for frame in wide[48:])
-    feed(camera, [cv2.imdecode(each, cv2.IMREAD_COLOR) for each in coded])
+    feed(camera, [coded(frame, 6) for frame in wide[48:]])
     chain = camera.loop.method.camera.learned.chain
     assert chain.coded_size == (2 * SIDE, 2 * SIDE) and chain.quality == pytest.approx(6, abs=1)
 

@@ -149,6 +149,14 @@ def test_rehearsal_ends_at_a_round_that_gains_little_unless_it_is_the_first(
     assert camera.stats.health.agreement == pytest.approx(agreement)
 
 
+@pytest.mark.parametrize(("loss", "answers"), [(0.28, False), (0.25, True)])
+def test_a_remedy_answers_only_if_it_clearly_beats_the_frozen_model(loss, answers, monkeypatch):
+    with_losses(monkeypatch, 0.3, 0.3, loss, loss)
+    frames = fixed(200)[0]
+    results = load("yolox").adapter().batch([*frames[:40], *dim(frames) * 2])
+    assert results[-1].adapted is answers
+
+
 def test_statistics_of_one_scene_are_not_used():
     """The camera pans over one scene, so each view is new."""
     random, shares = np.random.default_rng(0), []

@@ -7,9 +7,11 @@ import pytest
 from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.pixelation import Blocks, Grid, grid_in
+from edge_tta.methods.auto.pictures.signature import LIMIT, distance, textured_tiles, with_coding
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.shifts import apply_shift
-from fixed_cameras import finished, footage, pixels, spoiled
+from fixed_cameras import CARS, PEOPLE, finished, footage, pixels, spoiled
+from support import DATA, needs_data
 
 RANDOM = np.random.default_rng(0)
 TEXTURE = 3 * cv2.GaussianBlur(RANDOM.normal(0, 30, (120, 200)), (0, 0), 1.2)[..., None]
@@ -37,6 +39,25 @@ def test_a_pixelated_frame_is_imitated_block_for_block(fit, severity, left):
     chain = Chain.from_arrays("remedy", chain.arrays())
     # Blocks of the right size in the wrong place would be further off than no blocks.
     assert error([chain.apply(each, RANDOM) for each in good], live) < left * error(good, live)
+
+
+def test_blocks_are_found_at_their_size_with_no_other_fault():
+    chain = finished(estimate(footage(16)[0], spoiled(footage(8, seed=1)[0], "blocks"), None)).chain
+    assert (chain.grid.down.side, chain.grid.across.side) == pytest.approx((4, 4), rel=0.02)
+    assert chain.shading is None and chain.blurs is None and chain.response is None
+
+
+@needs_data
+@pytest.mark.parametrize("video", [CARS, PEOPLE])
+def test_blocks_that_only_a_large_picture_shows_are_a_shift(video):
+    capture = cv2.VideoCapture(str(DATA / "videos" / video))
+    *home, frame = (capture.read()[1] for _ in range(9))
+    *home, clean, pixelated = (
+        with_coding(cv2.resize(each, (416, 234)))
+        for each in (*home, frame, apply_shift(frame, "pixelate", 5, RANDOM))
+    )
+    known, watched = np.array(home), textured_tiles(np.array(home))
+    assert distance(clean, known, watched) < LIMIT / 4 < LIMIT < distance(pixelated, known, watched)
 
 
 @pytest.mark.parametrize("fault", ["dusk", "blur", "noise", "lamp", "covered"])

@@ -10,7 +10,7 @@ from edge_tta.export.bake.baking import bake
 from edge_tta.methods.auto.fixed_camera import rehearsal
 from edge_tta.methods.auto.fixed_camera.check import Check, is_borne_out
 from edge_tta.methods.auto.fixed_camera.network import Network, Outputs
-from edge_tta.methods.auto.pictures.strangers import with_stranger
+from edge_tta.methods.auto.fixed_camera.strangers import with_stranger
 from edge_tta.methods.parts import Counters
 from fixed_cameras import pixels
 from support import export_module, flatten, frames, norm_layers, tensor_of, theta_tensors

@@ -7,7 +7,7 @@ import numpy as np
 from edge_tta.preprocessing import Preprocessing
 
 from ..parts import FAST, Saved, moving_rate
-from .pictures.mending import is_noisy, is_poor
+from .fixed_camera.mending import is_noisy, is_poor
 from .pictures.signature import detail_of
 
 SHARPER = 1.1  # times the first frames' detail; the mean of a few dozen scenes varies about as much

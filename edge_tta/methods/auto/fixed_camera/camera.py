@@ -217,8 +217,7 @@ class FixedCamera:
         if sight.misfit is not None:
             self._reviewer.note_fit(sight.explained and sight.misfit < NEAR)
         passes = PASSES if self.network.has_softmax else OTHER_TASKS_PASSES[sight.remedied]
-        shown = sight.frame_size and self._preprocessing.size_in_frame(sight.frame_size)
-        if cause := self._reviewer.advance(0 if hurried else passes, shown):
+        if cause := self._reviewer.advance(0 if hurried else passes, sight.frame_size):
             self._start_home(given=False)
         return cause
 

@@ -13,6 +13,7 @@ from edge_tta.formats.state import MAX_MEGABYTES
 from ...parts import Saved, checked
 from ..pictures.signature import (
     SIGNATURE_SHAPE,
+    Gridded,
     distance,
     layout_of,
     recognise,
@@ -66,7 +67,7 @@ class Home(Saved):
         self.memories: list[Memory] = []
         self.first_signatures = np.zeros((0, *SIGNATURE_SHAPE), np.float32)
         self.waited = 0
-        self.gridded = True  # False for stored signatures whose coding leaves out the grid
+        self.gridded: int = Gridded.AT_OWN_SIZE
 
     @property
     def ready(self) -> bool:
@@ -144,6 +145,8 @@ class Home(Saved):
             return
         self.clear(given=False)
         super().restore(arrays)
+        if "signatures" not in arrays:
+            self.gridded = Gridded.AT_OWN_SIZE
         if "pictures" in arrays:
             pictures = [*checked(self.name, arrays, "pictures", (None, None, None, 3), np.uint8)]
             size, signatures = pictures[0].shape[:2], [*map(with_coding, pictures)]
@@ -152,7 +155,7 @@ class Home(Saved):
             signatures = [*checked(self.name, arrays, "signatures", (None, tiles, columns + 1))]
             size = tuple(checked(self.name, arrays, "size", (2,), np.int64).tolist())
             pictures = [_blank(size)] * len(signatures)
-            self.gridded &= "gridded" in arrays
+            self.gridded *= "gridded" in arrays
         else:
             return
         network = self._network

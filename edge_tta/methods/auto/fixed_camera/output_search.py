@@ -9,13 +9,13 @@ import numpy as np
 from edge_tta.tasks import TASKS
 from edge_tta.tasks.objective import Objective
 
-from ..pictures.strangers import with_stranger
 from ..restoring.restoration import Restoration
 from .home import Memory
 from .network import Network, Outputs
 from .rehearsal import DEPTH, Rehearsal
 from .remedy import HELD_OUT, WORTHWHILE, Learned, Remedy
 from .search import ROUNDS, STEPS, Search
+from .strangers import with_stranger
 
 SHALLOW = 0.25  # of the sites; with no pooled feature, later ones learn to find only what home has
 STRANGERS = 3  # the most on one picture
@@ -30,7 +30,7 @@ class OutputSearch(Search):
         super().__init__(network, memories, learned)
         self._held_out = [*self._with_strangers(self._good[1::HELD_OUT])]
         self._training = [each for at, each in enumerate(self._good) if at % HELD_OUT != 1]
-        self._feature_weight = 0.0
+        self._feature_weight = self._frozen_loss = 0.0
 
     def run(self) -> Generator[int, None, bool]:
         """Always true, since too few subjects are at home to test the chain by."""
@@ -43,7 +43,7 @@ class OutputSearch(Search):
         restored = [*map(restoration.apply, trials)]
         yield len(trials)
         frozen, loss = yield from self._losses(None, trials, restored)
-        learned.agreements[1] = _agreement(frozen)
+        self._frozen_loss, learned.agreements[1] = frozen, _agreement(frozen)
         if learned.remedy:  # this carries on from a saved state
             self._least_loss = 1 - learned.agreements[0]
         else:
@@ -115,7 +115,8 @@ class OutputSearch(Search):
 
     def _consider(self, restoration: Restoration, affine: np.ndarray, loss: float) -> None:
         no_offset = np.zeros(self._network.classes, np.float32)
-        self._keep_if_best(Remedy(restoration, affine, no_offset), loss, _agreement(loss))
+        if loss < self._frozen_loss - WORTHWHILE:
+            self._keep_if_best(Remedy(restoration, affine, no_offset), loss, _agreement(loss))
 
 
 def _agreement(loss: float) -> float:

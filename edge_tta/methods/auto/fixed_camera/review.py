@@ -9,15 +9,15 @@ import numpy as np
 
 from ...parts import Cause
 from ..pictures.explanation import FITTING, explain
-from ..pictures.mending import (
+from .class_search import ClassSearch
+from .home import Home
+from .mending import (
     home_was_spoiled,
     is_another_scene,
     is_blank,
-    is_bolder,
+    may_be_better,
     may_be_mended,
 )
-from .class_search import ClassSearch
-from .home import Home
 from .network import Network
 from .output_search import OutputSearch
 from .remedy import Learned
@@ -60,12 +60,12 @@ class Reviewer:
         """Frames that the estimate no longer fits, as when dusk deepens, bring a review forward."""
         self._unexplained = max(self._unexplained + 1 - fits / FITTING, 0)
 
-    def advance(self, passes: float, shown_size: tuple[int, int] | None) -> Cause | None:
+    def advance(self, passes: float, frame_size: tuple[int, int] | None) -> Cause | None:
         """Spends one frame's passes. Returns why home must be replaced, if it must."""
         self._wait -= 1
         due = self.due or self._unexplained > 2 * PATIENCE
         if due and not self._reviewing and len(self.recent) == PATIENCE:
-            self._reviewing, self._wait = self._review(shown_size), REVIEW
+            self._reviewing, self._wait = self._review(frame_size), REVIEW
         self._credit = min(self._credit, 0) + passes
         try:
             while self._credit > 0 and (work := self._reviewing or self._searching):
@@ -86,9 +86,11 @@ class Reviewer:
             raise
         return None
 
-    def _review(self, shown_size: tuple[int, int] | None) -> Generator[int, None, Cause | None]:
+    def _review(self, frame_size: tuple[int, int] | None) -> Generator[int, None, Cause | None]:
         home, learned = self._home, self._learned
         good, live = home.pictures, list(self.recent)
+        settings = self._network.source.manifest.preprocessing
+        shown_size = frame_size and settings.size_in_frame(frame_size)
         expected = learned.expected if self._renewed else None  # home changes only between spells
         found = yield from explain(good, live, shown_size, home.tiles, learned.chain, expected)
         if not found and is_blank(good) and not is_blank(live):
@@ -102,8 +104,8 @@ class Reviewer:
                 reverse = yield from explain(live, good, shown_size, home.tiles)
                 if reverse and home_was_spoiled(reverse.chain, good, live):
                     return Cause.BAD_START
-        # Unless the user vouches for home, bolder frames may be the better ones.
-        if not found or (is_bolder(found.chain) and not home.given):
+        # Unless the user vouches for home, the live frames may be the better ones.
+        if not found or (not home.given and may_be_better(found.chain, good, live)):
             self._refute()
             return None
         has_grown = (home.counts > 2 * learned.classes).any()  # in the pictures of some class

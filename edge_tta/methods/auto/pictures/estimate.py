@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 
 from .backdrop import empty_scene
+from .grain import SIZES, Grain, flicker_in
 from .imaging import Chain
 from .jpeg import quality_in
 from .optics import RADII, blurs_in, round_blur_in, stacked
-from .pairs import Imitation, Pair, log_error_after, pair_up
+from .pairs import GRAIN, Imitation, Pair, log_error_after, pair_up
 from .pixelation import SOFTNESSES, Grid, grid_in
-from .shading import fit_shading
-from .signature import is_grey
+from .tone_fit import fit_tones, refined
 
 # A stage's coarse values are even in the logarithm. The best stages have their step halved twice.
 QUALITIES = np.geomspace(40, 3, 9)
@@ -74,15 +73,13 @@ def estimate(
         close = SIMPLER * as_held.misfit <= SAME_MISFIT  # no fit would be clearly better
         if close and abs(as_held.missing_error) <= 3 * SAME_MISFIT:
             return Fit(held, likeness)
-    shading, grey = fit_shading(good, live), is_grey(live) and not is_grey(good)
-    gain = haze = plain = Chain(shading=shading, grey=grey, overlay=overlay)
-    yield 2
-    for _ in range(4):  # clipping hides part of each correction
-        gain, haze = _refined(gain, pairs, tied=True), _refined(haze, pairs, tied=False)
-        yield 2
+    plain, gain, haze = yield from fit_tones(good, live, pairs, overlay)
     costs = {gain: Imitation(gain, pairs).misfit, haze: Imitation(haze, pairs).misfit / SIMPLER}
     # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
+    tone, tied = tones[-1]
+    # Coarse quantisation misleads the fit of the tone, and its greyness passes for a response.
+    before_jpeg = {plain: True, haze if plain.grey else tone: tied}
     # By the pixels: a signature takes a lens's disc for a Gaussian, and a network does not.
     lens = yield from round_blur_in(
         lambda kernel, nudge: log_error_after(pairs, kernel[None], nudge)
@@ -100,16 +97,18 @@ def estimate(
     costs |= blurred
     if overlay is None:
         grid = grid_in(live)
-        stages = [_pixelation(*tone, grid, pairs) for tone in tones if grid]
+        stages = [_pixelation(*each, grid, pairs) for each in tones if grid]
+        stages += [_coarse_noise(tone, tied, pairs)] * (tone.noise > GRAIN)
         sizes = dict.fromkeys((good[0].shape[1::-1], shown_size or good[0].shape[1::-1]))
-        # Coarse quantisation misleads the fit of the tone, so the codec is also tried without it.
-        stages += [_codec(*tone, size) for tone in ((plain, True), tones[-1]) for size in sizes]
-        costs |= yield from _search(stages, pairs, min(costs.values()))
+        stages += [_codec(*each, size) for each in before_jpeg.items() for size in sizes]
+        found = yield from _search(stages, pairs, min(costs.values()))
+        # The detail that a blurred home lacks passes for coarse noise, except that it stays.
+        most = 2 * flicker_in(live)
+        costs |= {each: cost for each, cost in found.items() if each.noise <= most}
     best = rival = min(costs, key=costs.__getitem__)
     if SIMPLER**2 * min(blurred.values()) < costs[best]:
         # A faint backdrop gives a ragged kernel, so it must clearly beat the round one.
-        scene = yield from empty_scene(good)
-        scene = shading.apply(scene) if shading else scene
+        scene = tone.lit((yield from empty_scene(good)))
         kernels = yield from blurs_in(scene, [pair.live for pair in pairs])
         blurred = yield from with_blurs(stacked(kernels))
         if blurred[measured := min(blurred, key=blurred.__getitem__)] < SIMPLER * costs[best]:
@@ -118,16 +117,11 @@ def estimate(
             blurs = stacked([*kernels, *(yield from blurs_in(scene, unpaired[: len(good)]))])
             best, rival = replace(measured, blurs=blurs), replace(measured, blurs=blurs[::-1])
     if overlay is None:
-        if coded := (yield from _with_video_codec(best, tones[-1][0], pairs, shown_size)):
-            best = coded
-            rival = coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
-        # In a frame that was shrunk, a coarse JPEG shows in the pixels, and barely in a signature.
         quality = quality_in(live)
-        jpegs = [_coded(tone, quality, shown_size) for tone in (plain, tones[-1][0])]
-        costs = {chain: Imitation(chain, pairs).full_misfit for chain in (*jpegs, best)}
-        yield 3
-        if costs[jpeg := min(jpegs, key=costs.__getitem__)] < SIMPLER * costs[best]:
-            best = rival = jpeg
+        jpegs = [_coded(each, quality, shown_size) for each in before_jpeg]
+        coded = yield from _with_codec(best, tone, jpegs, pairs, shown_size)
+        if coded is not best:
+            best, rival = coded, coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
     if held and SIMPLER * as_held.full_misfit <= Imitation(rival, pairs).full_misfit + SAME_MISFIT:
         best = held
     return Fit(best, likeness)
@@ -142,7 +136,7 @@ def _blurred(
     """Each tone with those blurs. Its cost falls with the share of the pixels' error they leave."""
     costs = {}
     for tone, tied in tones:
-        chain = _refined(replace(tone, blurs=blurs), pairs, tied)
+        chain = refined(replace(tone, blurs=blurs), pairs, tied)
         costs[chain] = error_share * _cost(chain, pairs, tied)
         yield 1
     return costs
@@ -151,9 +145,18 @@ def _blurred(
 def _pixelation(tone: Chain, tied: bool, grid: Grid, pairs: Sequence[Pair]) -> _Stage:
     def chain_for(softness: float) -> Chain:
         pixelated = replace(tone, noise=0.0, grid=grid._replace(softness=softness))
-        return _refined(pixelated, pairs, tied)
+        return refined(pixelated, pairs, tied)
 
     return _Stage(chain_for, tied, SOFTNESSES)
+
+
+def _coarse_noise(tone: Chain, tied: bool, pairs: Sequence[Pair]) -> _Stage:
+    def chain_for(size: float) -> Chain:
+        grain = tone.grain._replace(size=size)
+        coarse = replace(tone, noise=tone.noise / grain.finest_power**0.5, grain=grain)
+        return refined(coarse, pairs, tied)
+
+    return _Stage(chain_for, tied, SIZES)
 
 
 def _codec(tone: Chain, tied: bool, size: tuple[int, int]) -> _Stage:
@@ -179,70 +182,39 @@ def _search(
     return {stage.chain: stage.cost for stage in stages}
 
 
-def _with_video_codec(
-    chain: Chain, tone: Chain, pairs: Sequence[Pair], shown_size: tuple[int, int] | None
-) -> Generator[int, None, Chain | None]:
-    """The chain or its `tone` alone, through a codec. None where neither does better than it.
+def _with_codec(
+    chain: Chain,
+    tone: Chain,
+    jpegs: Sequence[Chain],
+    pairs: Sequence[Pair],
+    shown_size: tuple[int, int] | None,
+) -> Generator[int, None, Chain]:
+    """The chain itself, unless a codec that shows in the pixels does better.
 
-    A codec's blotches stand in for the detail that it drops, so no signature need show it. Yet
-    restoring a faint picture magnifies them. Where it flattens a scene, it also passes for a blur.
+    A video codec's blotches stand in for the detail that it drops, so no signature need show it.
+    Yet restoring a faint picture magnifies them. Where it flattens a scene, it passes for a blur.
+    A coarse JPEG hides likewise, in a frame that was shrunk.
     """
-    if chain.noise > max(noise for _, noise in CODINGS):  # a codec would have left no such grain
-        return None
+    own = Imitation(chain, pairs)
+    costs = {chain: own.full_misfit}
+    yield 1
     staged = bool(chain.blurs is not None or chain.grid or chain.quality)
-    best, least = None, Imitation(chain, pairs).full_misfit
-    for base in [chain] * (not (chain.quality or chain.grid)) + [tone] * staged:
-        yield 2
-        uncoded = Imitation(base, pairs)
-        if uncoded.missing_error <= SAME_MISFIT or uncoded.misfit > 3 * least:
+    grainy = chain.noise > max(noise for _, noise in CODINGS)  # a video codec would leave none
+    for base in [] if grainy else [chain] * (not (chain.quality or chain.grid)) + [tone] * staged:
+        uncoded = own if base is chain else Imitation(base, pairs)
+        yield 1
+        if uncoded.missing_error <= SAME_MISFIT or uncoded.misfit > 3 * min(costs.values()):
             continue
         for quality, noise in CODINGS:
-            size = None if noise else shown_size  # a chain adds noise at the picture's size
-            coded = replace(base, quality=quality, noise=noise or base.noise, coded_size=size)
-            cost = Imitation(coded, pairs).full_misfit * (SIMPLER if staged and base is tone else 1)
-            if cost < least:
-                best, least = coded, cost
+            coded = replace(base, quality=quality, coded_size=shown_size)
+            if noise:  # which a chain adds at the picture's size
+                coded = replace(coded, noise=noise, grain=Grain(), coded_size=None)
+            costs[coded] = Imitation(coded, pairs).full_misfit * (1 if base is chain else SIMPLER)
             yield 1
-    return best
-
-
-def _refined(chain: Chain, pairs: Sequence[Pair], tied: bool) -> Chain:
-    """Corrects tone and noise by what the chain's own pictures still lack.
-
-    Where the tone is `tied`, one gain serves for both brightness and contrast. Otherwise the
-    colours share one ratio of the two, since a grey background can't tell each colour's own.
-    """
-    random = np.random.default_rng(0)
-    slopes, lifts, powers = [], [], []
-    for pair in pairs:
-        made = pair.imitation(chain, random)
-        good, patches = pair.patches_of(pair.good), pair.patches_of(made)
-        # Each side is regressed on the good picture, whose values carry no noise.
-        varying = good - good.mean(axis=0)
-        wanted, got = ((varying * each).mean() for each in (pair.patches, patches))
-        slope = np.full(3, np.clip(wanted / max(got, 1e-3), 1 / 8, 8))
-        centre = np.array(cv2.mean(made)[:3])
-        lift = pair.patches.mean(axis=0) - centre - slope * (patches.mean(axis=0) - centre)
-        lifts.append(lift / (pair.mean + 1))
-        if tied:
-            # Where both are clipped, any gain would seem right.
-            clipped = np.minimum(pair.patches, patches) > 254
-            ratios = np.ma.masked_where(clipped, (pair.patches + 0.1) / (patches + 0.1))
-            slope = np.ma.median(ratios, axis=0).filled(1)
-        slopes.append(slope)
-        powers.append(np.median(pair.power - slope.mean() ** 2 * pair.power_of(made)))
-        powers[-1] += (slope.mean() ** 2 - 1) * min(chain.noise**2, np.median(pair.power_of(made)))
-    contrast = np.clip(chain.contrast * np.median(slopes, axis=0), 1 / 256, 256)
-    brightness = contrast
-    if not tied:
-        brightness = np.maximum(chain.brightness + np.median(lifts, axis=0), 1 / 256)
-        contrast = brightness * contrast.mean() / brightness.mean()
-    return replace(
-        chain,
-        contrast=contrast,
-        brightness=brightness,
-        noise=0.0 if chain.grid else max(chain.noise**2 + float(np.median(powers)), 0) ** 0.5,
-    )
+    for coded in jpegs:
+        costs[coded] = Imitation(coded, pairs).full_misfit / SIMPLER
+        yield 1
+    return min(costs, key=costs.__getitem__)
 
 
 def _cost(chain: Chain, pairs: Sequence[Pair], tied: bool) -> float:

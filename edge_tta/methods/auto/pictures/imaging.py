@@ -10,19 +10,22 @@ import cv2
 import numpy as np
 
 from ...parts import checked
+from .grain import Grain
 from .jpeg import coded
 from .optics import round_blur, scaled
 from .overlay import scattered
 from .pixelation import SOFTNESSES, Blocks, Grid
+from .response import Response
 from .shading import KNOTS, Shading
 
 SPREAD = 0.12  # the deviation of each varied setting's logarithm
 _LARGEST = (64, 64, np.inf, 64, 100, 1 << 15, 1 << 15, *[np.inf] * 6)  # of a stored chain's values
+_RESPONSE_RANGE = (0.1, 0, 0, 0, 0, 1e-3), (10, 1, 1, 1, 1, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """Shading, optics, exposure, noise, colour, resolution, codec and overlay, in that order."""
+    """Response, shading, optics, exposure, noise, colour, resolution, codec, overlay: in order."""
 
     blurs: np.ndarray | None = None  # kernels; a picture gets any one, since shaking differs
     # Gains for each colour's mean, and for what varies round it. Exposure follows each frame's
@@ -36,14 +39,16 @@ class Chain:
     shading: Shading | None = None
     grey: bool = False  # as in a camera's night mode
     overlay: np.ndarray | None = None
+    response: Response | None = None
+    grain: Grain = field(default_factory=Grain)  # of the noise
 
     def apply(self, picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        values = self.shading.apply(picture) if self.shading else picture.astype(np.float32)
+        values = self.lit(picture)
         if self.blurs is not None:
             values = cv2.filter2D(values, -1, random.choice(self.blurs))
         values = change_tone(values, self.brightness, self.contrast)
         if self.noise:
-            values += self.noise * random.standard_normal(values.shape, np.float32)
+            values += self.noise * self.grain.draw(values.shape[:2], random)
         result = to_pixels(values)
         if self.grey:
             result = without_colour(result)
@@ -55,10 +60,16 @@ class Chain:
             result = to_pixels(result + scattered(self.overlay, picture.shape[:2], random))
         return result
 
+    def lit(self, picture: np.ndarray) -> np.ndarray:
+        """After the response and the shading alone."""
+        values = self.response.apply(picture) if self.response else picture.astype(np.float32)
+        return self.shading.apply(values) if self.shading else values
+
     @property
     def gain(self) -> np.ndarray:
         """Of each colour's contrast, as a mean over the picture."""
-        return self.contrast * (self.shading.mean_share if self.shading else 1)
+        share = self.shading.mean_share if self.shading else 1
+        return self.contrast * share * (self.response.slope if self.response else 1)
 
     def varied(self, random: np.random.Generator) -> Chain:
         """One near this, so that what is learned does not rest on an exact estimate."""
@@ -83,6 +94,12 @@ class Chain:
                 "shading": shading.knots,
                 "airlight": np.array([shading.airlight, shading.level]),
             }
+        if response := self.response:
+            arrays["response"] = np.array(
+                [response.gamma, response.saturation, *response.weights, response.level]
+            )
+        if any(self.grain):
+            arrays["grain"] = np.array(self.grain, np.float64)
         if grid := self.grid:
             arrays["grid"] = np.array([*grid.down, *grid.across, grid.softness], np.float64)
         measured = {"blurs": self.blurs, "overlay": self.overlay}
@@ -116,6 +133,13 @@ class Chain:
             knots = take("shading", (KNOTS, KNOTS), -16, 16, np.float32)
             levels = take("airlight", (2,), 0, 255, np.float64).tolist()
             chain = replace(chain, shading=Shading(knots, *levels))
+        if "grain" in arrays:
+            values = take("grain", (2,), 0, (1, 8), np.float64).tolist()
+            chain = replace(chain, grain=Grain(*values))
+        if "response" in arrays:
+            values = take("response", (6,), *_RESPONSE_RANGE, np.float64).tolist()
+            gamma, saturation, *weights, level = values
+            chain = replace(chain, response=Response(gamma, saturation, np.array(weights), level))
         if "overlay" in arrays:
             overlay = take("overlay", (None, None, None, 3), -510, 510, np.float32)
             chain = replace(chain, overlay=overlay)

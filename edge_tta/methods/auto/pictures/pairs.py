@@ -9,6 +9,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from .grain import CHEQUER
 from .imaging import Chain, mean_of_colours
 from .optics import Nudge
 from .signature import signature_of, tile_means, tile_patches
@@ -16,8 +17,6 @@ from .signature import signature_of, tile_means, tile_patches
 PAIRS, PAIRED_TILES = 3, 15
 GRAIN = 0.5  # grey levels; near pairs can be compared more finely than a verdict dares
 CELLS = 8  # along a tile's side, which makes each about as large as a codec's blotch
-
-_CHEQUER = np.array([[1, -1], [-1, 1]], np.float32) / 2  # keeps the power of white noise
 
 
 class Pair:
@@ -53,8 +52,14 @@ class Pair:
         return float(np.log(errors + GRAIN / 5).mean())
 
     def power_of(self, picture: np.ndarray) -> np.ndarray:
-        finest = cv2.filter2D(picture, cv2.CV_32F, _CHEQUER)
+        finest = cv2.filter2D(picture, cv2.CV_32F, CHEQUER)
         return tile_means(finest * finest)[self.tiles].mean(axis=1)
+
+    @property
+    def shared_power(self) -> float:
+        """The share of the live picture's finest power that its colours have in common."""
+        common = self.power_of(self._live)
+        return float(np.median(1.5 * common / (self.power + 1e-6)) - 0.5)
 
     def _own(self, blurs: np.ndarray) -> np.ndarray:
         """The one that was measured on this pair's live picture."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,6 +14,22 @@ from .signature import TILES, shrink
 
 KNOTS = 4  # along each side; more would follow a subject that stands still
 MOST_GAIN = 32.0  # that any restoration gives
+MOST_UNDONE = 4.0  # by which one part of a picture is magnified more than the rest
+SIDE = 4 * TILES  # of a background
+
+
+class Background(NamedTuple):
+    """A small picture of what several have in common."""
+
+    colours: np.ndarray
+    steadiness: np.ndarray  # a weight for each place, low where subjects cross
+
+    @classmethod
+    def of(cls, pictures: Sequence[np.ndarray]) -> Background:
+        small = np.array([shrink(each, SIDE) for each in pictures])
+        usual = np.median(small, axis=0)
+        strays = np.abs(small - usual).mean(axis=(0, 3)).ravel()
+        return cls(usual, 1 / (strays + np.median(strays) + 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +56,10 @@ class Shading:
         return np.asarray((values - np.float32(airlight)) / shares + airlight)
 
 
-def fit_shading(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> Shading | None:
-    """From the two backgrounds. None where one tone curve suits the whole picture as well."""
-    side = 4 * TILES
-    (before, unsteady), (after, _) = (_background(each, side) for each in (good, live))
-    weights = 1 / (unsteady + np.median(unsteady) + 1)  # subjects cross the unsteady places
-    terms = np.kron(*[_between_knots(side)] * 2).T
+def fit_shading(good: Background, live: Background) -> Shading | None:
+    """None where one tone curve suits the whole picture as well."""
+    before, after = (each.colours.mean(axis=2).ravel() for each in (good, live))
+    weights, terms = good.steadiness, SMOOTH_TERMS
     airlights = np.array([0, *range(100, 256, 6)], float)[:, None]
     knots, errors = _fit_shares(terms, before - airlights, after - airlights, weights)
     low, high = np.quantile(knots @ terms, [0.1, 0.9], axis=1)
@@ -62,13 +77,6 @@ def fit_shading(good: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> Shadi
     )
 
 
-def _background(pictures: Sequence[np.ndarray], side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each place's usual grey level, and how far it strays."""
-    greys = np.array([shrink(each, side).mean(axis=2).ravel() for each in pictures])
-    usual = np.median(greys, axis=0)
-    return usual, np.abs(greys - usual).mean(axis=0)
-
-
 def _fit_shares(
     terms: np.ndarray, before: np.ndarray, after: np.ndarray, prior: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +89,7 @@ def _fit_shares(
         normal = weighted @ slopes.swapaxes(1, 2) + 1e-3 * np.eye(len(terms))
         knots += np.linalg.solve(normal, weighted @ (after - made)[..., None])[..., 0].clip(-1, 1)
         errors = np.abs(np.exp(knots @ terms) * before - after)
-        weights = _robust(prior, errors)
+        weights = robust_weights(prior, errors)
     return knots, np.median(errors, axis=1)
 
 
@@ -89,11 +97,11 @@ def _cubic_error(before: np.ndarray, after: np.ndarray, prior: np.ndarray) -> fl
     powers, weights = np.vander(before / 255, 4), prior
     for _ in range(10):
         factors = np.linalg.lstsq(powers.T * weights @ powers, powers.T * weights @ after, None)[0]
-        weights = _robust(prior, errors := np.abs(powers @ factors - after))
+        weights = robust_weights(prior, errors := np.abs(powers @ factors - after))
     return float(np.median(errors))
 
 
-def _robust(prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def robust_weights(prior: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Weights by which outliers count for little."""
     return np.asarray(prior / (errors**2 + np.median(errors, axis=-1, keepdims=True) ** 2 + 1e-2))
 
@@ -105,7 +113,7 @@ def _shares_of(shading: Shading, height: int, width: int) -> np.ndarray:
 
 @functools.lru_cache(2)
 def _shares_to_undo(shading: Shading, height: int, width: int) -> np.ndarray:
-    least = np.quantile(_shares(shading.knots, TILES, TILES), 0.9) / 4
+    least = np.quantile(_shares(shading.knots, TILES, TILES), 0.9) / MOST_UNDONE
     return np.asarray(np.maximum(_shares_of(shading, height, width), least))
 
 
@@ -118,3 +126,6 @@ def _between_knots(pixels: int) -> np.ndarray:
     """Each knot's weight in each pixel, along one side."""
     centres, knots = np.linspace(-1, 1, 2 * pixels + 1)[1::2], np.linspace(-1, 1, KNOTS)
     return np.asarray(np.vander(centres, KNOTS) @ np.linalg.inv(np.vander(knots)))
+
+
+SMOOTH_TERMS = np.kron(*[_between_knots(SIDE)] * 2).T  # each knot's weight in a background's places

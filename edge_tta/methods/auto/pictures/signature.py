@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from enum import IntEnum
 
 import cv2
 import numpy as np
@@ -26,6 +27,14 @@ SIGNATURE_SHAPE = TILES * TILES, 7
 _FINE, _BROAD = 3, 4  # the places of the fine and the broad steps in a tile's signature
 _TINTS = slice(1, _FINE)
 _LOGARITHM = np.log1p(np.arange(256, dtype=np.float32) / 6)
+
+
+class Gridded(IntEnum):
+    """Where a grid of blocks is sought. Stored signatures can't be measured again."""
+
+    NOWHERE = 0
+    AT_USUAL_SIZE = 1
+    AT_OWN_SIZE = 2  # shrinking hides small blocks, which still mislead a detector
 
 
 def at_usual_size(picture: np.ndarray) -> np.ndarray:
@@ -54,15 +63,17 @@ def signature_of(picture: np.ndarray, grain: float = GRAIN) -> np.ndarray:
     return np.hstack([light / 3, 3 * (colours - light)[:, ::2], np.log(details + grain), evenness])
 
 
-def with_coding(picture: np.ndarray, gridded: bool = True) -> np.ndarray:
+def with_coding(picture: np.ndarray, gridded: int = Gridded.AT_OWN_SIZE) -> np.ndarray:
     """The signature, and then the traces of coarse coding: equal neighbours, and a grid of blocks.
 
     They show before the detail changes. They are for the verdict alone, since they also hang on
     rounding, which an estimate can't imitate.
     """
-    signature = signature_of(picture := _large_enough(at_usual_size(picture)))
-    grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
-    flat = cv2.add((_steps(grey, 1) == 0).view(np.uint8), _flat_colour(picture))
+    signature = signature_of(small := _large_enough(at_usual_size(picture)))
+    grey = cv2.cvtColor(small, cv2.COLOR_BGR2GRAY)
+    flat = cv2.add((_steps(grey, 1) == 0).view(np.uint8), _flat_colour(small))
+    if gridded == Gridded.AT_OWN_SIZE and small is not picture:
+        grey = cv2.cvtColor(_large_enough(picture), cv2.COLOR_BGR2GRAY)
     # Squared, so that the faint grid of the camera's own codec counts for next to nothing.
     grid = min(_gridding(grey), _gridding(cv2.transpose(grey))) ** 2 if gridded else 0
     return np.hstack([signature, CODING * (tile_means(flat) + grid)])
@@ -183,7 +194,10 @@ def _gridding(grey: np.ndarray) -> float:
 
 
 def is_grey(pictures: Sequence[np.ndarray]) -> bool:
-    return all(np.ptp(shrink(each, 4 * TILES), axis=2).max() < 1 for each in pictures)
+    """A video's rounding tints grey by three levels. In a faint picture, that may be a colour."""
+    small = np.array([shrink(each, 4 * TILES) for each in pictures])
+    contrast = small.std(axis=(1, 2)).mean()
+    return bool(np.ptp(small, axis=3).max() < np.clip(contrast / 5, 1, 4))
 
 
 def detail_of(picture: np.ndarray) -> float:

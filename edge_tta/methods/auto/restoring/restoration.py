@@ -10,8 +10,9 @@ import numpy as np
 
 from ...parts import checked
 from ..pictures.backdrop import Backdrop, fit_backdrop
-from ..pictures.imaging import Chain, change_tone, to_pixels, tone_matrix, without_colour
-from ..pictures.shading import MOST_GAIN, Shading
+from ..pictures.imaging import Chain, change_tone, to_pixels, tone_matrix
+from ..pictures.response import LUMA, Response, faded
+from ..pictures.shading import MOST_GAIN, MOST_UNDONE, Shading
 from ..pictures.signature import TILES, tile_means
 from .band_gains import BAND_GAINS_SHAPE, from_band_gains
 from .detail import GAINS_SHAPE, GainsFit, filtered
@@ -29,12 +30,14 @@ class Restoration:
     contrast: np.ndarray
     gains: np.ndarray  # the filter's
     shading: Shading | None  # to undo
+    response: Response | None  # likewise
     backdrop: Backdrop | None = None
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
         planes = _planes(picture, self.brightness, self.contrast)
         values = cv2.transform(cv2.merge(filtered(planes, self.gains)), _OPPONENT.T)
         restored = to_pixels(self.shading.undo(values) if self.shading else values)
+        restored = self.response.undo(restored) if self.response else restored
         return self.backdrop.paste(restored) if self.backdrop else restored
 
     def with_backdrop(
@@ -73,7 +76,7 @@ class Restoration:
         backdrop = None
         if "backdrop" in arrays:
             backdrop = Backdrop.from_arrays(part, arrays, good[0].shape)
-        return cls(brightness, contrast, gains, chain.shading, backdrop)
+        return cls(brightness, contrast, gains, chain.shading, chain.response, backdrop)
 
 
 def fit_restoration(
@@ -83,14 +86,13 @@ def fit_restoration(
 
     Yields about the passes that it took.
     """
-    good, shading, fit = _restorable(good, chain), chain.shading, GainsFit()
-    good = [*map(shading.apply, good)] if shading else good
+    good, fit = [*map(chain.lit, _restorable(good, chain) if chain.grey else good)], GainsFit()
     ratios = broad_tone(good) / np.maximum(broad_tone(spoiled), 1e-3)
     brightness, contrast = np.minimum(ratios, MOST_GAIN).astype(np.float32)
     for target, picture in zip(good, spoiled, strict=True):
         fit.add(_planes(picture, brightness, contrast), _planes(target, np.ones(3), np.ones(3)))
         yield 1
-    return Restoration(brightness, contrast, fit.solve(), shading)
+    return Restoration(brightness, contrast, fit.solve(), chain.shading, chain.response)
 
 
 def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
@@ -102,10 +104,13 @@ def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _restorable(good: Sequence[np.ndarray], chain: Chain) -> Sequence[np.ndarray]:
-    """A night mode's frames stay grey. A filter for colour would leave tinted haloes, and a
+    """Colours that are lost stay lost. A filter for colour would leave tinted haloes, and a
     backdrop in colour would put back a parked subject that has left unseen in grey.
     """
-    return [*map(without_colour, good)] if chain.grey else good
+    response = chain.response
+    kept = 0 if chain.grey else min(MOST_UNDONE * response.saturation, 1) if response else 1
+    weights = response.weights if response else LUMA
+    return good if kept == 1 else [faded(each, kept, weights) for each in good]
 
 
 def _planes(picture: np.ndarray, brightness: np.ndarray, contrast: np.ndarray) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from .imaging import to_pixels
+from ..pictures.imaging import to_pixels
 
 
 def with_stranger(picture: np.ndarray, random: np.random.Generator) -> np.ndarray:

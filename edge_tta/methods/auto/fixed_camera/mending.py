@@ -6,22 +6,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .estimate import USUAL_QUALITY
-from .imaging import Chain
-from .overlay import cut_overlay
-from .signature import detail_of, is_grey, noise_of, shrink
+from ..pictures.estimate import USUAL_QUALITY
+from ..pictures.grain import flicker_in
+from ..pictures.imaging import Chain
+from ..pictures.overlay import cut_overlay
+from ..pictures.signature import detail_of, is_grey, noise_of, shrink
 
 POOR_CONTRAST = 12  # grey levels, in a colour's deviation over a picture
 BLANK = 2  # grey levels, likewise
+BOLDER = 1.2  # the least gain that counts
 SAME_LAYOUT = 0.5  # the correlation of thumbnails that still shows one scene
 
 
-def is_bolder(chain: Chain) -> bool:
-    """Its pictures have more contrast than the good ones: that is glare, or a dim home.
+def may_be_better(chain: Chain, home: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> bool:
+    """The live frames have more contrast: that is glare, or a dim home. Or their tone has changed
+    at no loss of contrast, and is not clearly further from mid-grey than home's.
 
-    A night mode's lamp adds some too, but that does not make up for the colours.
+    A night mode does either too, but that does not make up for the colours.
     """
-    return _is_far_bolder(chain) or bool(np.cbrt(chain.gain.prod()) > 1.2 and not chain.grey)
+    contrast = np.cbrt(chain.gain.prod())
+    lifted = chain.brightness.min() > BOLDER and contrast > 1 / BOLDER  # a curve, on a flat scene
+    before, after = (abs(_brightness(each) - 128) for each in (home, live))
+    retoned = (
+        lifted or (chain.response and chain.response.curved)
+    ) and after < before + POOR_CONTRAST
+    return _is_far_bolder(chain) or bool((contrast > BOLDER or retoned) and not chain.grey)
 
 
 def may_be_mended(
@@ -69,7 +78,9 @@ def is_another_scene(home: Sequence[np.ndarray], live: Sequence[np.ndarray]) -> 
 
 
 def is_noisy(pictures: Sequence[np.ndarray]) -> bool:
-    return bool(np.median([noise_of(each) for each in pictures]) > POOR_CONTRAST / 2)
+    """Of one scene. Coarse noise shows only in how several pictures of it differ."""
+    fine = np.median([noise_of(each) for each in pictures])
+    return bool(max(fine, flicker_in(pictures)) > POOR_CONTRAST / 2)
 
 
 def _is_far_bolder(chain: Chain) -> bool:
@@ -78,6 +89,10 @@ def _is_far_bolder(chain: Chain) -> bool:
 
 def _contrast(pictures: Sequence[np.ndarray]) -> np.ndarray:
     return np.asarray(np.median([shrink(each, 28).std(axis=(0, 1)) for each in pictures], axis=0))
+
+
+def _brightness(pictures: Sequence[np.ndarray]) -> float:
+    return float(np.median([each.mean() for each in pictures]))
 
 
 def _has_colours(picture: np.ndarray) -> bool:
