@@ -48,8 +48,8 @@ SEVERE_SHIFTS = "gaussian_noise contrast defocus_blur pixelate jpeg low_light co
 TIMED = "Nothing: it measures time, not accuracy."
 CAMERAS_KEPT_OUT = (
     "The camera `animals`, the second half of the ImageNet images, and the shifts fog, "
-    "motion_blur, dirty_lens and snow. shot_noise and infrared share their row, but each led to "
-    "one rule."
+    "motion_blur, dirty_lens and snow. Their row also has shot_noise, which led to one rule, and "
+    "infrared, which was used in tuning."
 )
 IMAGES_KEPT_OUT = (
     "The fixed camera's constants never saw these images. Those for varied streams were chosen "
@@ -125,7 +125,8 @@ TABLES = {
         "other_tasks.py videos DATA CACHE --name NAME",
         "A video plays clean, and then 600 later frames under a shift. The frozen model's boxes on "
         "those frames without the shift are the truth. Scores are AP50.",
-        "One camera, and the photographs that stand for unseen objects.",
+        "The photographs that stand for unseen objects, and one camera, though the estimate was "
+        "tried on both.",
     ),
     "detector_speed": Table(
         "detector_speed.py DATA CACHE",
