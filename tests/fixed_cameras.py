@@ -79,6 +79,19 @@ def spoiled(stream, fault):
     return [FAULTS[fault](frame, random) for frame in stream]
 
 
+def error(ours, theirs):
+    return np.abs(np.subtract(ours, theirs, dtype=float)).mean()
+
+
+def any_two_pictures(random):
+    """From black to clipped, and from flat to varied."""
+    sides, gains = random.integers(1, 9, (2, 2)), random.choice([0, 1, 100, 5000], 2)
+    return [
+        pixels(cv2.resize(gain * random.normal(0.3, 1, (*side, 3)), (SIDE, SIDE)))
+        for side, gain in zip(sides, gains, strict=True)
+    ]
+
+
 def filmed(video, count):
     capture = cv2.VideoCapture(str(DATA / "videos" / video))
     return [

@@ -30,6 +30,7 @@ from fixed_cameras import (
     FAULTS,
     PEOPLE,
     SIDE,
+    any_two_pictures,
     coded,
     explanation_of,
     filmed,
@@ -267,7 +268,7 @@ def test_a_real_night_is_imitated_with_blotches_as_large_as_h264_leaves(video, v
 
 
 @needs_data
-def test_a_night_whose_tint_h264_has_moved_explanation_of(video_codec):
+def test_a_night_whose_tint_h264_has_moved_is_explained(video_codec):
     day, h264, random = filmed(PEOPLE, 16), video_codec(), np.random.default_rng(0)
     night = [h264(apply_shift(frame, "low_light", 5, random)) for frame in day[8:]]
     assert explanation_of(day[:8], night)
@@ -319,12 +320,7 @@ def test_a_held_estimate_gives_way_when_a_codec_comes():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(8))
 def test_shading_stays_finite_between_any_two_pictures(seed):
-    random = np.random.default_rng(seed)
-    sides, gains = random.integers(1, 9, (2, 2)), random.choice([0, 1, 100, 5000], 2)
-    good, live = (
-        [pixels(cv2.resize(gain * random.normal(0.3, 1, (*side, 3)), (SIDE, SIDE)))] * 8
-        for side, gain in zip(sides, gains, strict=True)
-    )
+    good, live = ([each] * 8 for each in any_two_pictures(np.random.default_rng(seed)))
     shading = fit_shading(Background.of(good), Background.of(live))
     assert shading is None or np.isfinite(shading.undo(shading.apply(good[0]))).all()
 

@@ -10,7 +10,7 @@ from edge_tta.methods.auto.pictures.pixelation import Blocks, Grid, grid_in
 from edge_tta.methods.auto.pictures.signature import LIMIT, distance, textured_tiles, with_coding
 from edge_tta.preprocessing import Preprocessing
 from edge_tta.shifts import apply_shift
-from fixed_cameras import CARS, PEOPLE, finished, footage, pixels, spoiled
+from fixed_cameras import CARS, PEOPLE, error, finished, footage, pixels, spoiled
 from support import DATA, needs_data
 
 RANDOM = np.random.default_rng(0)
@@ -23,10 +23,6 @@ FITS = {
     "cropped": Preprocessing(96, 96, (0,), (1,), 0.875),
     "enlarged": Preprocessing(192, 320, (0,), (1,), 1, resize="linear"),
 }
-
-
-def error(ours, theirs):
-    return np.abs(np.subtract(ours, theirs, dtype=float)).mean()
 
 
 @pytest.mark.parametrize(("severity", "left"), [(5, 0.5), (3, 0.8)], ids=["even", "uneven"])

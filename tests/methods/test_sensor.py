@@ -19,8 +19,10 @@ from fixed_cameras import (
     LAMP,
     PEOPLE,
     SIDE,
+    any_two_pictures,
     curved,
     demosaiced_noise,
+    error,
     explanation_of,
     filmed,
     finished,
@@ -41,10 +43,6 @@ def responded(frame, gamma, saturation, weights, light=1):
 
 def chain_for(live, good=GOOD):
     return Chain.from_arrays("remedy", finished(estimate(good, live, None)).chain.arrays())
-
-
-def error(ours, theirs):
-    return np.abs(np.subtract(ours, theirs, dtype=float)).mean()
 
 
 @pytest.mark.parametrize("light", [1, 0.5, 1.6 * LAMP], ids=["same", "dim", "lamp"])
@@ -83,11 +81,7 @@ def test_undoing_a_curve_keeps_the_order_of_levels_and_magnifies_no_step_much(ga
 @pytest.mark.parametrize("seed", range(16))
 def test_a_response_between_any_two_pictures_can_be_stored_and_undone(seed):
     random = np.random.default_rng(seed)
-    sides, gains = random.integers(1, 9, (2, 2)), random.choice([0, 1, 100, 5000], 2)
-    good, live = (
-        pixels(cv2.resize(gain * random.normal(0.3, 1, (*side, 3)), (SIDE, SIDE)))
-        for side, gain in zip(sides, gains, strict=True)
-    )
+    good, live = any_two_pictures(random)
     response, _ = fit_response(Background.of([good]), Background.of([live]), None, seed % 2 == 0)
     chain = Chain.from_arrays("remedy", Chain(response=response).arrays())
     made = chain.apply(good, random)

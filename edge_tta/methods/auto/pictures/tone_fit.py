@@ -61,9 +61,9 @@ def refined(chain: Chain, pairs: Sequence[Pair], tied: bool) -> Chain:
             ratios = np.ma.masked_where(clipped, (pair.patches + 0.1) / (patches + 0.1))
             slope = np.ma.median(ratios, axis=0).filled(1)
         slopes.append(slope)
-        powers.append(np.median(pair.power - slope.mean() ** 2 * pair.power_of(made)))
-        own = min(finest * chain.noise**2, np.median(pair.power_of(made)))
-        powers[-1] = (powers[-1] + (slope.mean() ** 2 - 1) * own) / finest
+        power, gain = pair.power_of(made), slope.mean() ** 2
+        own = min(finest * chain.noise**2, np.median(power))
+        powers.append((np.median(pair.power - gain * power) + (gain - 1) * own) / finest)
     contrast = np.clip(chain.contrast * np.median(slopes, axis=0), 1 / 256, 256)
     brightness = contrast
     if not tied:
