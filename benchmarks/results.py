@@ -4,7 +4,7 @@
     python benchmarks/results.py --fill
 
 A table that has a file in benchmarks/results/ is measured again only with --force. The cache keeps
-finished streams for each version of the product's source, so a run that was stopped carries on.
+finished streams for each version of the product and its benchmarks, so a stopped run carries on.
 Runs of different tables may overlap, but a timed table needs the machine to itself.
 """
 
@@ -176,14 +176,14 @@ def source_digest(folders: Iterable[Path]) -> str:
     return digest.hexdigest()[:12]
 
 
-def product_version() -> str:
+def source_version() -> str:
     """A file names this checkout's commit, so the code that runs must be this checkout's."""
-    version = source_digest(ROOT / folder for folder in PRODUCT.values())
+    product = [ROOT / folder for folder in PRODUCT.values()]
     imported = [Path(importlib.util.find_spec(name).origin).parent for name in PRODUCT]
-    if source_digest(imported) != version:
+    if source_digest(imported) != source_digest(product):
         places = ", ".join(map(str, imported))
         raise SystemExit(f"Python imports other code than this checkout's, from {places}.")
-    return version
+    return source_digest([*product, ROOT / "benchmarks"])
 
 
 def commit() -> str:
@@ -269,7 +269,7 @@ def reason_to_skip(name: str, force: bool) -> str | None:
 
 def measure_all(names: Iterable[str], data: Path, cache: Path, force: bool) -> list[str]:
     """Returns those that failed, so that one failure doesn't waste a night."""
-    places = {"DATA": str(data), "CACHE": str(cache), "NAME": product_version()}
+    places = {"DATA": str(data), "CACHE": str(cache), "NAME": source_version()}
     cache.mkdir(parents=True, exist_ok=True)
     failed = []
     for name in names:

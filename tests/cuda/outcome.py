@@ -125,7 +125,9 @@ class Outcome:
         if not self.step.cpu_nodes:
             yield "no node runs on the CPU, so this row needs another operator"
         unnamed = [name for name, _ in self.step.cpu_nodes if name not in self.step.load_log]
-        if len(unnamed) > sum(map(int, re.findall(r" and (\d+) more", self.step.load_log))):
+        if unnamed and len(unnamed) == len(self.step.cpu_nodes):
+            yield "load's log names none of the nodes on the CPU"
+        elif len(unnamed) > sum(map(int, re.findall(r" and (\d+) more", self.step.load_log))):
             yield f"load's log neither names nor counts these nodes on the CPU: {unnamed}"
 
 
