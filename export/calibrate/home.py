@@ -12,7 +12,7 @@ from edge_tta.kernels import NumpyKernels
 from edge_tta.methods.auto.fixed_camera.camera import BUNDLED
 from edge_tta.methods.auto.fixed_camera.home import FEWEST, REMEMBERED, Home, Memory
 from edge_tta.methods.auto.fixed_camera.network import Network
-from edge_tta.methods.auto.pictures.scene import Scenes, View
+from edge_tta.methods.auto.fixed_camera.scene import Scenes, View
 from edge_tta.methods.auto.pictures.signature import with_coding
 from edge_tta.methods.auto.tone import USUAL_TONE, tone_of
 from edge_tta.methods.parts import Counters

@@ -35,9 +35,7 @@ def restored(picture, chain, good=None):
     random, good = np.random.default_rng(1), good or home()
     plain = finished(fit_restoration(good, [chain.apply(each, random) for each in good], chain))
     frame = chain.apply(pixels(picture), random)
-    return [
-        e.apply(frame).astype(float) for e in (plain, finished(plain.with_backdrop(good, chain)))
-    ]
+    return [e.apply(frame).astype(float) for e in (plain, finished(plain.with_backdrop(good)))]
 
 
 def test_the_empty_scene_has_no_ghost_of_a_place_that_is_usually_taken():
@@ -66,6 +64,14 @@ def test_a_subject_keeps_its_own_pixels(shift):
     picture[SPOT] = 20, 30, 240
     plain, pasted = restored(picture, CHAINS[shift])
     assert np.abs(pasted - plain)[SPOT].mean() < 1 < np.abs(pasted - plain).mean()
+
+
+def test_a_blurred_subject_is_not_hemmed_in_by_a_sharp_scene():
+    picture = SCENE.copy()
+    picture[48:64, 76:92] = 0
+    plain, pasted = restored(picture, CHAINS["blur"])
+    changes = np.abs(pasted - plain)
+    assert changes[36:76, 64:104].mean() < changes[:, :40].mean() / 10
 
 
 def test_a_busy_home_does_not_have_its_scene_pasted_over_a_subject():
@@ -121,7 +127,7 @@ def test_pictures_of_any_size_are_pasted_and_stored(size):
     good = [cv2.resize(each, size[::-1]) for each in home()]
     chain = CHAINS["noise"]
     plain = finished(fit_restoration(good, good, chain))
-    ours = finished(plain.with_backdrop(good, chain)).backdrop
+    ours = finished(plain.with_backdrop(good)).backdrop
     again = Backdrop.from_arrays("remedy", ours.arrays(), good[0].shape)
     np.testing.assert_array_equal(again.paste(good[0]), ours.paste(good[0]))
 

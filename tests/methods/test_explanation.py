@@ -10,12 +10,7 @@ from edge_tta.methods.auto.pictures.estimate import estimate
 from edge_tta.methods.auto.pictures.explanation import explain
 from edge_tta.methods.auto.pictures.imaging import Chain
 from edge_tta.methods.auto.pictures.jpeg import quality_in
-from edge_tta.methods.auto.pictures.optics import (
-    blurs_in,
-    round_blur,
-    round_blur_in,
-    stacked,
-)
+from edge_tta.methods.auto.pictures.optics import blurs_in, deviation_of, round_blur, stacked
 from edge_tta.methods.auto.pictures.overlay import cut_overlay
 from edge_tta.methods.auto.pictures.shading import Background, fit_shading
 from edge_tta.methods.auto.pictures.signature import (
@@ -27,6 +22,7 @@ from edge_tta.methods.auto.pictures.signature import (
 from edge_tta.shifts import apply_shift
 from fixed_cameras import (
     CARS,
+    DOWN,
     FAULTS,
     PEOPLE,
     SIDE,
@@ -133,17 +129,18 @@ def test_a_lenss_disc_is_told_from_a_gaussian_though_the_camera_was_nudged(
     assert np.abs(found - truth).sum() < 0.15  # the nearest of the other shape is 0.4 away
 
 
-def test_a_subject_that_passes_for_a_nudge_does_not_hide_a_lenss_disc():
-    """The scene fits a disc where it is, and the subject fits a Gaussian, less well, aside."""
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mild_blur_is_measured_though_leaves_move(seed):
+    random, scene = np.random.default_rng(seed), textured_home()[0]
 
-    def error(kernel, nudge):
-        kernel, disc, soft = stacked([kernel, round_blur(9, 0), round_blur(0, 7)])
-        scene = 3 * np.abs(kernel - disc).sum() + np.hypot(*nudge)
-        subject = 0.3 + np.abs(kernel - soft).sum() + np.hypot(nudge[0], nudge[1] + 6) / 20
-        return min(scene, subject)
+    def in_the_wind():
+        bends = cv2.resize(random.normal(0, 1.5, (24, 24, 2)), (192, 192))
+        places = np.dstack(np.indices((192, 192))[::-1]) + bends
+        return cv2.remap(scene, places.astype(np.float32), None, cv2.INTER_NEAREST, None, 2)
 
-    lens = finished(round_blur_in(error))
-    assert (lens.soft, lens.nudge) == (False, (0, 0)) and lens.radius == pytest.approx(9, rel=0.03)
+    live = [cv2.GaussianBlur(in_the_wind(), (0, 0), 0.8) for _ in range(8)]
+    blurs = chain_for(live, good=[in_the_wind() for _ in range(8)]).blurs
+    assert deviation_of(blurs) == pytest.approx(0.8, rel=0.25)
 
 
 @needs_data
@@ -207,6 +204,16 @@ def test_a_subject_that_stands_still_at_dusk_is_no_shading_and_no_overlay(seed):
     still = footage(1, seed, labels=[1 + seed % 2])[0] * 8
     assert fit_shading(Background.of(GOOD), Background.of(spoiled(still, "dusk"))) is None
     assert cut_overlay(spoiled(footage(8, seed)[0], "dusk")) is None
+
+
+@pytest.mark.parametrize("airlight", [163, 199, 235])
+def test_the_thickest_part_of_a_haze_keeps_the_share_that_it_has(airlight):
+    shares = np.exp(-3 * (1.15 - DOWN))
+    live = [pixels(shares * each + (1 - shares) * airlight) for each in LATER]
+    shading = fit_shading(Background.of(GOOD), Background.of(live))
+    black, white = (shading.apply(np.full((SIDE, SIDE, 3), e, np.float32)) for e in (0, 255))
+    assert shading.airlight == pytest.approx(airlight, abs=1)
+    assert (white - black)[:8].mean() / 255 == pytest.approx(shares[:8].mean(), rel=0.2)
 
 
 def test_an_overlay_holds_the_flicker_and_none_of_the_subjects():

@@ -143,3 +143,16 @@ def test_tile_means_are_those_of_an_area_resize(tiles, shape, dtype):
 
 def test_the_tile_means_of_a_huge_white_picture_do_not_overflow():
     np.testing.assert_allclose(tile_means(np.full((3000, 3000), 255, np.uint8)), 255)
+
+
+@pytest.mark.parametrize("radius", [3, 6, 10])
+def test_sharpening_steepens_an_edge_and_leaves_no_halo(radius):
+    chain, random = Chain(round_blur(radius, 0)[None]), np.random.default_rng(0)
+    good = [scene((224, 224), seed) for seed in range(4)]
+    restoration = finished(fit_restoration(good, [chain.apply(e, random) for e in good], chain))
+    edge = np.full((224, 224, 3), 60, np.uint8)
+    edge[:, 112:] = 190
+    blurred = chain.apply(edge, random)
+    before, after = (each[112].mean(axis=1) for each in (blurred, restoration.apply(blurred)))
+    assert np.diff(after).max() > 1.1 * np.diff(before).max()
+    assert after[0] - 1 <= after.min() and after.max() <= after[-1] + 1

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ..parts import Plan, Saved
-from .pictures.scene import BLANK
+from .fixed_camera.scene import BLANK
 
 SIDE = 6
 KEY_FRAMES = 8

@@ -12,12 +12,12 @@ from edge_tta.runtime.engine import Workspace
 from edge_tta.runtime.source import SourceParameters
 
 from ...parts import Cause, Counters, Saved, Status
-from ..pictures.scene import Scenes, View
 from ..pictures.signature import LIMIT, NEAR, distance_from_imitations, light_of
 from .home import Home, Memory
 from .network import Network
 from .remedy import Answer, Learned
 from .review import Reviewer
+from .scene import Scenes, View
 from .verdict import Verdict
 
 CALM_PERIOD = 6  # frames between looks, while all is well and the light is steady

@@ -139,8 +139,8 @@ class Learned(Saved):
 
     def renew_backdrop(self) -> Generator[int, None, None]:
         """Home follows slow change between two spells, and the remedy lasts for many."""
-        if self.chain and (remedy := self.remedy) and remedy.restoration.backdrop:
-            renewed = yield from remedy.restoration.with_backdrop(self._home.pictures, self.chain)
+        if (remedy := self.remedy) and remedy.restoration.backdrop:
+            renewed = yield from remedy.restoration.with_backdrop(self._home.pictures)
             self.remedy = replace(remedy, restoration=renewed)
 
     def commit(self, answer: Answer) -> None:

@@ -36,7 +36,7 @@ class Search(ABC):
         self, good: Sequence[np.ndarray], spoiled: Sequence[np.ndarray]
     ) -> Generator[int, None, Restoration]:
         restoration = yield from fit_restoration(good, spoiled, self._chain)
-        return (yield from restoration.with_backdrop(self._good, self._chain))
+        return (yield from restoration.with_backdrop(self._good))
 
     def _shuffled(self, count: int, steps: int) -> np.ndarray:
         """For each step, which of `count` pictures it takes."""

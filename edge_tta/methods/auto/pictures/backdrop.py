@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from ...parts import checked
+from .alignment import Landmarks, moved
 from .imaging import mean_of_colours, to_pixels
 from .signature import TILES, medians
 
@@ -28,11 +30,20 @@ class Backdrop:
         """Wherever the picture differs from the empty scene by no more than the shift explains."""
         if restored.shape != self.scene.shape:
             return restored
-        errors, gains = _compare(restored, self.seen)
-        shares = to_pixels(255 * self.shares * _falling(np.square(errors / self.tolerances)))
+        down, across = offset = self._landmarks.offset_in(restored)
+        errors, gains = _compare(restored, moved(self.seen, offset))
+        # A detector loses a soft subject among sharp surroundings, so a bold one keeps a margin.
+        errors = np.maximum(errors, cv2.blur(errors, (max(errors.shape) // TILES | 1,) * 2))
+        quarter = int(down / 4), int(across / 4)
+        most, tolerances = moved(self.shares, quarter), moved(self.tolerances, quarter)
+        shares = to_pixels(255 * most * _falling(np.square(errors / tolerances)))
         shares = cv2.cvtColor(cv2.resize(shares, restored.shape[1::-1]), cv2.COLOR_GRAY2BGR)
-        pasted = cv2.multiply(_lit(self.scene, gains), shares, scale=1 / 255)
+        pasted = cv2.multiply(_lit(moved(self.scene, offset), gains), shares, scale=1 / 255)
         return cv2.add(pasted, cv2.multiply(restored, cv2.bitwise_not(shares), scale=1 / 255))
+
+    @cached_property
+    def _landmarks(self) -> Landmarks:
+        return Landmarks([self.seen])
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {
@@ -55,6 +66,8 @@ def fit_backdrop(
     good: Sequence[np.ndarray], through: Callable[[np.ndarray], np.ndarray]
 ) -> Generator[int, None, Backdrop]:
     """`through` spoils a picture at random, and restores it. Yields about the passes it took."""
+    good = [*map(Landmarks(good).aligned, good)]
+    yield 1
     scene, draws = (yield from empty_scene(good)), []
     for _ in range(4):
         draws.append(through(scene))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .alignment import Landmarks
 from .backdrop import empty_scene
 from .grain import SIZES, Grain, flicker_in
 from .imaging import Chain
@@ -67,13 +68,16 @@ def estimate(
     The chain that is `held` is returned unless another is clearly better. An `overlay` would hide
     the marks of pixelation and of a codec, so under one only tone and blur are sought.
     """
-    pairs, unpaired, likeness = pair_up(good, live)
+    landmarks = Landmarks(good)
+    good, aligned = ([*map(landmarks.aligned, each)] for each in (good, live))
+    yield 1
+    pairs, unpaired, likeness = pair_up(good, aligned)
     if held:
         as_held = Imitation(held, pairs)
         close = SIMPLER * as_held.misfit <= SAME_MISFIT  # no fit would be clearly better
         if close and abs(as_held.missing_error) <= 3 * SAME_MISFIT:
             return Fit(held, likeness)
-    plain, gain, haze = yield from fit_tones(good, live, pairs, overlay)
+    plain, gain, haze = yield from fit_tones(good, aligned, pairs, overlay)
     costs = {gain: Imitation(gain, pairs).misfit, haze: Imitation(haze, pairs).misfit / SIMPLER}
     # Blur lowers contrast too, so each stage is tried with a plain gain even where haze fits best.
     tones = [(gain, True), *[(haze, False)] * (costs[haze] < costs[gain])]
@@ -81,19 +85,18 @@ def estimate(
     # Coarse quantisation misleads the fit of the tone, and its greyness passes for a response.
     before_jpeg = {plain: True, haze if plain.grey else tone: tied}
     # By the pixels: a signature takes a lens's disc for a Gaussian, and a network does not.
-    lens = yield from round_blur_in(
-        lambda kernel, nudge: log_error_after(pairs, kernel[None], nudge)
-    )
-    sharp = log_error_after(pairs, np.ones((1, 1, 1), np.float32), lens.nudge)
+    lens = yield from round_blur_in(lambda kernel: log_error_after(pairs, kernel[None]))
+    sharp = log_error_after(pairs, np.ones((1, 1, 1), np.float32))
 
     def with_blurs(blurs: np.ndarray) -> Generator[int, None, dict[Chain, float]]:
-        error_share = np.exp(log_error_after(pairs, blurs, lens.nudge) - sharp)
+        error_share = np.exp(log_error_after(pairs, blurs) - sharp)
         return _blurred(tones, blurs, error_share, pairs)
 
-    blurred = yield from with_blurs(lens.kernel[None])
-    # A turn of the view passes for more blur in the pixels, and not in a signature.
-    narrower = lens._replace(radius=lens.radius * (RADII[0] / RADII[1]) ** 0.5)
-    blurred |= yield from with_blurs(narrower.kernel[None])
+    # A turn of the view, or leaves that move, pass for more blur in the pixels alone.
+    blurred = tried = yield from with_blurs(lens.kernel[None])
+    while min(tried.values()) == min(blurred.values()) and lens.radius > RADII[0]:
+        tried = yield from with_blurs((lens := lens.widened(-1 / 2)).kernel[None])
+        blurred = blurred | tried
     costs |= blurred
     if overlay is None:
         grid = grid_in(live)

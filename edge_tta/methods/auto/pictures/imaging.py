@@ -15,7 +15,7 @@ from .jpeg import coded
 from .optics import round_blur, scaled
 from .overlay import scattered
 from .pixelation import SOFTNESSES, Blocks, Grid
-from .response import Response
+from .response import LUMA, Response, faded
 from .shading import KNOTS, Shading
 
 SPREAD = 0.12  # the deviation of each varied setting's logarithm
@@ -51,7 +51,7 @@ class Chain:
             values += self.noise * self.grain.draw(values.shape[:2], random)
         result = to_pixels(values)
         if self.grey:
-            result = without_colour(result)
+            result = faded(result, 0, LUMA)
         if self.grid:
             result = to_pixels(self.grid.apply(result))
         if self.quality:
@@ -157,10 +157,6 @@ def tone_matrix(picture: np.ndarray, brightness: np.ndarray, contrast: np.ndarra
 def mean_of_colours(values: np.ndarray) -> np.ndarray:
     """Not brightness, which would all but miss a blue subject."""
     return cv2.transform(values, np.full((1, 3), 1 / 3))
-
-
-def without_colour(picture: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
 
 
 def to_pixels(values: np.ndarray) -> np.ndarray:

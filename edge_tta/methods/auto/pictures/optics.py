@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -13,44 +13,30 @@ from numpy.lib.stride_tricks import sliding_window_view
 REACH = 11  # pixels to each side; a wider blur is measured on smaller pictures
 RADII = np.geomspace(1.5, 14, 6)  # of a disc; a Gaussian of half that is about as wide
 
-Nudge = tuple[int, int]  # pixels down and across
-
 
 class Lens(NamedTuple):
     radius: float
     soft: bool
-    nudge: Nudge  # a knock moves the view as well as the focus, and would pass for more blur
 
     @property
     def kernel(self) -> np.ndarray:
         return round_blur(0, self.radius / 2) if self.soft else round_blur(self.radius, 0)
 
-    def neighbours(self, step: int) -> Iterator[Lens]:
-        """Only a soft one is nudged, since its errors change smoothly."""
-        down, across = self.nudge
-        for way in (-step, step):
-            yield self._replace(radius=self.radius * (RADII[1] / RADII[0]) ** (way / 8))
-            if self.soft:
-                yield self._replace(nudge=(down + way, across))
-                yield self._replace(nudge=(down, across + way))
+    def widened(self, steps: float) -> Lens:
+        """By that many steps of `RADII`."""
+        return self._replace(radius=self.radius * (RADII[1] / RADII[0]) ** steps)
 
 
-def round_blur_in(error: Callable[[np.ndarray, Nudge], float]) -> Generator[int, None, Lens]:
+def round_blur_in(error: Callable[[np.ndarray], float]) -> Generator[int, None, Lens]:
     """The disc or Gaussian that leaves the least `error`, by a pattern search."""
-    error_of = functools.cache(lambda lens: error(lens.kernel, lens.nudge))
-
-    def search(soft: bool, nudge: Nudge, steps: Iterable[int]) -> Generator[int, None, Lens]:
-        lens = min((Lens(radius, soft, nudge) for radius in RADII), key=error_of)
+    error_of, found = functools.cache(lambda lens: error(lens.kernel)), []
+    for soft in (True, False):
+        lens = min((Lens(radius, soft) for radius in RADII), key=error_of)
         yield 1
-        for step in steps:
-            lens = min(lens, *lens.neighbours(step), key=error_of)
+        for steps in (1 / 2, 1 / 4, 1 / 8):
+            lens = min(lens, lens.widened(-steps), lens.widened(steps), key=error_of)
             yield 1
-        return lens
-
-    found = [(yield from search(True, (0, 0), (4, 2, 2, 2, 1, 1, 1)))]
-    # A subject that stands a little aside of one at home passes for a nudge.
-    for nudge in dict.fromkeys([(0, 0), found[0].nudge]):
-        found.append((yield from search(False, nudge, (4, 2, 1))))
+        found.append(lens)
     return min(found, key=error_of)
 
 
@@ -81,6 +67,13 @@ def scaled(kernel: np.ndarray, zoom: float) -> np.ndarray:
     moved = np.array([[zoom, 0, reach - zoom * left], [0, zoom, reach - zoom * top]])
     kernel = cv2.warpAffine(kernel, moved, (2 * reach + 1,) * 2, flags=cv2.INTER_CUBIC).clip(0)
     return np.asarray(kernel / kernel.sum())
+
+
+def deviation_of(kernels: np.ndarray) -> float:
+    """How far they spread a point along either side, in pixels."""
+    kernel = kernels.mean(axis=0)
+    offsets = np.indices(kernel.shape) - np.floor_divide(kernel.shape, 2)[:, None, None]
+    return float(np.sqrt((np.square(offsets).mean(axis=0) * kernel).sum()))
 
 
 def round_blur(radius: float, deviation: float) -> np.ndarray:

@@ -11,7 +11,6 @@ import numpy as np
 
 from .grain import CHEQUER
 from .imaging import Chain, mean_of_colours
-from .optics import Nudge
 from .signature import signature_of, tile_means, tile_patches
 
 PAIRS, PAIRED_TILES = 3, 15
@@ -29,9 +28,7 @@ class Pair:
         self.signature = signature_of(live, GRAIN)
         self._good, self._live = (mean_of_colours(e.astype(np.float32)) for e in (good, live))
         self._basis = self._basis_of(self._good)
-        moved = cv2.phaseCorrelate(self._live, self._good)[0] if good.shape[1] > 1 else (0, 0)
-        nudge = np.rint(moved[::-1]).astype(int)
-        self.error = min(self.error_of(live), self.error_of(np.roll(live, nudge, (0, 1))))
+        self.error = self.error_of(live)
 
     def imitation(self, chain: Chain, random: np.random.Generator) -> np.ndarray:
         if chain.blurs is not None:
@@ -45,11 +42,10 @@ class Pair:
         """What its tiles hold that no change of light or slight nudge makes of the good ones."""
         return float(np.median(self._errors(picture, self._basis)))
 
-    def log_error_after(self, blurs: np.ndarray, nudge: Nudge) -> float:
+    def log_error_after(self, blurs: np.ndarray) -> float:
         """The mean logarithm of the live tiles' errors, once the good picture is blurred."""
         basis = self._basis_of(cv2.filter2D(self._good, -1, self._own(blurs)))
-        errors = self._errors(np.roll(self._live, nudge, (0, 1)), basis)
-        return float(np.log(errors + GRAIN / 5).mean())
+        return float(np.log(self._errors(self._live, basis) + GRAIN / 5).mean())
 
     def power_of(self, picture: np.ndarray) -> np.ndarray:
         finest = cv2.filter2D(picture, cv2.CV_32F, CHEQUER)
@@ -131,8 +127,8 @@ def pair_up(
     )
 
 
-def log_error_after(pairs: Sequence[Pair], blurs: np.ndarray, nudge: Nudge) -> float:
-    return float(np.mean([pair.log_error_after(blurs, nudge) for pair in pairs]))
+def log_error_after(pairs: Sequence[Pair], blurs: np.ndarray) -> float:
+    return float(np.mean([pair.log_error_after(blurs) for pair in pairs]))
 
 
 def _patterns(pictures: Sequence[np.ndarray]) -> np.ndarray:

@@ -60,15 +60,18 @@ def fit_shading(good: Background, live: Background) -> Shading | None:
     """None where one tone curve suits the whole picture as well."""
     before, after = (each.colours.mean(axis=2).ravel() for each in (good, live))
     weights, terms = good.steadiness, SMOOTH_TERMS
-    airlights = np.array([0, *range(100, 256, 6)], float)[:, None]
-    knots, errors = _fit_shares(terms, before - airlights, after - airlights, weights)
-    low, high = np.quantile(knots @ terms, [0.1, 0.9], axis=1)
-    errors[1:][high[1:] > 0] = np.inf  # haze only ever takes contrast away
-    best = errors.argmin()
+    airlights = np.array([0, *range(100, 256, 10)], float)[:, None]
+    for _ in range(2):  # and then finely, since little of the scene shows through thick haze
+        knots, errors = _fit_shares(terms, before - airlights, after - airlights, weights)
+        low, high = np.quantile(knots @ terms, [0.1, 0.9], axis=1)
+        errors[(airlights.ravel() > 0) & (high > 0)] = np.inf  # haze only ever takes contrast away
+        airlight = airlights[best := errors.argmin()].item()
+        if not airlight:
+            break
+        airlights = airlight + np.arange(-5, 6)[:, None]
     even = np.exp(high[best] - low[best]) < 1.2
     if even or 2 * errors[best] > _cubic_error(before, after, weights):
         return None
-    airlight = airlights[best].item()
     made = airlight + np.exp(knots[best] @ terms) * (before - airlight)
     return Shading(
         knots[best].reshape(KNOTS, KNOTS).astype(np.float32),

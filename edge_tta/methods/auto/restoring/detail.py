@@ -37,6 +37,12 @@ def filtered(planes: Planes, gains: np.ndarray) -> list[np.ndarray]:
     return results
 
 
+def without_haloes(sharpened: np.ndarray, plane: np.ndarray, reach: int) -> np.ndarray:
+    """Kept between the least and the most that `plane` has within `reach` pixels."""
+    window = np.ones((2 * reach + 1,) * 2, np.uint8)
+    return cv2.min(cv2.max(sharpened, cv2.erode(plane, window)), cv2.dilate(plane, window))
+
+
 class GainsFit:
     """By least squares. The levels overlap, so each colour's gains are fitted together."""
 

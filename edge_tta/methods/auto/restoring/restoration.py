@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from ...parts import checked
 from ..pictures.backdrop import Backdrop, fit_backdrop
 from ..pictures.imaging import Chain, change_tone, to_pixels, tone_matrix
-from ..pictures.response import LUMA, Response, faded
-from ..pictures.shading import MOST_GAIN, MOST_UNDONE, Shading
+from ..pictures.optics import deviation_of
+from ..pictures.response import LUMA, faded
+from ..pictures.shading import MOST_GAIN, MOST_UNDONE
 from ..pictures.signature import TILES, tile_means
 from .band_gains import BAND_GAINS_SHAPE, from_band_gains
-from .detail import GAINS_SHAPE, GainsFit, filtered
+from .detail import GAINS_SHAPE, GainsFit, filtered, without_haloes
 
 OVERSHOOT = 64  # grey levels, more than a swing of exposure gives
 CELLS = 4 * TILES  # along each side
@@ -29,21 +31,20 @@ class Restoration:
     brightness: np.ndarray
     contrast: np.ndarray
     gains: np.ndarray  # the filter's
-    shading: Shading | None  # to undo
-    response: Response | None  # likewise
+    chain: Chain  # to undo
     backdrop: Backdrop | None = None
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
-        planes = _planes(picture, self.brightness, self.contrast)
-        values = cv2.transform(cv2.merge(filtered(planes, self.gains)), _OPPONENT.T)
-        restored = to_pixels(self.shading.undo(values) if self.shading else values)
-        restored = self.response.undo(restored) if self.response else restored
+        given = _planes(picture, self.brightness, self.contrast)
+        planes = filtered(given, self.gains)
+        if self._blur_reach:
+            planes[0] = without_haloes(planes[0], given[0], self._blur_reach)
+        restored = to_pixels(self._unshaded(cv2.transform(cv2.merge(planes), _OPPONENT.T)))
+        restored = self.chain.response.undo(restored) if self.chain.response else restored
         return self.backdrop.paste(restored) if self.backdrop else restored
 
-    def with_backdrop(
-        self, good: Sequence[np.ndarray], chain: Chain
-    ) -> Generator[int, None, Restoration]:
-        plain, random = replace(self, backdrop=None), np.random.default_rng(0)
+    def with_backdrop(self, good: Sequence[np.ndarray]) -> Generator[int, None, Restoration]:
+        plain, chain, random = replace(self, backdrop=None), self.chain, np.random.default_rng(0)
         backdrop = yield from fit_backdrop(
             _restorable(good, chain),
             lambda picture: plain.apply(chain.varied(random).apply(picture, random)),
@@ -53,9 +54,15 @@ class Restoration:
     def blown_out(self, picture: np.ndarray) -> np.ndarray:
         """The cells that it would take far past black or white, since the shift has spared them."""
         cells = tile_means(picture, CELLS).reshape(CELLS, CELLS, -1)
-        values = change_tone(cells, self.brightness, self.contrast)
-        values = self.shading.undo(values) if self.shading else values
+        values = self._unshaded(change_tone(cells, self.brightness, self.contrast))
         return np.asarray(((values < -OVERSHOOT) | (values > 255 + OVERSHOOT)).any(axis=2))
+
+    def _unshaded(self, values: np.ndarray) -> np.ndarray:
+        return self.chain.shading.undo(values) if self.chain.shading else values
+
+    @cached_property
+    def _blur_reach(self) -> int:
+        return 0 if self.chain.blurs is None else int(np.ceil(1.5 * deviation_of(self.chain.blurs)))
 
     def arrays(self) -> dict[str, np.ndarray]:
         arrays = {"brightness": self.brightness, "contrast": self.contrast, "filter": self.gains}
@@ -76,7 +83,7 @@ class Restoration:
         backdrop = None
         if "backdrop" in arrays:
             backdrop = Backdrop.from_arrays(part, arrays, good[0].shape)
-        return cls(brightness, contrast, gains, chain.shading, chain.response, backdrop)
+        return cls(brightness, contrast, gains, chain, backdrop)
 
 
 def fit_restoration(
@@ -92,7 +99,7 @@ def fit_restoration(
     for target, picture in zip(good, spoiled, strict=True):
         fit.add(_planes(picture, brightness, contrast), _planes(target, np.ones(3), np.ones(3)))
         yield 1
-    return Restoration(brightness, contrast, fit.solve(), chain.shading, chain.response)
+    return Restoration(brightness, contrast, fit.solve(), chain)
 
 
 def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ...parts import Saved, moving_rate
-from .signature import TILES, noise_of, shrink
+from ..pictures.signature import TILES, noise_of, shrink
 
 CELLS = 6  # along the side of a tile
 SAME_TEXTURE = 0.06  # the cosine with the background; other scenes give 0, give or take 0.04
