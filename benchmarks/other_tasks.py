@@ -2,6 +2,7 @@
 
     python benchmarks/other_tasks.py photographs DATA CACHE [--models yolox] [--shifts jpeg:3]
     python benchmarks/other_tasks.py videos DATA CACHE
+    python benchmarks/other_tasks.py pedestrians DATA CACHE
 
 Photographs are DATA/coco/val, from a cold start, with DATA/coco/train as calibration and home. A
 video plays clean, and then later frames under a shift; the frozen model's boxes on those frames
@@ -13,6 +14,7 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ import cv2
 import numpy as np
 
 import edge_tta
-from cameras.faults import at_width, damaged
+from cameras.faults import at_width, damaged, swayed
 from cameras.footage import VIDEOS, decode, footage
 from cameras.report import TUNING_SHIFTS
 from cameras.video_codec import CODED_SHIFTS, SENSOR_SHIFTS, SUFFIX, VideoCodec
@@ -46,7 +48,11 @@ LEAD_IN, SHIFTED, AFTER = 150, 600, 30  # a video's frames
 EVERY = 3  # of those, one in so many is scored
 STRANGERS = "unseen objects"  # a camera whose home holds none of its subjects
 HELD_OUT = "held-out camera"  # a person signs, and never leaves the view
+STEADY, SWAYING = PEDESTRIANS = "steady", "swaying"  # one camera, on which only people count
 MODERATE = 3  # a severity at which the frozen model still has something to lose
+CAMERA_HEADS = (
+    "Camera, Frozen, Adapted, Won back, In the first half, Worst, F1, Worst F1, Changed after"
+)
 
 
 class Bench:
@@ -86,8 +92,14 @@ class Bench:
         camera, frozen = self._adapter(name), self._adapter(name, "frozen")
         for at in np.linspace(0, len(earlier) - 1, LEAD_IN).astype(int):
             camera(at_width(earlier[at], width))
-        read = self._boxes_of if name == "yolox-raw" else lambda result, _: result
-        frames = [at_width(frame, width) for frame in later]
+
+        def read(result: edge_tta.Result, frame: np.ndarray) -> edge_tta.Result:
+            result = self._boxes_of(result, frame) if name == "yolox-raw" else result
+            return _people_in(result, name) if camera_name in PEDESTRIANS else result
+
+        frames, random = [at_width(frame, width) for frame in later], np.random.default_rng(0)
+        if camera_name == SWAYING:
+            frames = [swayed(frame, random) for frame in frames]
         clean = functools.cache(lambda at: read(frozen(frames[at]), frames[at]))
         rows, codec = [], VideoCodec() if shift.endswith(SUFFIX) else np.asarray
         for number in range(SHIFTED + AFTER):
@@ -109,8 +121,10 @@ class Bench:
 
     def _footage(self, camera: str) -> list[Sequence[np.ndarray]]:
         """Earlier and later frames. STRANGERS sees an empty road, and then photographs cross it."""
-        if camera == HELD_OUT:
-            frames = [frame for _, frame in decode(self.data / "videos" / "book.mkv")]
+        if camera in (HELD_OUT, *PEDESTRIANS):
+            file = self.data / "videos" / ("book.mkv" if camera == HELD_OUT else "vtest.avi")
+            if not (frames := [frame for _, frame in decode(file)]):
+                raise SystemExit(f"Cannot read {file}. docs/results.md says what DATA must hold.")
             return [frames[: len(frames) // 2], frames[len(frames) // 2 :]]
         video = "cars" if camera == STRANGERS else camera
         parts = [footage(video, part, self.data, self.cache) for part in ("earlier", "later")]
@@ -191,6 +205,12 @@ class Bench:
         return 100 * float(((precision * hits).sum(axis=0) / hits.sum(axis=0)).mean())
 
 
+def _people_in(result: edge_tta.Result, name: str) -> edge_tta.Result:
+    """Parked cars are part of the backdrop, and would hide a loss of what moves."""
+    rows = result.indices == (1 if name == "detr" else 0)  # DETR numbers classes by COCO's ids
+    return replace(result, **{n: getattr(result, n)[rows] for n in ("boxes", "scores", "indices")})
+
+
 def ap50(truths: Sequence[Truth], results: Sequence[edge_tta.Result]) -> float:
     return average_precision(truths, results).ap50
 
@@ -232,23 +252,33 @@ def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) ->
                 for camera in (*VIDEOS, STRANGERS, HELD_OUT)
                 for shift in coded
             ]
-        for title, streams in found.items():
-            figures = np.array(streams)
-            clean, frozen, adapted = figures[:, :6].mean(axis=0).reshape(2, 3).T
-            shares = (f"{each:.0%}" for each in (adapted - frozen) / (clean - frozen))
-            worst, changed = (figures[:, 2] - figures[:, 1]).min(), figures[:, -1].sum()
-            scores = f"{frozen[0]:.1f}", f"{adapted[0]:.1f}", *shares, f"{worst:+.1f}"
-            gains = f"{figures[:, -2].mean():+.1f}", f"{figures[:, -2].min():+.1f}"
-            rows.append([f"{TITLES[name]}, {title}", *scores, *gains, f"{changed:.0f}"])
-    heads = "Camera, Frozen, Adapted, Won back, In the first half, Worst, F1, Worst F1"
-    return table(f"{heads}, Changed after", rows)
+        rows += [_row(name, *each) for each in found.items()]
+    return table(CAMERA_HEADS, rows)
+
+
+def pedestrians(measure: Callable[..., Any], models: list[str], shifts: list[str]) -> str:
+    rows = (
+        _row(name, camera, [measure(name, camera, shift) for shift in shifts])
+        for name, camera in itertools.product(models, PEDESTRIANS)
+    )
+    return table(CAMERA_HEADS, rows)
+
+
+def _row(name: str, title: str, streams: Sequence[Sequence[float]]) -> list[str]:
+    figures = np.array(streams)
+    clean, frozen, adapted = figures[:, :6].mean(axis=0).reshape(2, 3).T
+    shares = (f"{each:.0%}" for each in (adapted - frozen) / (clean - frozen))
+    worst, changed = (figures[:, 2] - figures[:, 1]).min(), figures[:, -1].sum()
+    scores = f"{frozen[0]:.1f}", f"{adapted[0]:.1f}", *shares, f"{worst:+.1f}"
+    gains = f"{figures[:, -2].mean():+.1f}", f"{figures[:, -2].min():+.1f}"
+    return [f"{TITLES[name]}, {title}", *scores, *gains, f"{changed:.0f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("streams", choices=("photographs", "videos"))
+    parser.add_argument("streams", choices=("photographs", "videos", "pedestrians"))
     add_folders(parser)
     parser.add_argument("--models", nargs="+", choices=TITLES, default=["yolox"])
     parser.add_argument("--shifts", nargs="+", default=list(TUNING_SHIFTS), help="NAME[:SEVERITY]")
@@ -259,6 +289,7 @@ def main() -> None:
     play, report = {
         "photographs": (bench.photographs, photographs),
         "videos": (bench.video, videos),
+        "pedestrians": (bench.video, pedestrians),
     }[args.streams]
 
     def measure(*stream: str) -> list[float]:

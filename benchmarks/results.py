@@ -128,6 +128,12 @@ TABLES = {
         "The photographs that stand for unseen objects, and one camera, though the estimate was "
         "tried on both.",
     ),
+    "pedestrians": Table(
+        "other_tasks.py pedestrians DATA CACHE --name NAME",
+        "As `detector_cameras`, on a surveillance camera whose subjects are small. Only people are "
+        "scored. The swaying camera's later frames are moved, in the truth too.",
+        "Nothing.",
+    ),
     "detector_speed": Table(
         "detector_speed.py DATA CACHE",
         "YOLOX-nano's time for a frame over plain ONNX Runtime's, with decoding on both sides.",

@@ -95,6 +95,14 @@ def damaged(frame: np.ndarray, shift: str, number: int) -> np.ndarray:
     return apply_shift(frame, name, float(severity or 5), random)
 
 
+def swayed(frame: np.ndarray, random: Generator) -> np.ndarray:
+    """The mount was knocked by a few pixels, and moves in the wind."""
+    moved = np.column_stack([np.eye(2), random.normal((3, 2), 1.2)])
+    return cv2.warpAffine(
+        frame, moved, frame.shape[1::-1], flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT
+    )
+
+
 def at_width(frame: np.ndarray, width: int) -> np.ndarray:
     size = width, round(width * len(frame) / frame.shape[1])
     return cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
