@@ -52,6 +52,16 @@ def test_the_offset_is_found_under_a_shift_and_behind_a_subject(shift):
         np.testing.assert_allclose(found, offset, atol=1)
 
 
+@pytest.mark.parametrize("covered", [WIDTH, WIDTH * 3 // 5])
+@pytest.mark.parametrize(
+    ("period", "blur"), [(12, round_blur(9, 0)), (10, np.full((1, 15), 1 / 15))]
+)
+def test_a_fence_whose_stripes_a_blur_reverses_has_not_moved(period, blur, covered):
+    fence = view()
+    fence[:, :covered] = 128 + 60 * np.sin(np.arange(covered) * 2 * np.pi / period)[:, None]
+    assert Landmarks([fence]).offset_in(cv2.filter2D(fence, -1, blur)) == (0, 0)
+
+
 @needs_data
 def test_a_person_who_walks_by_does_not_move_the_view():
     day = [cv2.resize(each, (224, 224), None, 0, 0, cv2.INTER_AREA) for each in filmed(PEOPLE, 24)]

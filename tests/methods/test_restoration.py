@@ -156,3 +156,15 @@ def test_sharpening_steepens_an_edge_and_leaves_no_halo(radius):
     before, after = (each[112].mean(axis=1) for each in (blurred, restoration.apply(blurred)))
     assert np.diff(after).max() > 1.1 * np.diff(before).max()
     assert after[0] - 1 <= after.min() and after.max() <= after[-1] + 1
+
+
+def test_a_stored_filter_keeps_the_overshoot_that_its_remedy_was_trained_with():
+    chain, good = Chain(round_blur(4, 0)[None]), [scene((90, 90), seed) for seed in range(4)]
+    blurred = [chain.apply(each, np.random.default_rng(0)) for each in good]
+    fitted = finished(fit_restoration(good, blurred, chain))
+    arrays = fitted.arrays()
+    assert Restoration.from_arrays("remedy", arrays, good, chain).reach == fitted.reach > 0
+    with pytest.raises(ValueError, match=r"remedy\.reach is out of range"):
+        Restoration.from_arrays("remedy", arrays | {"reach": np.array(6000)}, good, chain)
+    del arrays["reach"]
+    assert Restoration.from_arrays("remedy", arrays, good, chain).reach == 0

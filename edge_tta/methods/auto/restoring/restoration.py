@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import cv2
 import numpy as np
@@ -21,6 +21,7 @@ from .detail import GAINS_SHAPE, GainsFit, filtered, without_haloes
 
 OVERSHOOT = 64  # grey levels, more than a swing of exposure gives
 CELLS = 4 * TILES  # along each side
+FURTHEST_REACH = 64  # pixels
 
 # Brightness and two colour differences. Noise swamps the differences first.
 _OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
@@ -31,14 +32,15 @@ class Restoration:
     brightness: np.ndarray
     contrast: np.ndarray
     gains: np.ndarray  # the filter's
+    reach: int  # pixels within which it may not overshoot, or 0 where there is no blur
     chain: Chain  # to undo
     backdrop: Backdrop | None = None
 
     def apply(self, picture: np.ndarray) -> np.ndarray:
         given = _planes(picture, self.brightness, self.contrast)
         planes = filtered(given, self.gains)
-        if self._blur_reach:
-            planes[0] = without_haloes(planes[0], given[0], self._blur_reach)
+        if self.reach:
+            planes[0] = without_haloes(planes[0], given[0], self.reach)
         restored = to_pixels(self._unshaded(cv2.transform(cv2.merge(planes), _OPPONENT.T)))
         restored = self.chain.response.undo(restored) if self.chain.response else restored
         return self.backdrop.paste(restored) if self.backdrop else restored
@@ -60,12 +62,9 @@ class Restoration:
     def _unshaded(self, values: np.ndarray) -> np.ndarray:
         return self.chain.shading.undo(values) if self.chain.shading else values
 
-    @cached_property
-    def _blur_reach(self) -> int:
-        return 0 if self.chain.blurs is None else int(np.ceil(1.5 * deviation_of(self.chain.blurs)))
-
     def arrays(self) -> dict[str, np.ndarray]:
         arrays = {"brightness": self.brightness, "contrast": self.contrast, "filter": self.gains}
+        arrays["reach"] = np.array(self.reach, np.int64)
         return arrays | (self.backdrop.arrays() if self.backdrop else {})
 
     @classmethod
@@ -80,10 +79,13 @@ class Restoration:
             gains = from_band_gains(checked(part, arrays, "gains", BAND_GAINS_SHAPE), examples)
         else:
             gains = checked(part, arrays, "filter", GAINS_SHAPE)
+        reach = int(checked(part, arrays, "reach", (), np.int64)) if "reach" in arrays else 0
+        if not 0 <= reach <= FURTHEST_REACH:
+            raise ValueError(f"{part}.reach is out of range")
         backdrop = None
         if "backdrop" in arrays:
             backdrop = Backdrop.from_arrays(part, arrays, good[0].shape)
-        return cls(brightness, contrast, gains, chain, backdrop)
+        return cls(brightness, contrast, gains, reach, chain, backdrop)
 
 
 def fit_restoration(
@@ -99,7 +101,8 @@ def fit_restoration(
     for target, picture in zip(good, spoiled, strict=True):
         fit.add(_planes(picture, brightness, contrast), _planes(target, np.ones(3), np.ones(3)))
         yield 1
-    return Restoration(brightness, contrast, fit.solve(), chain)
+    reach = 0 if chain.blurs is None else math.ceil(1.5 * deviation_of(chain.blurs))
+    return Restoration(brightness, contrast, fit.solve(), min(reach, FURTHEST_REACH), chain)
 
 
 def broad_tone(pictures: Sequence[np.ndarray]) -> np.ndarray:
