@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .signature import TILES
 
-FURTHEST = 1 / 32  # about this share of a side
+FURTHEST = 1 / 32  # of a side
 # On running sums, it compares five pixels with the next five, so a blurred edge still shows.
 _EDGE = np.array([[1, 0, 0, 0, 0, -2, 0, 0, 0, 0, 1]], np.float32)
 
@@ -58,11 +58,12 @@ def _edges(picture: np.ndarray) -> list[np.ndarray]:
 
 
 def _best_lag(known: np.ndarray, edges: np.ndarray) -> int:
-    reach = int(FURTHEST * edges.shape[1])
+    reach = min(int(FURTHEST * (edges.shape[1] + _EDGE.size)) + 1, edges.shape[1] // 2)
     middle, lags = known[:, reach : known.shape[1] - reach], np.arange(-reach, reach + 1)
     windows = sliding_window_view(edges, middle.shape[1], axis=1)
     likeness = np.einsum("slp,sp->l", windows, middle) / max(middle.size, 1)
     best = (likeness - 1e-3 * np.abs(lags)).argmax()  # on a flat road, the smaller lag wins
     # A blur can reverse a fence's stripes, which then seem to have moved both ways.
     one_way = likeness[-1 - best] < (likeness[best] + likeness[reach]) / 2
-    return int(lags[best]) if one_way else 0
+    # The best at an end of the search is no peak, since the view may have moved further.
+    return int(lags[best]) if one_way and abs(lags[best]) < reach else 0
