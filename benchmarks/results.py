@@ -125,8 +125,8 @@ TABLES = {
         "other_tasks.py videos DATA CACHE --name NAME",
         "A video plays clean, and then 600 later frames under a shift. The frozen model's boxes on "
         "those frames without the shift are the truth. Scores are AP50.",
-        "The photographs that stand for unseen objects, and one camera, though the estimate was "
-        "tried on both.",
+        "The photographs that stand for unseen objects, and one camera, though both have guided "
+        "fixes.",
     ),
     "pedestrians": Table(
         "other_tasks.py pedestrians DATA CACHE --name NAME",

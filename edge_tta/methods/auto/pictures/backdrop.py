@@ -26,14 +26,14 @@ class Backdrop:
     tolerances: np.ndarray  # of the squared error
     shares: np.ndarray  # the most that is pasted
 
-    def paste(self, restored: np.ndarray) -> np.ndarray:
+    def paste(self, restored: np.ndarray, blurred: bool = False) -> np.ndarray:
         """Wherever the picture differs from the empty scene by no more than the shift explains."""
         if restored.shape != self.scene.shape:
             return restored
         down, across = offset = self._landmarks.offset_in(restored)
         errors, gains = _compare(restored, moved(self.seen, offset))
-        # A detector loses a soft subject among sharp surroundings, so a bold one keeps a margin.
-        errors = np.maximum(errors, cv2.blur(errors, (max(errors.shape) // TILES | 1,) * 2))
+        if blurred:  # a detector loses a soft subject among sharp surroundings, so leave a margin
+            errors = np.maximum(errors, cv2.blur(errors, (max(errors.shape) // TILES | 1,) * 2))
         quarter = int(down / 4), int(across / 4)
         most, tolerances = moved(self.shares, quarter), moved(self.tolerances, quarter)
         shares = to_pixels(255 * most * _falling(np.square(errors / tolerances)))

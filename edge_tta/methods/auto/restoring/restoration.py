@@ -43,7 +43,7 @@ class Restoration:
             planes[0] = without_haloes(planes[0], given[0], self.reach)
         restored = to_pixels(self._unshaded(cv2.transform(cv2.merge(planes), _OPPONENT.T)))
         restored = self.chain.response.undo(restored) if self.chain.response else restored
-        return self.backdrop.paste(restored) if self.backdrop else restored
+        return self.backdrop.paste(restored, self.reach > 0) if self.backdrop else restored
 
     def with_backdrop(self, good: Sequence[np.ndarray]) -> Generator[int, None, Restoration]:
         plain, chain, random = replace(self, backdrop=None), self.chain, np.random.default_rng(0)
