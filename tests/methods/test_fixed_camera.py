@@ -19,7 +19,7 @@ from edge_tta.methods.auto.fixed_camera.check import Check, Grade
 from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
-from edge_tta.methods.auto.pictures.signature import NEAR, Gridded, signature_of
+from edge_tta.methods.auto.pictures.signature import NEAR, Traces, signature_of
 from fixed_cameras import (
     ACROSS,
     LAMP,
@@ -253,7 +253,7 @@ def test_a_plain_wall_beside_changing_light_hides_no_defocus(model):
 
 def test_signatures_that_were_stored_without_their_grid_still_know_home(model, tmp_path):
     doubled, camera = spoiled(DAY, "blocks"), model.adapter(remember=0)
-    camera.loop.method.camera.home.gridded = Gridded.NOWHERE
+    camera.loop.method.camera.home.gridded = Traces.NONE
     feed(camera, doubled[:40])
     state = camera.loop.state()
     del state["home"]["gridded"]
@@ -269,6 +269,15 @@ def test_signatures_whose_grid_was_sought_in_a_shrunk_picture_still_know_home(ne
     feed(camera, doubled[:20])
     camera.save(tmp_path / "state")
     feed(camera := resumed(model, tmp_path / "state", remember=0), doubled[20:])
+    assert camera.stats.health.shifted is False
+
+
+def test_signatures_that_were_stored_without_their_noise_still_know_home(model, tmp_path):
+    grainy, camera = spoiled(DAY, "noise"), model.adapter(remember=0)
+    camera.loop.method.camera.home.gridded = 2
+    feed(camera, grainy[:40])
+    camera.save(tmp_path / "state")
+    feed(camera := resumed(model, tmp_path / "state", remember=0), grainy[40:70])
     assert camera.stats.health.shifted is False
 
 

@@ -168,3 +168,12 @@ def test_a_stored_filter_keeps_the_overshoot_that_its_remedy_was_trained_with():
         Restoration.from_arrays("remedy", arrays | {"reach": np.array(6000)}, good, chain)
     del arrays["reach"]
     assert Restoration.from_arrays("remedy", arrays, good, chain).reach == 0
+
+
+@pytest.mark.parametrize(("level", "spared"), [(18, False), (40, True)])
+def test_a_white_subject_that_a_codec_has_tinted_was_not_spared_by_the_dark(level, spared):
+    """White is 13 after this night, and each further level is 20 once it is restored."""
+    night = Chain(brightness=np.full(3, 0.05), contrast=np.full(3, 0.05))
+    frame = night.apply(scene(SIZES[0]), np.random.default_rng(0))
+    frame[:60, :60] = (level, 13, 13)
+    assert fitted_for(night).blown_out(frame).any() == spared

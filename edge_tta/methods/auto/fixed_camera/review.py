@@ -112,7 +112,7 @@ class Reviewer:
         if found.chain is not learned.chain or has_grown:
             learned.clear()
             self._searching = None
-        (learned.chain, learned.expected), learned.refuted = found, False
+        learned.chain, learned.expected, learned.refuted = found.chain, found.expected, False
         if not self._renewed:
             yield from learned.renew_backdrop()
             self._renewed = not self._searching  # one from an earlier spell has the old backdrop

@@ -31,6 +31,8 @@ SAME_MISFIT = 0.02  # what two estimates of one shift differ by
 class Fit:
     chain: Chain
     likeness: float  # the correlation of the paired tiles, whatever the chain
+    # With a blur or blocks that were measured in the pixels, but that the pairs did not confirm.
+    alternatives: Sequence[Chain] = ()
 
 
 class _Stage:
@@ -93,7 +95,7 @@ def estimate(
         return _blurred(tones, blurs, error_share, pairs)
 
     # A turn of the view, or leaves that move, pass for more blur in the pixels alone.
-    blurred = tried = yield from with_blurs(lens.kernel[None])
+    blurred = tried = yield from with_blurs(lens_blurs := lens.kernel[None])
     while min(tried.values()) == min(blurred.values()) and lens.radius > RADII[0]:
         tried = yield from with_blurs((lens := lens.widened(-1 / 2)).kernel[None])
         blurred = blurred | tried
@@ -121,13 +123,18 @@ def estimate(
             best, rival = replace(measured, blurs=blurs), replace(measured, blurs=blurs[::-1])
     if overlay is None:
         quality = quality_in(live)
-        jpegs = [_coded(each, quality, shown_size) for each in before_jpeg]
+        bases = [*before_jpeg, *[best] * (best.blurs is not None)]
+        jpegs = [_coded(each, quality, shown_size) for each in bases]
         coded = yield from _with_codec(best, tone, jpegs, pairs, shown_size)
         if coded is not best:
             best, rival = coded, coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
     if held and SIMPLER * as_held.full_misfit <= Imitation(rival, pairs).full_misfit + SAME_MISFIT:
         best = held
-    return Fit(best, likeness)
+    alternatives = []
+    if not best.grid:
+        alternatives += [replace(best, blurs=lens_blurs)] * (best.blurs is None)
+        alternatives += sorted((each for each in costs if each.grid), key=costs.__getitem__)[:1]
+    return Fit(best, likeness, alternatives)
 
 
 def _blurred(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .estimate import estimate
+from .estimate import SAME_MISFIT, SIMPLER, estimate
 from .imaging import Chain, to_pixels
 from .overlay import cut_overlay
 from .signature import NEAR, at_usual_size, distance_from_imitations, signature_of
@@ -20,6 +20,11 @@ FITTING = 0.25  # the share of frames that must fit, since a large subject spoil
 class Explanation(NamedTuple):
     chain: Chain
     expected: np.ndarray  # the good pictures' signatures after it
+    misfit: float  # how far the live frames are from those
+
+    @property
+    def fits(self) -> bool:
+        return self.misfit < NEAR
 
 
 def explain(
@@ -35,27 +40,32 @@ def explain(
     `held_expected` spares spoiling the good pictures again, if they have not changed.
     """
 
-    def if_it_fits(chain: Chain) -> Explanation | None:
+    def tested(chain: Chain) -> Explanation:
         expected = held_expected if chain is held else None
         if expected is None:
             random = np.random.default_rng(0)
             expected = np.array([_signature(chain.apply(each, random)) for each in good])
         apart = [distance_from_imitations(_signature(each), expected, tiles) for each in live]
-        return Explanation(chain, expected) if np.quantile(apart, FITTING) < NEAR else None
+        return Explanation(chain, expected, float(np.quantile(apart, FITTING)))
 
     # Its tiles fall at random, so a close comparison would always find a better chain.
-    if held and held.overlay is not None and (found := if_it_fits(held)):
+    if held and held.overlay is not None and (found := tested(held)).fits:
         return found
     fit = yield from estimate(good, live, shown_size, held)
     if fit.likeness <= SAME_SCENE:  # any scene can be dimmed into a covered lens
         return None
-    found = if_it_fits(fit.chain)
-    if found or (overlay := cut_overlay(live)) is None:
-        return found
-    # The scene shows best in the frames' mean, where the overlay is fainter.
-    mean, faint = to_pixels(np.mean(live, axis=0)), overlay / len(live) ** 0.5
-    fit = yield from estimate(good, [mean], shown_size, overlay=faint)
-    return if_it_fits(replace(fit.chain, overlay=overlay))
+    found = tested(fit.chain)
+    # Noise and codecs hide a loss of detail from most tiles, but not from the most textured.
+    for chain in fit.alternatives:
+        if (to_beat := SIMPLER * found.misfit - SAME_MISFIT) > 0:
+            yield 1
+            found = other if (other := tested(chain)).misfit < to_beat else found
+    if not found.fits and (overlay := cut_overlay(live)) is not None:
+        # The scene shows best in the frames' mean, where the overlay is fainter.
+        mean, faint = to_pixels(np.mean(live, axis=0)), overlay / len(live) ** 0.5
+        fit = yield from estimate(good, [mean], shown_size, overlay=faint)
+        found = tested(replace(fit.chain, overlay=overlay))
+    return found if found.fits else None
 
 
 def _signature(picture: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from .band_gains import BAND_GAINS_SHAPE, from_band_gains
 from .detail import GAINS_SHAPE, GainsFit, filtered, without_haloes
 
 OVERSHOOT = 64  # grey levels, more than a swing of exposure gives
+ROUNDING = 3  # grey levels by which a video codec moves a colour, before any gain
 CELLS = 4 * TILES  # along each side
 FURTHEST_REACH = 64  # pixels
 
@@ -57,7 +58,8 @@ class Restoration:
         """The cells that it would take far past black or white, since the shift has spared them."""
         cells = tile_means(picture, CELLS).reshape(CELLS, CELLS, -1)
         values = self._unshaded(change_tone(cells, self.brightness, self.contrast))
-        return np.asarray(((values < -OVERSHOOT) | (values > 255 + OVERSHOOT)).any(axis=2))
+        slack = OVERSHOOT + ROUNDING * self.contrast
+        return np.asarray(((values < -slack) | (values > 255 + slack)).any(axis=2))
 
     def _unshaded(self, values: np.ndarray) -> np.ndarray:
         return self.chain.shading.undo(values) if self.chain.shading else values
