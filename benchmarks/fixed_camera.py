@@ -26,7 +26,7 @@ import numpy as np
 
 import edge_tta
 from cameras import report
-from cameras.faults import BLURS, FAULTS, OUTDOORS, at_width, damaged
+from cameras.faults import BLURS, FAULTS, OUTDOORS, PAIRED_SHIFTS, at_width, damaged
 from cameras.footage import CAMERAS, OBJECTS, UNLABELLED, VIDEOS, bundle, footage
 from cameras.report import HELD_OUT_CAMERA, HELD_OUT_SHIFTS, TUNING_SHIFTS
 from cameras.video_codec import CODED_SHIFTS, SENSOR_SHIFTS, SUFFIX, VideoCodec
@@ -212,7 +212,7 @@ def substream_suite() -> Iterator[Stream]:
 
 
 def sensor_suite() -> Iterator[Stream]:
-    for case in itertools.product(MODELS, CAMERAS, SENSOR_SHIFTS):
+    for case in itertools.product(MODELS, CAMERAS, (*SENSOR_SHIFTS, *PAIRED_SHIFTS)):
         yield Stream(*case, "natural", "substream", frames=300, every=2, spells=1)
 
 
@@ -252,7 +252,7 @@ def main() -> None:
         "--shifts",
         nargs="+",
         default=[*TUNING_SHIFTS, *HELD_OUT_SHIFTS],
-        help=f"NAME[:SEVERITY][{SUFFIX}], or one of {', '.join(FAULTS)}",
+        help=f"NAME[:SEVERITY][+...][{SUFFIX}]; NAME may also be one of {', '.join(FAULTS)}",
     )
     parser.add_argument(
         "--mixes",

@@ -22,7 +22,7 @@ import cv2
 import numpy as np
 
 import edge_tta
-from cameras.faults import at_width, damaged, swayed
+from cameras.faults import PAIRED_SHIFTS, at_width, damaged, swayed
 from cameras.footage import VIDEOS, decode, footage
 from cameras.report import TUNING_SHIFTS
 from cameras.video_codec import CODED_SHIFTS, SENSOR_SHIFTS, SUFFIX, VideoCodec
@@ -50,6 +50,11 @@ STRANGERS = "unseen objects"  # a camera whose home holds none of its subjects
 HELD_OUT = "held-out camera"  # a person signs, and never leaves the view
 STEADY, SWAYING = PEDESTRIANS = "steady", "swaying"  # one camera, on which only people count
 MODERATE = 3  # a severity at which the frozen model still has something to lose
+CODED_ROWS = {
+    "in H.264": CODED_SHIFTS,
+    "with a sensor's faults": SENSOR_SHIFTS,
+    "with paired faults": PAIRED_SHIFTS,
+}
 CAMERA_HEADS = (
     "Camera, Frozen, Adapted, Won back, In the first half, Worst, F1, Worst F1, Changed after"
 )
@@ -68,11 +73,10 @@ class Bench:
         order = [*range(len(images))] * 2
         order = order[:DETR_FRAMES] if name == "detr" else order
         camera = self._adapter(name)
-        read = self._boxes_of if name == "yolox-raw" else lambda result, _: result
         answers = []
         for number, at in enumerate(order):
             result = camera(damaged(images[at], shift, number), with_frozen=True)
-            answers.append([read(each, images[at]) for each in (result.frozen, result)])
+            answers.append([self._read(name, e, images[at]) for e in (result.frozen, result)])
         score = self._label_score if name in MODELS else ap50
         if name == "detr":  # which numbers its classes by COCO's ids
             truths = [Truth.of(each.boxes, self._ids[each.indices]) for each in truths]
@@ -94,7 +98,7 @@ class Bench:
             camera(at_width(earlier[at], width))
 
         def read(result: edge_tta.Result, frame: np.ndarray) -> edge_tta.Result:
-            result = self._boxes_of(result, frame) if name == "yolox-raw" else result
+            result = self._read(name, result, frame)
             return _people_in(result, name) if camera_name in PEDESTRIANS else result
 
         frames, random = [at_width(frame, width) for frame in later], np.random.default_rng(0)
@@ -158,8 +162,11 @@ class Bench:
             export(source, path, task=task, decoder="yolox", calibrate=train, home=train)
         return edge_tta.load(path, device="cpu", threads=1)
 
-    def _boxes_of(self, raw: edge_tta.Result, frame: np.ndarray) -> edge_tta.Result:
-        (table,) = raw.outputs.values()
+    def _read(self, name: str, result: edge_tta.Result, frame: np.ndarray) -> edge_tta.Result:
+        """Raw outputs are decoded into boxes."""
+        if name != "yolox-raw":
+            return result
+        (table,) = result.outputs.values()
         task = task_of(self.model("yolox").engine)
         return task.result(plain_score(table.ravel()), frame.shape[1::-1], LEAST_SCORE)
 
@@ -246,7 +253,7 @@ def videos(measure: Callable[..., Any], models: list[str], shifts: list[str]) ->
         ]
         for camera in (STRANGERS, HELD_OUT):
             found[camera] = [measure(name, camera, shift) for shift in shifts]
-        for title, coded in (("in H.264", CODED_SHIFTS), ("with a sensor's faults", SENSOR_SHIFTS)):
+        for title, coded in CODED_ROWS.items():
             found[f"all four {title}"] = [
                 measure(name, camera, shift)
                 for camera in (*VIDEOS, STRANGERS, HELD_OUT)

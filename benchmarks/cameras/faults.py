@@ -76,6 +76,7 @@ def steep_curve(frame: np.ndarray, random: Generator) -> np.ndarray:
 # Each one, and whether it acts on the model's picture or on the sensor's.
 OUTDOORS = {"lamp": "picture", "haze": "picture", "rain": "picture", "coded_night": "sensor"}
 BLURS = {"shake": "picture", "coded_defocus": "sensor"}
+PAIRED_SHIFTS = "defocus_blur:3+jpeg:3", f"defocus_blur:1+low_light:2{SUFFIX}", f"pixelate{SUFFIX}"
 FAULTS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
     "clean": lambda frame, _: frame,
     "covered": lambda frame, random: random.integers(2, 7, frame.shape, np.uint8),
@@ -87,12 +88,17 @@ FAULTS: dict[str, Callable[[np.ndarray, Generator], np.ndarray]] = {
 
 
 def damaged(frame: np.ndarray, shift: str, number: int) -> np.ndarray:
-    """A stream's frame of that number, under NAME or NAME:SEVERITY, before any video codec."""
-    name, _, severity = shift.removesuffix(SUFFIX).partition(":")
-    random = np.random.default_rng([zlib.crc32(name.encode()), number])
-    if name in FAULTS:
-        return FAULTS[name](frame, random)
-    return apply_shift(frame, name, float(severity or 5), random)
+    """A stream's frame of that number, before any video codec. `shift` is NAME or NAME:SEVERITY,
+    or several of those in order, joined by +.
+    """
+    for each in shift.removesuffix(SUFFIX).split("+"):
+        name, _, severity = each.partition(":")
+        random = np.random.default_rng([zlib.crc32(name.encode()), number])
+        if name in FAULTS:
+            frame = FAULTS[name](frame, random)
+        else:
+            frame = apply_shift(frame, name, float(severity or 5), random)
+    return frame
 
 
 def swayed(frame: np.ndarray, random: Generator) -> np.ndarray:

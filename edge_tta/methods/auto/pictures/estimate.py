@@ -12,7 +12,7 @@ from .backdrop import empty_scene
 from .grain import SIZES, Grain, flicker_in
 from .imaging import Chain
 from .jpeg import quality_in
-from .optics import RADII, blurs_in, round_blur_in, stacked
+from .optics import RADII, Lens, blurs_in, round_blur_in, stacked
 from .pairs import GRAIN, Imitation, Pair, log_error_after, pair_up
 from .pixelation import SOFTNESSES, Grid, grid_in
 from .tone_fit import fit_tones, refined
@@ -88,17 +88,7 @@ def estimate(
     before_jpeg = {plain: True, haze if plain.grey else tone: tied}
     # By the pixels: a signature takes a lens's disc for a Gaussian, and a network does not.
     lens = yield from round_blur_in(lambda kernel: log_error_after(pairs, kernel[None]))
-    sharp = log_error_after(pairs, np.ones((1, 1, 1), np.float32))
-
-    def with_blurs(blurs: np.ndarray) -> Generator[int, None, dict[Chain, float]]:
-        error_share = np.exp(log_error_after(pairs, blurs) - sharp)
-        return _blurred(tones, blurs, error_share, pairs)
-
-    # A turn of the view, or leaves that move, pass for more blur in the pixels alone.
-    blurred = tried = yield from with_blurs(lens_blurs := lens.kernel[None])
-    while min(tried.values()) == min(blurred.values()) and lens.radius > RADII[0]:
-        tried = yield from with_blurs((lens := lens.widened(-1 / 2)).kernel[None])
-        blurred = blurred | tried
+    blurred = yield from _with_lens(tones, lens, pairs)
     costs |= blurred
     if overlay is None:
         grid = grid_in(live)
@@ -115,7 +105,7 @@ def estimate(
         # A faint backdrop gives a ragged kernel, so it must clearly beat the round one.
         scene = tone.lit((yield from empty_scene(good)))
         kernels = yield from blurs_in(scene, [pair.live for pair in pairs])
-        blurred = yield from with_blurs(stacked(kernels))
+        blurred = yield from _blurred(tones, stacked(kernels), pairs)
         if blurred[measured := min(blurred, key=blurred.__getitem__)] < SIMPLER * costs[best]:
             # A shaken camera blurs each frame differently. So more are measured, and against the
             # held chain, this one does not get the pairs' own kernels either.
@@ -130,21 +120,36 @@ def estimate(
             best, rival = coded, coded if coded.blurs is None else replace(coded, blurs=rival.blurs)
     if held and SIMPLER * as_held.full_misfit <= Imitation(rival, pairs).full_misfit + SAME_MISFIT:
         best = held
-    alternatives = []
-    if not best.grid:
-        alternatives += [replace(best, blurs=lens_blurs)] * (best.blurs is None)
-        alternatives += sorted((each for each in costs if each.grid), key=costs.__getitem__)[:1]
-    return Fit(best, likeness, alternatives)
+    return Fit(best, likeness, _alternatives(best, lens, costs))
+
+
+def _alternatives(best: Chain, lens: Lens, costs: dict[Chain, float]) -> list[Chain]:
+    if best.grid:
+        return []
+    pixelated = sorted((each for each in costs if each.grid), key=costs.__getitem__)[:1]
+    if best.blurs is None and lens.radius > RADII[0]:
+        return [replace(best, blurs=lens.kernel[None]), *pixelated]
+    return pixelated
+
+
+def _with_lens(
+    tones: Sequence[tuple[Chain, bool]], lens: Lens, pairs: Sequence[Pair]
+) -> Generator[int, None, dict[Chain, float]]:
+    """And narrower ones, since a turn of the view, or leaves that move, pass for more blur."""
+    costs = tried = yield from _blurred(tones, lens.kernel[None], pairs)
+    while min(tried.values()) == min(costs.values()) and lens.radius > RADII[0]:
+        lens = lens.widened(-1 / 2)
+        tried = yield from _blurred(tones, lens.kernel[None], pairs)
+        costs = costs | tried
+    return costs
 
 
 def _blurred(
-    tones: Sequence[tuple[Chain, bool]],
-    blurs: np.ndarray,
-    error_share: float,
-    pairs: Sequence[Pair],
+    tones: Sequence[tuple[Chain, bool]], blurs: np.ndarray, pairs: Sequence[Pair]
 ) -> Generator[int, None, dict[Chain, float]]:
     """Each tone with those blurs. Its cost falls with the share of the pixels' error they leave."""
-    costs = {}
+    sharp = log_error_after(pairs, np.ones((1, 1, 1), np.float32))
+    costs, error_share = {}, np.exp(log_error_after(pairs, blurs) - sharp)
     for tone, tied in tones:
         chain = refined(replace(tone, blurs=blurs), pairs, tied)
         costs[chain] = error_share * _cost(chain, pairs, tied)
