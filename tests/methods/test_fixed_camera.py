@@ -19,7 +19,14 @@ from edge_tta.methods.auto.fixed_camera.check import Check, Grade
 from edge_tta.methods.auto.fixed_camera.verdict import Verdict
 from edge_tta.methods.auto.pictures.explanation import Explanation
 from edge_tta.methods.auto.pictures.imaging import Chain
-from edge_tta.methods.auto.pictures.signature import NEAR, Traces, signature_of
+from edge_tta.methods.auto.pictures.signature import (
+    NEAR,
+    Gridded,
+    distance,
+    signature_of,
+    textured_tiles,
+    with_coding,
+)
 from fixed_cameras import (
     ACROSS,
     LAMP,
@@ -253,7 +260,7 @@ def test_a_plain_wall_beside_changing_light_hides_no_defocus(model):
 
 def test_signatures_that_were_stored_without_their_grid_still_know_home(model, tmp_path):
     doubled, camera = spoiled(DAY, "blocks"), model.adapter(remember=0)
-    camera.loop.method.camera.home.gridded = Traces.NONE
+    camera.loop.method.camera.home.gridded = Gridded.NOWHERE
     feed(camera, doubled[:40])
     state = camera.loop.state()
     del state["home"]["gridded"]
@@ -272,24 +279,35 @@ def test_signatures_whose_grid_was_sought_in_a_shrunk_picture_still_know_home(ne
     assert camera.stats.health.shifted is False
 
 
-def test_signatures_that_were_stored_without_their_noise_still_know_home(model, tmp_path):
-    grainy, camera = spoiled(DAY, "noise"), model.adapter(remember=0)
+def test_signatures_whose_grid_was_sought_by_faint_steps_still_know_home(model, tmp_path):
+    random, camera = np.random.default_rng(0), model.adapter(remember=0)
+    mosaic = random.uniform(30, 220, (SIDE // 4, SIDE // 4, 3)).repeat(4, 0).repeat(4, 1)
+    blocks = pixels(mosaic + random.normal(0, 2, (70, SIDE, SIDE, 1)))
+    assert with_coding(blocks[0], 2)[:, -1].mean() == pytest.approx(0.151, abs=1e-3)  # as stored
     camera.loop.method.camera.home.gridded = 2
-    feed(camera, grainy[:40])
+    feed(camera, blocks[:40])
     camera.save(tmp_path / "state")
-    feed(camera := resumed(model, tmp_path / "state", remember=0), grainy[40:70])
+    feed(camera := resumed(model, tmp_path / "state", remember=0), blocks[40:70])
     assert camera.stats.health.shifted is False
+
+
+def test_a_plain_subject_on_gravel_is_near_home():
+    random = np.random.default_rng(0)
+    stream = pixels(random.normal(120, 12, (224, 224, 1)) + random.normal(0, 1, (9, 224, 224, 3)))
+    stream[-1, :130, :130] = 200
+    *home, visited = map(with_coding, stream)
+    assert distance(visited, np.array(home), textured_tiles(np.array(home))) < NEAR / 2
 
 
 def test_a_spell_holds_while_its_estimate_explains_frames_that_are_near_home():
     verdict = Verdict()
-    for frames_of_it, distance, explained, shifted in [
+    for frames_of_it, apart, explained, shifted in [
         *((20, 0.3, False, True), (100, 0.1, True, True), (20, 0.1, False, False)),
         *((20, 0.3, False, True), (20, 0.03, True, False)),
         *((20, 0.3, False, True), (150, 0.1, True, False)),  # not for ever
     ]:
         for _ in range(frames_of_it):
-            verdict.commit(distance, explained)
+            verdict.commit(apart, explained)
         assert verdict.shifted is shifted
 
 

@@ -31,18 +31,6 @@ def distances(home, frames):
     return [distance(with_coding(each), known, textured_tiles(known)) for each in frames]
 
 
-@pytest.mark.parametrize("deviation", [1, 1.5])
-def test_a_blur_is_a_shift_though_noise_stands_in_for_the_lost_detail(deviation):
-    day = filmed(PEOPLE, 16)
-    assert min(distances(day[:8], noisy(blurred(day[8:], deviation), 8))) > LIMIT
-
-
-@pytest.mark.parametrize("deviation", [4, 8, 12, 20])
-def test_a_camera_that_is_always_noisy_stays_near_home(deviation):
-    day = noisy(filmed(PEOPLE, 16), deviation)
-    assert max(distances(day[:8], day[8:])) < LIMIT / 2
-
-
 def test_pixelation_is_a_shift_through_h264_and_h264_alone_is_none(video_codec):
     day = filmed(PEOPLE, 32)
     clean, blocks = ([*map(video_codec(), each)][8:] for each in (day[8:], pixelated(day[8:])))

@@ -13,7 +13,7 @@ from edge_tta.formats.state import MAX_MEGABYTES
 from ...parts import Saved, checked
 from ..pictures.signature import (
     SIGNATURE_SHAPE,
-    Traces,
+    Gridded,
     distance,
     layout_of,
     recognise,
@@ -67,7 +67,7 @@ class Home(Saved):
         self.memories: list[Memory] = []
         self.first_signatures = np.zeros((0, *SIGNATURE_SHAPE), np.float32)
         self.waited = 0
-        self.gridded: int = Traces.BOLD_GRID_AND_NOISE
+        self.gridded: int = Gridded.BY_BOLD_STEPS
 
     @property
     def ready(self) -> bool:
@@ -146,7 +146,7 @@ class Home(Saved):
         self.clear(given=False)
         super().restore(arrays)
         if "signatures" not in arrays:
-            self.gridded = Traces.BOLD_GRID_AND_NOISE
+            self.gridded = Gridded.BY_BOLD_STEPS
         if "pictures" in arrays:
             pictures = [*checked(self.name, arrays, "pictures", (None, None, None, 3), np.uint8)]
             size, signatures = pictures[0].shape[:2], [*map(with_coding, pictures)]

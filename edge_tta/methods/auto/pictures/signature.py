@@ -18,7 +18,6 @@ WATCHED = 12  # tiles with the most texture; a blur would not show in flat ones
 UNCHANGED_SHARE = 0.4  # of the tiles, which a subject is taken to leave in view
 GRAIN = 2.0  # grey levels of detail, which a video codec drops whenever something moves
 CODING = 0.5  # its weight; clean video then stays under the limit, and severe JPEG over it
-PLAIN_NOISE = 12  # grey levels; a good picture, even of leaves, measures under 5
 LIMIT = 0.2  # the distance between signatures at which a shift begins
 NEAR = RELEASE * LIMIT  # and under which it ends, or an estimate explains the frames
 DISTINCT = 0.5  # how much nearer a frame must be to one class than to any other
@@ -30,13 +29,13 @@ _TINTS = slice(1, _FINE)
 _LOGARITHM = np.log1p(np.arange(256, dtype=np.float32) / 6)
 
 
-class Traces(IntEnum):
-    """What a signature's coding counts besides equal neighbours. Stored ones keep their kind."""
+class Gridded(IntEnum):
+    """How a grid of blocks is sought. Stored signatures can't be measured again."""
 
-    NONE = 0
-    GRID_AT_USUAL_SIZE = 1
-    GRID = 2  # shrinking hides small blocks, which still mislead a detector
-    BOLD_GRID_AND_NOISE = 3  # a video codec leaves faint steps within blocks
+    NOWHERE = 0
+    AT_USUAL_SIZE = 1
+    AT_OWN_SIZE = 2  # shrinking hides small blocks, which still mislead a detector
+    BY_BOLD_STEPS = 3  # there too; a video codec leaves faint steps within the blocks
 
 
 def at_usual_size(picture: np.ndarray) -> np.ndarray:
@@ -65,24 +64,21 @@ def signature_of(picture: np.ndarray, grain: float = GRAIN) -> np.ndarray:
     return np.hstack([light / 3, 3 * (colours - light)[:, ::2], np.log(details + grain), evenness])
 
 
-def with_coding(picture: np.ndarray, traces: int = Traces.BOLD_GRID_AND_NOISE) -> np.ndarray:
+def with_coding(picture: np.ndarray, gridded: int = Gridded.BY_BOLD_STEPS) -> np.ndarray:
     """The signature, and then the traces of coarse coding: equal neighbours, and a grid of blocks.
 
-    They show before the detail changes. Noise counts against them, since it can stand in for the
-    detail that a blur has taken. They are for the verdict alone, since they also hang on
+    They show before the detail changes. They are for the verdict alone, since they also hang on
     rounding, which an estimate can't imitate.
     """
     signature = signature_of(small := _large_enough(at_usual_size(picture)))
     grey = cv2.cvtColor(small, cv2.COLOR_BGR2GRAY)
     flat = cv2.add((_steps(grey, 1) == 0).view(np.uint8), _flat_colour(small))
-    if traces >= Traces.GRID and small is not picture:
+    if gridded >= Gridded.AT_OWN_SIZE and small is not picture:
         grey = cv2.cvtColor(_large_enough(picture), cv2.COLOR_BGR2GRAY)
-    most, noise = 4, 0.0
-    if traces == Traces.BOLD_GRID_AND_NOISE:
-        most, noise = 16, min(noise_of(picture) / PLAIN_NOISE, 1)
-    grid = min(_gridding(each, most) for each in (grey, cv2.transpose(grey))) if traces else 0
-    # Squared, so that the camera's own faint grid and noise count for next to nothing.
-    return np.hstack([signature, CODING * (tile_means(flat) + grid**2 - noise**2)])
+    most = 16 if gridded == Gridded.BY_BOLD_STEPS else 4
+    # Squared, so that the faint grid of the camera's own codec counts for next to nothing.
+    grid = min(_gridding(grey, most), _gridding(cv2.transpose(grey), most)) ** 2 if gridded else 0
+    return np.hstack([signature, CODING * (tile_means(flat) + grid)])
 
 
 def light_of(picture: np.ndarray) -> float:
@@ -195,7 +191,7 @@ def _flat_colour(picture: np.ndarray) -> np.ndarray:
 def _gridding(grey: np.ndarray, most: int) -> float:
     """How much the steps gather between some columns: about 0.1 in a photograph, and at most 2.
 
-    A step counts for `most` grey levels at most, so that the scene's own lines count for little.
+    Steps are cut off at `most` grey levels, so that the scene's own lines count for little.
     """
     steps = cv2.threshold(cv2.absdiff(grey[:, 1:], grey[:, :-1]), most, most, cv2.THRESH_TRUNC)[1]
     columns = cv2.reduce(steps, 0, cv2.REDUCE_AVG, dtype=cv2.CV_32F).ravel()
