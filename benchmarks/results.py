@@ -28,10 +28,10 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
 PRODUCT = {"edge_tta": "edge_tta", "edge_tta.kernels": "kernels", "edge_tta.export": "export"}
 NOT_MEASURED = "Not measured."
-# With `columns: N rows: PATTERN`, a page repeats the first N columns of the rows that match.
+# `columns: N` shows the first N columns. With `rows: PATTERN` too, a page repeats matching rows.
 MARKED = re.compile(
     r"(?P<start><!-- results: (?P<name>\w+)"
-    r"(?: columns: (?P<columns>\d+) rows: (?P<rows>.+?))? -->\n)"
+    r"(?: columns: (?P<columns>\d+))?(?: rows: (?P<rows>.+?))? -->\n)"
     r"(?s:.*?)(?P<end><!-- end of results -->)"
 )
 
@@ -77,7 +77,7 @@ TABLES = {
     "sensor": Table(
         "fixed_camera.py DATA CACHE --name NAME --suite sensor",
         "As `substream`, under demosaiced noise, a steep tone curve and an infrared night mode, "
-        "each followed by H.264.",
+        "each followed by H.264, and under paired faults.",
         "The subjects of the camera `animals`: the second half of the ImageNet images.",
     ),
     "health": Table(
@@ -241,12 +241,12 @@ def shown(marker: re.Match[str], results: Path) -> str:
         return NOT_MEASURED
     record = json.loads(file.read_text(encoding="utf-8"))
     header, rule, *rows = record["table"]
-    if pattern is None:
-        return "\n".join([*record["table"], "", f"At {record['commit']}; {record['machine']}."])
-    if not (rows := [row for row in rows if re.search(pattern, row)]):
+    if not (rows := [row for row in rows if re.search(pattern or "", row)]):
         raise ValueError(f"No row of the table {name} matches {pattern!r}.")
-    cells = (row.split("|")[1:-1][: int(marker["columns"])] for row in (header, rule, *rows))
-    return "\n".join(f"|{'|'.join(row)}|" for row in cells)
+    columns = int(marker["columns"] or 0) or None
+    cells = (row.split("|")[1:-1][:columns] for row in (header, rule, *rows))
+    shown_rows = "\n".join(f"|{'|'.join(row)}|" for row in cells)
+    return shown_rows if pattern else f"{shown_rows}\n\nAt {record['commit']}; {record['machine']}."
 
 
 def filled(page: str, results: Path = RESULTS) -> str:

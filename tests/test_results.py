@@ -80,6 +80,9 @@ def test_a_measured_table_fills_its_places_and_holds_no_path(measure, tmp_path):
     assert re.fullmatch(r"Before\.\n\n.*\n(\|.*\n){4}\nAt abc1234; .*\n\n.*\n\nAfter\.\n", whole)
     assert results.filled(whole.replace("+2", "+3"), tmp_path) == whole
 
+    narrow = results.filled(PAGE.format(" columns: 1"), tmp_path)
+    assert re.search(r"-->\n(\|[^|]*\|\n){4}\nAt abc1234; ", narrow)
+
     some = results.filled(PAGE.format(" columns: 1 rows: snow"), tmp_path)
     assert re.findall(r"^\|.*", some, re.MULTILINE) == ["| Shift |", "| --- |", "| snow |"]
     with pytest.raises(ValueError, match="No row"):

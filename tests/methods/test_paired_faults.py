@@ -66,3 +66,11 @@ def test_a_blur_and_the_coarse_jpeg_after_it_are_both_measured(video):
     chain = explanation_of(day[:8], [coded(each, 15) for each in blurred(day[8:], 3)]).chain
     assert chain.quality == pytest.approx(15, abs=1)
     assert deviation_of(chain.blurs) == pytest.approx(3, rel=0.3)
+
+
+@pytest.mark.parametrize("light", [0.18, 0.25])
+@pytest.mark.parametrize("noise", [2.5, 3, 3.5])
+def test_a_flat_road_at_night_is_explained_through_h264(light, noise, video_codec):
+    day = filmed(CARS, 24)
+    night = [*map(video_codec(), noisy([light * each for each in day[8:]], noise))][8:]
+    assert explanation_of(day[:8], night).chain.brightness == pytest.approx([light] * 3, rel=0.15)

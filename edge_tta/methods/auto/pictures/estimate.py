@@ -31,8 +31,7 @@ SAME_MISFIT = 0.02  # what two estimates of one shift differ by
 class Fit:
     chain: Chain
     likeness: float  # the correlation of the paired tiles, whatever the chain
-    # With a blur or blocks that were measured in the pixels, but that the pairs did not confirm.
-    alternatives: Sequence[Chain] = ()
+    alternatives: Sequence[Chain] = ()  # with less detail, which the pairs can't tell from it
 
 
 class _Stage:
@@ -124,12 +123,16 @@ def estimate(
 
 
 def _alternatives(best: Chain, lens: Lens, costs: dict[Chain, float]) -> list[Chain]:
+    """With a codec's fainter noise, or with a blur or blocks that were measured but not chosen."""
     if best.grid:
         return []
-    pixelated = sorted((each for each in costs if each.grid), key=costs.__getitem__)[:1]
+    chains = []
+    # On flat ground, the noise that matches a codec's blotches leaves more detail than they do.
+    if best.quality and (fainter := [noise for _, noise in CODINGS if 0 < noise < best.noise]):
+        chains.append(replace(best, noise=max(fainter)))
     if best.blurs is None and lens.radius > RADII[0]:
-        return [replace(best, blurs=lens.kernel[None]), *pixelated]
-    return pixelated
+        chains.append(replace(best, blurs=lens.kernel[None]))
+    return chains + sorted((each for each in costs if each.grid), key=costs.__getitem__)[:1]
 
 
 def _with_lens(
