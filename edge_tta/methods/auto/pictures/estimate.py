@@ -151,7 +151,7 @@ def _blurred(
     tones: Sequence[tuple[Chain, bool]], blurs: np.ndarray, pairs: Sequence[Pair]
 ) -> Generator[int, None, dict[Chain, float]]:
     """Each tone with those blurs. Its cost falls with the share of the pixels' error they leave."""
-    sharp = log_error_after(pairs, np.ones((1, 1, 1), np.float32))
+    sharp = np.mean([pair.sharp_log_error for pair in pairs])
     costs, error_share = {}, np.exp(log_error_after(pairs, blurs) - sharp)
     for tone, tied in tones:
         chain = refined(replace(tone, blurs=blurs), pairs, tied)

@@ -39,13 +39,14 @@ def explain(
 
     `held_expected` spares spoiling the good pictures again, if they have not changed.
     """
+    signatures = [*map(_signature, live)]
 
     def tested(chain: Chain) -> Explanation:
         expected = held_expected if chain is held else None
         if expected is None:
             random = np.random.default_rng(0)
             expected = np.array([_signature(chain.apply(each, random)) for each in good])
-        apart = [distance_from_imitations(_signature(each), expected, tiles) for each in live]
+        apart = [distance_from_imitations(each, expected, tiles) for each in signatures]
         return Explanation(chain, expected, float(np.quantile(apart, FITTING)))
 
     # Its tiles fall at random, so a close comparison would always find a better chain.

@@ -47,6 +47,10 @@ class Pair:
         basis = self._basis_of(cv2.filter2D(self._good, -1, self._own(blurs)))
         return float(np.log(self._errors(self._live, basis) + GRAIN / 5).mean())
 
+    @cached_property
+    def sharp_log_error(self) -> float:
+        return self.log_error_after(np.ones((1, 1, 1), np.float32))
+
     def power_of(self, picture: np.ndarray) -> np.ndarray:
         finest = cv2.filter2D(picture, cv2.CV_32F, CHEQUER)
         return tile_means(finest * finest)[self.tiles].mean(axis=1)
